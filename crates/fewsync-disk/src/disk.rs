@@ -1,0 +1,94 @@
+//! The seam between fewsync and a device.
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::io;
+use std::path::Path;
+
+/// The name of a place in the code that syncs. The simulator can leave one out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SyncSite(pub &'static str);
+
+/// What may be done with a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// Read an existing file.
+    Read,
+    /// Read and write an existing file.
+    Write,
+    /// Read and write an empty file, replacing the contents of any that exists.
+    Create,
+}
+
+/// How a [`Disk`] is to open a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OpenMode {
+    /// What may be done with it.
+    pub access: Access,
+    /// Bypass the page cache, where the file system allows that.
+    pub direct: bool,
+    /// Make each write durable before it returns, where the system allows that.
+    pub write_through: bool,
+}
+
+/// One read of a batch.
+#[derive(Debug)]
+pub struct ReadRequest<'a> {
+    pub(crate) offset: u64,
+    pub(crate) buf: &'a mut [u8],
+    pub(crate) filled: usize,
+}
+
+impl<'a> ReadRequest<'a> {
+    /// Asks to fill `buf` from `offset`.
+    pub fn new(offset: u64, buf: &'a mut [u8]) -> Self {
+        Self { offset, buf, filled: 0 }
+    }
+}
+
+/// Holds a directory's lock until it is dropped or the process ends.
+pub type DirLock = Box<dyn Any + Send + Sync>;
+
+/// A file system. Each method is one system call, with all of that call's ways to fail.
+pub trait Disk: Debug + Send + Sync {
+    /// Opens a file.
+    fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn DiskFile>>;
+    /// Makes one directory, whose parent exists.
+    fn create_dir(&self, path: &Path) -> io::Result<()>;
+    /// The names in a directory, in any order.
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
+    /// Renames a file, replacing `to`.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Removes a file.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Makes a directory's entries durable.
+    fn sync_dir(&self, dir: &Path, site: SyncSite) -> io::Result<()>;
+    /// Locks a directory, or fails at once with [`io::ErrorKind::WouldBlock`].
+    fn lock(&self, dir: &Path, exclusive: bool) -> io::Result<DirLock>;
+    /// A number that is unlikely ever to be given again. It is not secret.
+    fn nonce(&self) -> u64;
+}
+
+/// An open file of a [`Disk`].
+pub trait DiskFile: Debug + Send + Sync {
+    /// Reads some bytes, or none at the end of the file.
+    fn read_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize>;
+    /// Writes some bytes.
+    fn write_at(&self, buf: &[u8], offset: u64) -> io::Result<usize>;
+    /// Makes the file's bytes and size durable, as `fdatasync` does.
+    fn sync(&self, site: SyncSite) -> io::Result<()>;
+    /// The file's size.
+    fn size(&self) -> io::Result<u64>;
+    /// Cuts the file, or extends it with zeros.
+    fn resize(&self, size: u64) -> io::Result<()>;
+    /// Sets aside space for a range, and extends the file over it.
+    fn reserve(&self, offset: u64, len: u64) -> io::Result<()>;
+    /// What offsets and lengths must be multiples of. It is 1 unless I/O is direct.
+    fn alignment(&self) -> usize;
+    /// Whether each write is durable when it returns.
+    fn writes_through(&self) -> bool;
+    /// Serves as much of a batch as can be done in parallel. The caller reads what is left.
+    fn read_parallel(&self, _requests: &mut [ReadRequest<'_>]) {}
+}

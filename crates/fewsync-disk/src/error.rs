@@ -1,0 +1,120 @@
+use std::fmt;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// The result of a storage operation.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What sort of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The system refused or failed a call.
+    Io,
+    /// There is no such file or directory.
+    NotFound,
+    /// The disk or a quota is full.
+    Full,
+    /// A sync failed. What it covered may or may not be durable, and no later sync can tell.
+    SyncFailed,
+    /// Stored bytes are not what was written.
+    Damaged,
+    /// The file needs a newer version of fewsync.
+    Unsupported,
+    /// Another process, or another handle in this one, holds the lock.
+    InUse,
+    /// A write was asked of something opened read-only.
+    ReadOnly,
+    /// A request lies outside a stated limit.
+    Limit,
+}
+
+/// A failure, with the file that it concerns. Clones share one cause.
+#[derive(Clone, Debug)]
+pub struct Error(Arc<Details>);
+
+#[derive(Debug)]
+struct Details {
+    kind: ErrorKind,
+    path: PathBuf,
+    offset: Option<u64>,
+    message: String,
+}
+
+impl Error {
+    /// An error about `path`. The message gives the cause and, if there is one, the remedy.
+    #[cold]
+    pub fn new(kind: ErrorKind, path: &Path, message: impl Into<String>) -> Self {
+        Self(Arc::new(Details { kind, path: path.into(), offset: None, message: message.into() }))
+    }
+
+    /// Damage at an offset of a file.
+    #[cold]
+    pub fn damaged(path: &Path, offset: u64, cause: impl fmt::Display) -> Self {
+        Self(Arc::new(Details {
+            kind: ErrorKind::Damaged,
+            path: path.into(),
+            offset: Some(offset),
+            message: format!("damaged at byte {offset}: {cause}"),
+        }))
+    }
+
+    /// A file in a format version that this build does not read.
+    pub fn unsupported_version(path: &Path, found: u32, newest: u32) -> Self {
+        let message = format!(
+            "has format version {found}, and this build reads up to {newest}; upgrade fewsync"
+        );
+        Self::new(ErrorKind::Unsupported, path, message)
+    }
+
+    /// Reports a missing file as damage, for callers who know that it must exist.
+    #[must_use]
+    pub fn missing_is_damage(self) -> Self {
+        match self.kind() {
+            ErrorKind::NotFound => {
+                Self::new(ErrorKind::Damaged, self.path(), "damaged: the file is missing")
+            }
+            _ => self,
+        }
+    }
+
+    #[cold]
+    pub(crate) fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
+        let kind = match cause.kind() {
+            io::ErrorKind::NotFound => ErrorKind::NotFound,
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::Full,
+            _ => ErrorKind::Io,
+        };
+        Self::new(kind, path, format!("cannot {action}: {cause}"))
+    }
+
+    #[cold]
+    pub(crate) fn sync_failed(path: &Path, cause: &io::Error) -> Self {
+        let message = format!("sync failed: {cause}; check the device, then reopen");
+        Self::new(ErrorKind::SyncFailed, path, message)
+    }
+
+    /// What sort of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The file or directory.
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// Where in the file, for damage.
+    pub fn offset(&self) -> Option<u64> {
+        self.0.offset
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.0.path.display(), self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}

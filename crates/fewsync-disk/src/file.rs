@@ -1,0 +1,182 @@
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+
+use parking_lot::Mutex;
+
+use crate::counters::Counters;
+use crate::{DiskFile, Error, ReadRequest, Result, SyncPolicy, SyncSite};
+
+/// An open file whose reads and writes are whole or fail, and whose failed sync is final.
+///
+/// Offsets and lengths must be multiples of [`alignment`](Self::alignment). If that is not 1,
+/// buffers must lie at such a multiple within an [`AlignedBuf`](crate::AlignedBuf).
+#[derive(Debug)]
+pub struct File {
+    raw: Box<dyn DiskFile>,
+    path: PathBuf,
+    policy: SyncPolicy,
+    counters: Arc<Counters>,
+    size: AtomicU64,
+    grew: AtomicBool,
+    /// Held across a sync, because the kernel reports a failure to only one of two at once.
+    sync_turn: Mutex<()>,
+    failure: std::sync::OnceLock<Error>,
+}
+
+impl File {
+    pub(crate) fn new(
+        raw: Box<dyn DiskFile>,
+        path: &Path,
+        policy: SyncPolicy,
+        counters: Arc<Counters>,
+    ) -> Result<Self> {
+        let size = raw.size().map_err(|cause| Error::io("read the size", path, &cause))?;
+        Ok(Self {
+            raw,
+            path: path.into(),
+            policy,
+            counters,
+            size: size.into(),
+            grew: false.into(),
+            sync_turn: Mutex::new(()),
+            failure: std::sync::OnceLock::new(),
+        })
+    }
+
+    /// Where the file was opened.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The size at opening, as changed through this handle since.
+    pub fn size(&self) -> u64 {
+        self.size.load(SeqCst)
+    }
+
+    /// What offsets and lengths must be multiples of: 1, or a divisor of a page.
+    pub fn alignment(&self) -> usize {
+        self.raw.alignment()
+    }
+
+    /// Whether I/O bypasses the page cache.
+    pub fn is_direct(&self) -> bool {
+        self.alignment() > 1
+    }
+
+    /// Fills `buf` from `offset`. A file that ends too soon is damaged.
+    pub fn read(&self, buf: &mut [u8], offset: u64) -> Result<()> {
+        self.finish_read(&mut ReadRequest::new(offset, buf))
+    }
+
+    /// Fills every request, in parallel where the system allows.
+    pub fn read_batch(&self, requests: &mut [ReadRequest<'_>]) -> Result<()> {
+        if requests.len() > 1 {
+            self.raw.read_parallel(requests);
+        }
+        requests.iter_mut().try_for_each(|request| self.finish_read(request))
+    }
+
+    fn finish_read(&self, request: &mut ReadRequest<'_>) -> Result<()> {
+        self.counters.count_read(request.buf.len());
+        while request.filled < request.buf.len() {
+            let offset = request.offset + request.filled as u64;
+            // Only the end of the file leaves a direct read unaligned.
+            let read = if request.filled.is_multiple_of(self.alignment()) {
+                self.raw.read_at(&mut request.buf[request.filled..], offset)
+            } else {
+                Ok(0)
+            };
+            match read {
+                Ok(0) => return Err(Error::damaged(&self.path, offset, "the file ends too soon")),
+                Ok(count) => request.filled += count,
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) => {
+                    return Err(Error::io(&format!("read at byte {offset}"), &self.path, &cause));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes all of `buf` at `offset`.
+    pub fn write(&self, mut buf: &[u8], mut offset: u64) -> Result<()> {
+        self.check_usable()?;
+        self.counters.count_write(buf.len());
+        let through = self.raw.writes_through();
+        while !buf.is_empty() {
+            if through {
+                self.counters.count_sync();
+            }
+            let cause = match self.raw.write_at(buf, offset) {
+                Ok(0) => io::ErrorKind::WriteZero.into(),
+                Ok(count) => {
+                    buf = &buf[count..];
+                    offset += count as u64;
+                    self.note_size(offset);
+                    continue;
+                }
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
+                Err(cause) => cause,
+            };
+            return Err(if through {
+                self.fail(&cause)
+            } else {
+                Error::io(&format!("write at byte {offset}"), &self.path, &cause)
+            });
+        }
+        Ok(())
+    }
+
+    /// Makes the file durable, as far as its policy allows. After one failure, every write and
+    /// sync fails: the kernel has by then dropped the pages that it could not write.
+    pub fn sync(&self, site: SyncSite) -> Result<()> {
+        let _turn = self.sync_turn.lock();
+        self.check_usable()?;
+        let grew = self.grew.swap(false, SeqCst);
+        let needed = match self.policy {
+            SyncPolicy::Always => grew || !self.raw.writes_through(),
+            SyncPolicy::AfterGrowth => grew,
+            SyncPolicy::Never => false,
+        };
+        if !needed {
+            return Ok(());
+        }
+        self.counters.count_sync();
+        self.raw.sync(site).map_err(|cause| self.fail(&cause))
+    }
+
+    /// Grows the file to `size` and sets the space aside, so that a full disk shows now.
+    pub fn reserve(&self, size: u64) -> Result<()> {
+        let old = self.size();
+        if size > old {
+            let reserved = self.raw.reserve(old, size - old);
+            reserved.map_err(|cause| Error::io("grow the file", &self.path, &cause))?;
+            self.note_size(size);
+        }
+        Ok(())
+    }
+
+    /// Cuts the file to `size`.
+    pub fn truncate(&self, size: u64) -> Result<()> {
+        self.raw.resize(size).map_err(|cause| Error::io("truncate", &self.path, &cause))?;
+        self.size.store(size, SeqCst);
+        Ok(())
+    }
+
+    fn note_size(&self, size: u64) {
+        if size > self.size() {
+            self.size.fetch_max(size, SeqCst);
+            self.grew.store(true, SeqCst);
+        }
+    }
+
+    fn check_usable(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
+    }
+
+    fn fail(&self, cause: &io::Error) -> Error {
+        self.failure.get_or_init(|| Error::sync_failed(&self.path, cause)).clone()
+    }
+}

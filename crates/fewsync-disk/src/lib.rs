@@ -1,0 +1,44 @@
+//! The only code in fewsync that touches stored files.
+//!
+//! A [`Disk`] is the raw device: [`OsDisk`], or `SimDisk` with the `sim` feature. A [`Volume`] and
+//! its [`File`]s wrap one, and add what every caller needs: whole reads and writes, errors that
+//! name the file, counters, and syncs whose failure is final.
+//!
+//! # Fault model
+//!
+//! Until a sync returns, each unsynced 512-byte sector may hold its old or its new bytes, in any
+//! combination, and each unsynced directory change may or may not have happened. Any call may fail
+//! or be short. Any stored byte may rot. A sync covers only the file that it is called on.
+
+mod aligned;
+mod checksum;
+pub mod codec;
+mod counters;
+mod disk;
+mod error;
+mod file;
+mod flush;
+mod os;
+#[cfg(feature = "sim")]
+mod sim;
+mod slot_file;
+mod volume;
+
+pub use aligned::AlignedBuf;
+pub use checksum::checksum;
+pub use counters::IoCounts;
+pub use disk::{Access, DirLock, Disk, DiskFile, OpenMode, ReadRequest, SyncSite};
+pub use error::{Error, ErrorKind, Result};
+pub use file::File;
+pub use flush::{Buffering, FilePolicy, FlushMethod, FlushSettings, SyncPolicy, UnknownName};
+pub use os::OsDisk;
+#[cfg(feature = "sim")]
+pub use sim::{Fault, SimDisk};
+pub use slot_file::{SlotFile, SlotFormat};
+pub use volume::Volume;
+
+/// The unit that a power cut leaves either wholly old or wholly new.
+pub const SECTOR_BYTES: usize = 512;
+
+/// The alignment of an [`AlignedBuf`], and the largest that a [`File`] ever asks for.
+pub const PAGE_BYTES: usize = 4096;

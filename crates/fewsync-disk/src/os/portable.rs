@@ -1,0 +1,41 @@
+//! Any Unix: buffered I/O, explicit syncs and one read at a time.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use super::OsFile;
+use crate::{OpenMode, ReadRequest};
+
+pub(super) fn open(path: &Path, mode: OpenMode) -> io::Result<OsFile> {
+    let file = OsFile::plain_options(mode.access).open(path)?;
+    // On macOS `O_DSYNC` leaves the device's cache alone, so only a real sync will do.
+    Ok(OsFile { file, alignment: 1, writes_through: false, io_uring: false })
+}
+
+pub(super) fn reserve(file: &fs::File, offset: u64, len: u64) -> io::Result<()> {
+    file.set_len(offset + len)
+}
+
+pub(super) fn read_parallel(_file: &fs::File, _requests: &mut [ReadRequest<'_>]) {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Access, DiskFile};
+
+    #[test]
+    fn claims_neither_direct_io_nor_write_through() {
+        let dir = tempfile::tempdir().unwrap();
+        let mode = OpenMode { access: Access::Create, direct: true, write_through: true };
+        let file = open(&dir.path().join("f"), mode).unwrap();
+        assert_eq!((file.alignment(), file.writes_through()), (1, false));
+
+        reserve(&file.file, 0, 100).unwrap();
+        assert_eq!(file.size().unwrap(), 100);
+        let mut buf = [0; 10];
+        let mut requests = [ReadRequest::new(0, &mut buf)];
+        read_parallel(&file.file, &mut requests);
+        assert_eq!(requests[0].filled, 0);
+    }
+}

@@ -1,0 +1,285 @@
+//! The simulated system calls.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use parking_lot::MutexGuard;
+
+use super::{Content, Fault, Node, SimDisk, State};
+use crate::{Access, DirLock, Disk, DiskFile, OpenMode, SyncSite};
+
+impl State {
+    /// Counts a call, and fails it if that was planned.
+    fn call(&mut self) -> io::Result<()> {
+        if self.halted {
+            return Err(io::Error::other("the simulated machine has stopped"));
+        }
+        let fault = self.planned.take_if(|(at, _)| *at == self.calls).map(|(_, fault)| fault);
+        self.calls += 1;
+        self.halted = fault == Some(Fault::Halt);
+        match fault {
+            None => Ok(()),
+            Some(Fault::Full) => Err(ErrorKind::StorageFull.into()),
+            Some(Fault::Io | Fault::Halt) => Err(io::Error::other("simulated I/O error")),
+        }
+    }
+
+    fn changing_call(&mut self) -> io::Result<()> {
+        self.call()?;
+        if self.read_only { Err(ErrorKind::ReadOnlyFilesystem.into()) } else { Ok(()) }
+    }
+
+    /// Records a sync, and says whether to carry it out.
+    fn note_sync(&mut self, site: SyncSite) -> bool {
+        self.syncs.push(site);
+        self.omitted != Some(site.0)
+    }
+
+    fn check_room(&self, id: usize, size: usize) -> io::Result<()> {
+        let growth = size.saturating_sub(self.files[&id].visible.len());
+        let size_of = |(_, node)| match node {
+            Node::File(id) => self.files[&id].visible.len(),
+            Node::Dir => 0,
+        };
+        if growth > 0 && self.names.entries().map(size_of).sum::<usize>() + growth > self.capacity {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        Ok(())
+    }
+
+    /// How much of a read or write to do.
+    fn shorten(&mut self, len: usize, alignment: usize) -> io::Result<usize> {
+        if !self.short_calls || len <= alignment {
+            return Ok(len);
+        }
+        match self.rng.u8(..8) {
+            0 => Err(ErrorKind::Interrupted.into()),
+            1 | 2 => Ok(self.rng.usize(1..=len / alignment) * alignment),
+            _ => Ok(len),
+        }
+    }
+}
+
+impl Disk for SimDisk {
+    fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn DiskFile>> {
+        let state = &mut *self.0.lock();
+        if mode.access == Access::Read { state.call() } else { state.changing_call() }?;
+        let id = match state.file_id(path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound && mode.access == Access::Create => {
+                let id = state.next_file;
+                state.names.change(vec![(path.into(), Some(Node::File(id)))])?;
+                state.next_file += 1;
+                id
+            }
+            found => found?,
+        };
+        let content = state.files.entry(id).or_default();
+        if mode.access == Access::Create {
+            content.resize(0);
+        }
+        let alignment = if mode.direct { state.direct_alignment } else { 1 };
+        Ok(Box::new(SimFile { disk: self.clone(), id, process: state.process, mode, alignment }))
+    }
+
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        let mut state = self.0.lock();
+        if state.names.get(path).is_ok() {
+            return state.call().and(Err(ErrorKind::AlreadyExists.into()));
+        }
+        state.changing_call()?;
+        state.names.change(vec![(path.into(), Some(Node::Dir))])
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        let mut state = self.0.lock();
+        state.call()?;
+        state.names.get(dir)?;
+        let inside = state.names.entries().filter(|(path, _)| path.parent() == Some(dir));
+        Ok(inside.filter_map(|(path, _)| Some(path.file_name()?.to_str()?.to_owned())).collect())
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut state = self.0.lock();
+        state.changing_call()?;
+        let node = Node::File(state.file_id(from)?);
+        state.names.change(vec![(from.into(), None), (to.into(), Some(node))])
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        let mut state = self.0.lock();
+        state.changing_call()?;
+        state.file_id(path)?;
+        state.names.change(vec![(path.into(), None)])
+    }
+
+    fn sync_dir(&self, dir: &Path, site: SyncSite) -> io::Result<()> {
+        let mut state = self.0.lock();
+        state.changing_call()?;
+        state.names.get(dir)?;
+        if state.note_sync(site) {
+            state.names.sync(dir);
+        }
+        Ok(())
+    }
+
+    fn lock(&self, dir: &Path, exclusive: bool) -> io::Result<DirLock> {
+        let mut state = self.0.lock();
+        state.call()?;
+        state.names.get(dir)?;
+        let holders = state.locks.entry(dir.into()).or_default();
+        if *holders < 0 || (exclusive && *holders > 0) {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        let step = if exclusive { -1 } else { 1 };
+        *holders += step;
+        Ok(Box::new(SimLock { disk: self.clone(), dir: dir.into(), step, process: state.process }))
+    }
+
+    fn nonce(&self) -> u64 {
+        self.0.lock().rng.u64(..)
+    }
+}
+
+struct SimLock {
+    disk: SimDisk,
+    dir: PathBuf,
+    step: i32,
+    process: u64,
+}
+
+impl Drop for SimLock {
+    fn drop(&mut self) {
+        let mut state = self.disk.0.lock();
+        if state.process == self.process {
+            *state.locks.entry(self.dir.clone()).or_default() -= self.step;
+        }
+    }
+}
+
+struct SimFile {
+    disk: SimDisk,
+    id: usize,
+    process: u64,
+    mode: OpenMode,
+    alignment: usize,
+}
+
+impl std::fmt::Debug for SimFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "SimFile({})", self.id)
+    }
+}
+
+impl SimFile {
+    fn state(&self) -> io::Result<MutexGuard<'_, State>> {
+        let state = self.disk.0.lock();
+        if state.process != self.process {
+            return Err(io::Error::other("the simulated process has ended"));
+        }
+        Ok(state)
+    }
+
+    fn writable_state(&self) -> io::Result<MutexGuard<'_, State>> {
+        if self.mode.access == Access::Read {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
+        self.state()
+    }
+
+    fn content<'a>(
+        &self,
+        files: &'a mut std::collections::BTreeMap<usize, Content>,
+    ) -> &'a mut Content {
+        files.entry(self.id).or_default()
+    }
+
+    fn check_aligned(&self, buf: &[u8], offset: u64) -> io::Result<()> {
+        if !(buf.as_ptr().addr() | buf.len() | offset as usize).is_multiple_of(self.alignment) {
+            return Err(io::Error::new(ErrorKind::InvalidInput, "unaligned direct I/O"));
+        }
+        Ok(())
+    }
+}
+
+impl DiskFile for SimFile {
+    fn read_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.check_aligned(buf, offset)?;
+        let state = &mut *self.state()?;
+        state.call()?;
+        let len = state.shorten(buf.len(), self.alignment)?;
+        let rest = state.files[&self.id].visible.get(offset as usize..).unwrap_or_default();
+        let len = len.min(rest.len());
+        buf[..len].copy_from_slice(&rest[..len]);
+        Ok(len)
+    }
+
+    fn write_at(&self, buf: &[u8], offset: u64) -> io::Result<usize> {
+        self.check_aligned(buf, offset)?;
+        let state = &mut *self.writable_state()?;
+        let offset = offset as usize;
+        let was_halted = state.halted;
+        if let Err(cause) = state.changing_call() {
+            // The failed write may still land, in whole or in part.
+            if !was_halted && cause.kind() == ErrorKind::Other {
+                let len = state.rng.usize(..=buf.len().div_ceil(crate::SECTOR_BYTES))
+                    * crate::SECTOR_BYTES;
+                if len > 0 {
+                    self.content(&mut state.files).write(&buf[..len.min(buf.len())], offset, false);
+                }
+            }
+            return Err(cause);
+        }
+        // A short write ends on a sector, as the kernel's end on a page.
+        let unit = self.alignment.max(crate::SECTOR_BYTES);
+        let len =
+            if offset.is_multiple_of(unit) { state.shorten(buf.len(), unit)? } else { buf.len() };
+        state.check_room(self.id, offset + len)?;
+        self.content(&mut state.files).write(&buf[..len], offset, self.mode.write_through);
+        Ok(len)
+    }
+
+    fn sync(&self, site: SyncSite) -> io::Result<()> {
+        let delay = {
+            let state = &mut *self.state()?;
+            if let Err(cause) = state.changing_call() {
+                if !state.halted {
+                    self.content(&mut state.files).sync_partly(&mut state.rng);
+                }
+                return Err(cause);
+            }
+            if state.note_sync(site) {
+                self.content(&mut state.files).sync();
+            }
+            state.sync_delay
+        };
+        std::thread::sleep(delay);
+        Ok(())
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        let mut state = self.state()?;
+        state.call()?;
+        Ok(state.files[&self.id].visible.len() as u64)
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        let state = &mut *self.writable_state()?;
+        state.changing_call()?;
+        state.check_room(self.id, size as usize)?;
+        self.content(&mut state.files).resize(size as usize);
+        Ok(())
+    }
+
+    fn reserve(&self, offset: u64, len: u64) -> io::Result<()> {
+        let size = self.state()?.files[&self.id].visible.len() as u64;
+        self.resize(size.max(offset + len))
+    }
+
+    fn alignment(&self) -> usize {
+        self.alignment
+    }
+
+    fn writes_through(&self) -> bool {
+        self.mode.write_through
+    }
+}

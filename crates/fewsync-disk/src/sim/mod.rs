@@ -1,0 +1,185 @@
+//! A disk in memory that does, from a seed, everything that the fault model permits.
+
+mod calls;
+mod content;
+mod names;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::SyncSite;
+use content::Content;
+use names::{Names, Node};
+
+/// What happens to one call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// It fails with an I/O error. A write may have been partly done.
+    Io,
+    /// It fails because the disk is full.
+    Full,
+    /// It and every later call fail, until [`SimDisk::cut_power`] or [`SimDisk::kill_process`].
+    Halt,
+}
+
+/// The simulated disk. Clones share one disk. Paths are absolute, and only `/` exists at first.
+#[derive(Clone, Debug)]
+pub struct SimDisk(Arc<Mutex<State>>);
+
+#[derive(Clone, Debug)]
+struct State {
+    rng: fastrand::Rng,
+    names: Names,
+    files: BTreeMap<usize, Content>,
+    next_file: usize,
+    /// Handles and locks of an earlier process no longer work.
+    process: u64,
+    /// Readers of each directory, or -1 for a writer.
+    locks: BTreeMap<PathBuf, i32>,
+    calls: u64,
+    planned: Option<(u64, Fault)>,
+    halted: bool,
+    short_calls: bool,
+    direct_alignment: usize,
+    capacity: usize,
+    read_only: bool,
+    omitted: Option<&'static str>,
+    sync_delay: Duration,
+    syncs: Vec<SyncSite>,
+}
+
+impl SimDisk {
+    /// An empty disk, whose every choice follows from `seed`.
+    pub fn new(seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(State {
+            rng: fastrand::Rng::with_seed(seed),
+            names: Names::default(),
+            files: BTreeMap::new(),
+            next_file: 0,
+            process: 0,
+            locks: BTreeMap::new(),
+            calls: 0,
+            planned: None,
+            halted: false,
+            short_calls: false,
+            direct_alignment: crate::SECTOR_BYTES,
+            capacity: usize::MAX,
+            read_only: false,
+            omitted: None,
+            sync_delay: Duration::ZERO,
+            syncs: Vec::new(),
+        })))
+    }
+
+    /// A separate disk in the same state, as a new process finds it, that goes on from `seed`.
+    #[must_use]
+    pub fn fork(&self, seed: u64) -> Self {
+        let mut state = self.0.lock().clone();
+        state.rng = fastrand::Rng::with_seed(seed);
+        state.restart();
+        Self(Arc::new(Mutex::new(state)))
+    }
+
+    /// Keeps or loses each unsynced sector and directory change, and ends the process.
+    pub fn cut_power(&self) {
+        let state = &mut *self.0.lock();
+        state.names.lose_power(&mut state.rng);
+        state.restart();
+        state.files.values_mut().for_each(|content| content.lose_power(&mut state.rng));
+    }
+
+    /// Ends the process: its handles and locks stop working. Unsynced writes stay unsynced.
+    pub fn kill_process(&self) {
+        self.0.lock().restart();
+    }
+
+    /// Lets `calls` more calls pass, and does `fault` to the next.
+    pub fn fail_after(&self, calls: u64, fault: Fault) {
+        let mut state = self.0.lock();
+        state.planned = Some((state.calls + calls, fault));
+    }
+
+    /// The number of calls so far.
+    pub fn calls(&self) -> u64 {
+        self.0.lock().calls
+    }
+
+    /// Makes some reads and writes short, and interrupts others.
+    pub fn set_short_calls(&self, on: bool) {
+        self.0.lock().short_calls = on;
+    }
+
+    /// Sets what direct I/O must be aligned to. With 1, direct I/O is refused.
+    pub fn set_direct_alignment(&self, bytes: usize) {
+        self.0.lock().direct_alignment = bytes;
+    }
+
+    /// Limits the total size of all files.
+    pub fn set_capacity(&self, bytes: usize) {
+        self.0.lock().capacity = bytes;
+    }
+
+    /// Refuses every change and every sync, as read-only media do.
+    pub fn set_read_only(&self, on: bool) {
+        self.0.lock().read_only = on;
+    }
+
+    /// Makes each sync of a file take this long.
+    pub fn set_sync_delay(&self, delay: Duration) {
+        self.0.lock().sync_delay = delay;
+    }
+
+    /// Makes syncs at one site succeed and do nothing, to show that a test needs them.
+    pub fn omit_sync(&self, site: &'static str) {
+        self.0.lock().omitted = Some(site);
+    }
+
+    /// The site of each sync since the last call of this method.
+    pub fn take_syncs(&self) -> Vec<&'static str> {
+        self.0.lock().syncs.drain(..).map(|site| site.0).collect()
+    }
+
+    /// Every file, with the bytes that a reader would see.
+    pub fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+        let state = self.0.lock();
+        let visible = |(path, node): (&PathBuf, Node)| match node {
+            Node::File(id) => Some((path.clone(), state.files[&id].visible.clone())),
+            Node::Dir => None,
+        };
+        state.names.entries().filter_map(visible).collect()
+    }
+
+    /// Changes a stored file behind the program's back, as rot does.
+    pub fn damage(&self, path: &Path, change: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+        let mut state = self.0.lock();
+        let id = state.file_id(path)?;
+        let mut bytes = state.files[&id].visible.clone();
+        change(&mut bytes);
+        state.files.insert(id, Content::durable(bytes));
+        Ok(())
+    }
+}
+
+impl State {
+    fn restart(&mut self) {
+        self.process += 1;
+        self.locks.clear();
+        self.planned = None;
+        self.halted = false;
+        let reachable: Vec<_> = self.names.reachable().collect();
+        self.files.retain(|id, _| reachable.contains(&Node::File(*id)));
+    }
+
+    fn file_id(&self, path: &Path) -> io::Result<usize> {
+        match self.names.get(path)? {
+            Node::File(id) => Ok(id),
+            Node::Dir => Err(io::ErrorKind::IsADirectory.into()),
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! A small record that is replaced atomically with one write and one sync.
+//!
+//! The file holds two slots, and an update overwrites the older. Each sector carries its own
+//! checksum, so a bad sector is rot. Each also carries the generation and the checksum of the whole
+//! slot, so good sectors that disagree are a torn write, and the other slot is still whole.
+
+use std::path::{Path, PathBuf};
+
+use crate::codec::Decoder;
+use crate::{
+    Access, AlignedBuf, Error, ErrorKind, File, FilePolicy, PAGE_BYTES, Result, SECTOR_BYTES,
+    SyncSite, Volume, checksum,
+};
+
+const SLOT_BYTES: usize = PAGE_BYTES;
+const SECTORS_PER_SLOT: usize = SLOT_BYTES / SECTOR_BYTES;
+const STAMP_BYTES: usize = 28;
+const BODY_END: usize = SECTOR_BYTES - 4;
+const BODY_BYTES: usize = BODY_END - STAMP_BYTES;
+
+/// Says what a [`SlotFile`] holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SlotFormat {
+    magic: [u8; 8],
+    version: u32,
+}
+
+impl SlotFormat {
+    /// Records are written as `version`. A file with other magic or a later version is refused.
+    pub const fn new(magic: [u8; 8], version: u32) -> Self {
+        Self { magic, version }
+    }
+}
+
+/// What every sector of a slot repeats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Stamp {
+    format: SlotFormat,
+    generation: u64,
+    len: u32,
+    record_checksum: u32,
+}
+
+/// A file that holds one record of up to [`CAPACITY`](Self::CAPACITY) bytes.
+#[derive(Debug)]
+pub struct SlotFile {
+    file: File,
+    format: SlotFormat,
+    stamp: Stamp,
+    record: Vec<u8>,
+    failure: Option<Error>,
+}
+
+impl SlotFile {
+    /// The largest record.
+    pub const CAPACITY: usize = BODY_BYTES * SECTORS_PER_SLOT;
+
+    /// Makes the file, durably, in two syncs. A crash leaves a whole file or none.
+    pub fn create(
+        volume: &Volume,
+        path: &Path,
+        format: SlotFormat,
+        policy: FilePolicy,
+        record: &[u8],
+    ) -> Result<Self> {
+        let mut draft = path.as_os_str().to_owned();
+        draft.push(".new");
+        let draft = PathBuf::from(draft);
+        let file = volume.open(&draft, Access::Create, policy)?;
+        write_slot(&file, Stamp::of(path, format, 0, record)?, record)?;
+        let stamp = Stamp::of(path, format, 1, record)?;
+        write_slot(&file, stamp, record)?;
+        file.sync(SyncSite("slots.create"))?;
+        volume.rename(&draft, path)?;
+        volume.sync_parent(path, SyncSite("slots.name"))?;
+        let file = volume.open(path, Access::Write, policy)?;
+        Ok(Self { file, format, stamp, record: record.to_vec(), failure: None })
+    }
+
+    /// Opens the file for updates. What it reads may be only in the page cache, left by a process
+    /// that died or saw a sync fail, so the record and the file's name are made durable first.
+    pub fn open(
+        volume: &Volume,
+        path: &Path,
+        format: SlotFormat,
+        policy: FilePolicy,
+    ) -> Result<Self> {
+        let file = volume.open(path, Access::Write, policy)?;
+        let (stamp, record) = read_newest(&file, format)?;
+        write_slot(&file, stamp, &record)?;
+        file.sync(SyncSite("slots.confirm"))?;
+        volume.sync_parent(path, SyncSite("slots.name"))?;
+        Ok(Self { file, format, stamp, record, failure: None })
+    }
+
+    /// Reads the record, and writes nothing.
+    pub fn read(volume: &Volume, path: &Path, format: SlotFormat) -> Result<Vec<u8>> {
+        let file = volume.open(path, Access::Read, FilePolicy::BUFFERED)?;
+        Ok(read_newest(&file, format)?.1)
+    }
+
+    /// The current record.
+    pub fn record(&self) -> &[u8] {
+        &self.record
+    }
+
+    /// Replaces the record durably. After a failure either record may be the one on the device,
+    /// so every later update fails too.
+    pub fn update(&mut self, record: &[u8], site: SyncSite) -> Result<()> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        let stamp = Stamp::of(self.file.path(), self.format, self.stamp.generation + 1, record)?;
+        write_slot(&self.file, stamp, record)
+            .and_then(|()| self.file.sync(site))
+            .inspect_err(|failure| self.failure = Some(failure.clone()))?;
+        self.stamp = stamp;
+        self.record = record.to_vec();
+        Ok(())
+    }
+}
+
+impl Stamp {
+    fn of(path: &Path, format: SlotFormat, generation: u64, record: &[u8]) -> Result<Self> {
+        if record.len() > SlotFile::CAPACITY {
+            let (len, limit) = (record.len(), SlotFile::CAPACITY);
+            let message = format!("a record of {len} bytes is over the limit of {limit}");
+            return Err(Error::new(ErrorKind::Limit, path, message));
+        }
+        let record_checksum = checksum(generation, record);
+        Ok(Self { format, generation, len: record.len() as u32, record_checksum })
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        [
+            &self.format.magic[..],
+            &self.format.version.to_le_bytes(),
+            &self.generation.to_le_bytes(),
+            &self.len.to_le_bytes(),
+            &self.record_checksum.to_le_bytes(),
+        ]
+        .concat()
+    }
+
+    /// The stamp of a sector whose own checksum is good.
+    fn decode(sector: &[u8], offset: u64) -> Option<Self> {
+        let (content, stored) = sector.split_at(BODY_END);
+        if checksum(offset, content).to_le_bytes() != stored {
+            return None;
+        }
+        let mut fields = Decoder::new(content);
+        Some(Self {
+            format: SlotFormat { magic: fields.array()?, version: fields.u32()? },
+            generation: fields.u64()?,
+            len: fields.u32()?,
+            record_checksum: fields.u32()?,
+        })
+    }
+}
+
+fn write_slot(file: &File, stamp: Stamp, record: &[u8]) -> Result<()> {
+    let slot_offset = stamp.generation % 2 * SLOT_BYTES as u64;
+    let mut slot = AlignedBuf::zeroed(SLOT_BYTES);
+    let mut bodies = record.chunks(BODY_BYTES);
+    for (number, sector) in slot.chunks_mut(SECTOR_BYTES).enumerate() {
+        let body = bodies.next().unwrap_or_default();
+        sector[..STAMP_BYTES].copy_from_slice(&stamp.encode());
+        sector[STAMP_BYTES..][..body.len()].copy_from_slice(body);
+        let sum = checksum(slot_offset + (number * SECTOR_BYTES) as u64, &sector[..BODY_END]);
+        sector[BODY_END..].copy_from_slice(&sum.to_le_bytes());
+    }
+    file.write(&slot, slot_offset)
+}
+
+fn read_newest(file: &File, format: SlotFormat) -> Result<(Stamp, Vec<u8>)> {
+    let mut bytes = AlignedBuf::zeroed(2 * SLOT_BYTES);
+    file.read(&mut bytes, 0)?;
+    let first = read_slot(file.path(), format, &bytes[..SLOT_BYTES], 0)?;
+    let second = read_slot(file.path(), format, &bytes[SLOT_BYTES..], SLOT_BYTES as u64)?;
+    let newest = first.into_iter().chain(second).max_by_key(|(stamp, _)| stamp.generation);
+    newest.ok_or_else(|| Error::damaged(file.path(), 0, "neither slot is whole"))
+}
+
+/// A slot's record, or `None` if the slot is torn.
+fn read_slot(
+    path: &Path,
+    format: SlotFormat,
+    slot: &[u8],
+    slot_offset: u64,
+) -> Result<Option<(Stamp, Vec<u8>)>> {
+    let mut stamps = Vec::new();
+    let mut record = Vec::new();
+    for (number, sector) in slot.chunks(SECTOR_BYTES).enumerate() {
+        let offset = slot_offset + (number * SECTOR_BYTES) as u64;
+        let stamp = Stamp::decode(sector, offset)
+            .ok_or_else(|| Error::damaged(path, offset, "a sector fails its checksum"))?;
+        if stamp.format.magic != format.magic {
+            return Err(Error::damaged(path, offset, "it is another kind of file"));
+        }
+        if stamp.format.version > format.version {
+            return Err(Error::unsupported_version(path, stamp.format.version, format.version));
+        }
+        stamps.push(stamp);
+        record.extend_from_slice(&sector[STAMP_BYTES..BODY_END]);
+    }
+    let stamp = stamps[0];
+    if stamps.iter().any(|other| *other != stamp) {
+        return Ok(None);
+    }
+    record.truncate(stamp.len as usize);
+    if checksum(stamp.generation, &record) != stamp.record_checksum {
+        return Err(Error::damaged(path, slot_offset, "the record fails its checksum"));
+    }
+    Ok(Some((stamp, record)))
+}
