@@ -1,0 +1,82 @@
+//! Group commit: one waiter leads, on its own thread, and its sync serves them all.
+
+use std::time::{Duration, Instant};
+
+use fewsync_disk::{Result, SyncSite};
+use parking_lot::MutexGuard;
+
+use crate::Position;
+use crate::state::{Shared, State};
+
+/// Below this a timed wait costs more than the flush that it might save.
+const SLOW_SYNC: Duration = Duration::from_micros(400);
+
+#[derive(Debug, Default)]
+pub(crate) struct Group {
+    has_leader: bool,
+    /// What the sync in progress, or else the last one, covers.
+    covered: Position,
+    /// Waiters who need the next sync.
+    joined: usize,
+    /// Waiters when the last sync ended, counting those that it released.
+    expected: usize,
+    /// Until when the next leader may wait for them.
+    gather_until: Option<Instant>,
+    /// What the last sync covered.
+    pub(crate) last_bytes: u64,
+}
+
+impl Shared {
+    /// Returns once the log is durable up to `wanted`.
+    pub(crate) fn sync(&self, wanted: Position) -> Result<()> {
+        let mut state = self.state.lock();
+        if wanted > state.group.covered.max(state.durable) {
+            state.group.joined += 1;
+            if state.group.joined >= state.group.expected {
+                self.gathered.notify_one();
+            }
+        }
+        while state.durable < wanted {
+            state.check()?;
+            if state.group.has_leader {
+                self.synced.wait(&mut state);
+            } else {
+                state.group.has_leader = true;
+                let led = self.lead(&mut state);
+                state.group.has_leader = false;
+                self.synced.notify_all();
+                led?;
+            }
+        }
+        Ok(())
+    }
+
+    fn lead(&self, state: &mut MutexGuard<'_, State>) -> Result<()> {
+        // Those whom the last sync released are about to commit again. Leaving without them would
+        // split the writers into two groups that take turns, and double the flushes.
+        while let Some(deadline) = state.group.gather_until
+            && state.group.joined < state.group.expected
+            && !self.gathered.wait_until(state, deadline).timed_out()
+        {}
+
+        let began = Instant::now();
+        let end = state.pending.end();
+        let members = std::mem::take(&mut state.group.joined);
+        state.group.covered = end;
+        MutexGuard::unlocked(state, || self.write_out(end, true))?;
+
+        let (written, dirty) = (state.written, std::mem::take(&mut state.dirty));
+        MutexGuard::unlocked(state, || {
+            let synced = dirty.iter().try_for_each(|file| file.sync(SyncSite("log.commit")));
+            synced.map_err(|error| self.fail(error))
+        })?;
+
+        let ended = Instant::now();
+        let took = ended - began;
+        state.group.last_bytes = written - state.durable;
+        state.group.expected = members + state.group.joined;
+        state.group.gather_until = (took >= SLOW_SYNC).then(|| ended + took / 4);
+        state.durable = written;
+        Ok(())
+    }
+}

@@ -1,0 +1,51 @@
+//! The header in front of each record.
+
+use fewsync_disk::checksum;
+use fewsync_disk::codec::Decoder;
+
+use crate::position::{Epoch, Position};
+
+pub(crate) const HEADER_BYTES: usize = 20;
+
+/// Stands for any distance too long to record.
+const FAR: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Frame {
+    pub(crate) position: Position,
+    pub(crate) epoch: Epoch,
+    pub(crate) len: u32,
+    /// How much of the log was durable when the record was appended.
+    pub(crate) durable: Position,
+    pub(crate) payload_checksum: u32,
+}
+
+impl Frame {
+    pub(crate) fn end(&self) -> Position {
+        self.position + (HEADER_BYTES as u64 + u64::from(self.len))
+    }
+
+    pub(crate) fn encode(&self, log_id: u64) -> [u8; HEADER_BYTES] {
+        let lag = u32::try_from(self.position - self.durable).unwrap_or(FAR);
+        let mut header = [0; HEADER_BYTES];
+        let fields = [self.epoch.0, self.len, lag, self.payload_checksum];
+        for (slot, field) in header.chunks_mut(4).zip(fields) {
+            slot.copy_from_slice(&field.to_le_bytes());
+        }
+        let sum = checksum(log_id ^ self.position.get(), &header[..16]);
+        header[16..].copy_from_slice(&sum.to_le_bytes());
+        header
+    }
+
+    /// The frame whose header begins `bytes`, if one was written for this position of this log.
+    pub(crate) fn decode(bytes: &[u8], position: Position, log_id: u64) -> Option<Self> {
+        let mut fields = Decoder::new(bytes);
+        let (epoch, len, lag) = (Epoch(fields.u32()?), fields.u32()?, fields.u32()?);
+        let payload_checksum = fields.u32()?;
+        if fields.u32()? != checksum(log_id ^ position.get(), &bytes[..16]) {
+            return None;
+        }
+        let durable = if lag == FAR { 0 } else { position.get().checked_sub(lag.into())? };
+        Some(Self { position, epoch, len, durable: Position::new(durable), payload_checksum })
+    }
+}

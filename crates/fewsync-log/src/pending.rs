@@ -1,0 +1,90 @@
+//! Appended bytes that are not yet written, in buffers that direct I/O can use as they are.
+
+use fewsync_disk::{AlignedBuf, PAGE_BYTES};
+
+use crate::Position;
+
+const CHUNK_BYTES: usize = 512 << 10;
+const KEPT_BUFFERS: usize = 4;
+
+/// The stream from `start` to `end`. The buffer begins with the rest of `start`'s page, because a
+/// write covers whole sectors and so repeats some of what came before.
+#[derive(Debug)]
+pub(crate) struct Chunk {
+    buf: AlignedBuf,
+    pub(crate) start: Position,
+    pub(crate) end: Position,
+}
+
+impl Chunk {
+    fn index(&self, position: Position) -> usize {
+        (position - self.start.page_start()) as usize
+    }
+
+    pub(crate) fn bytes(&self, from: Position, to: Position) -> &[u8] {
+        &self.buf[self.index(from)..self.index(to)]
+    }
+
+    pub(crate) fn zero_last_page(&mut self) {
+        let padding = self.index(self.end)..self.index(self.end.round_up(PAGE_BYTES));
+        self.buf[padding].fill(0);
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Pending {
+    sealed: Vec<Chunk>,
+    open: Chunk,
+    free: Vec<AlignedBuf>,
+}
+
+impl Pending {
+    /// `last_page` is the stream from the start of `end`'s page to `end`.
+    pub(crate) fn new(end: Position, last_page: &[u8]) -> Self {
+        let mut buf = AlignedBuf::zeroed(CHUNK_BYTES);
+        buf[..last_page.len()].copy_from_slice(last_page);
+        Self { sealed: Vec::new(), open: Chunk { buf, start: end, end }, free: Vec::new() }
+    }
+
+    pub(crate) fn end(&self) -> Position {
+        self.open.end
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.end() - self.sealed.first().unwrap_or(&self.open).start
+    }
+
+    pub(crate) fn push(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            let at = self.open.index(self.open.end);
+            let (now, later) = bytes.split_at(bytes.len().min(CHUNK_BYTES - at));
+            self.open.buf[at..at + now.len()].copy_from_slice(now);
+            self.open.end = self.open.end + now.len() as u64;
+            if at + now.len() == CHUNK_BYTES {
+                self.seal();
+            }
+            bytes = later;
+        }
+    }
+
+    /// Moves everything pending to `out`, oldest first.
+    pub(crate) fn take(&mut self, out: &mut Vec<Chunk>) {
+        if self.open.start < self.open.end {
+            self.seal();
+        }
+        out.append(&mut self.sealed);
+    }
+
+    pub(crate) fn recycle(&mut self, chunks: &mut Vec<Chunk>) {
+        let wanted = KEPT_BUFFERS.saturating_sub(self.free.len());
+        self.free.extend(chunks.drain(..).take(wanted).map(|chunk| chunk.buf));
+    }
+
+    fn seal(&mut self) {
+        let end = self.open.end;
+        let mut buf = self.free.pop().unwrap_or_else(|| AlignedBuf::zeroed(CHUNK_BYTES));
+        let last_page = self.open.bytes(end.page_start(), end);
+        buf[..last_page.len()].copy_from_slice(last_page);
+        self.sealed.push(std::mem::replace(&mut self.open, Chunk { buf, start: end, end }));
+    }
+}

@@ -1,0 +1,145 @@
+//! Makes, reuses and removes segment files, off the commit path.
+
+use fewsync_disk::{Access, AlignedBuf, Buffering, Error, ErrorKind, Result, SyncSite};
+
+use crate::Position;
+use crate::control::{ControlFile, MAX_FILES};
+use crate::segment::{FileNumber, MIN_SEGMENT_BYTES, Segment, SegmentFile};
+use crate::state::{Shared, State};
+
+/// Groups larger than this hardly notice a metadata flush, and would notice writing twice.
+const SMALL_GROUP_BYTES: u64 = 256 << 10;
+const ZEROS_PER_WRITE: u64 = 256 << 10;
+const GROWTH_FACTOR: u64 = 4;
+
+impl Shared {
+    pub(crate) fn wants_spare(&self, state: &State) -> bool {
+        state.spares.is_empty()
+            && state
+                .live
+                .back()
+                .is_some_and(|tail| tail.limit() - state.written < tail.file.size / 2)
+    }
+
+    pub(crate) fn has_surplus(&self, state: &State) -> bool {
+        let bytes: u64 = state.spares.iter().map(|spare| spare.size).sum();
+        let needed = state.pending.bytes() + self.options.segment_bytes;
+        state.spares.len() > 1 && bytes > self.options.spare_bytes.max(needed)
+    }
+
+    /// Prepares or removes one file, and says whether there was such work.
+    pub(crate) fn maintain(&self) -> Result<bool> {
+        let mut control = self.control.lock();
+        let Some(control) = control.as_mut() else { return Ok(false) };
+        let mut state = self.state.lock();
+        state.check()?;
+        if self.wants_spare(&state) {
+            drop(state);
+            self.prepare(control, 0)?;
+        } else if self.has_surplus(&state) && state.written == state.pending.end() {
+            let number = state.spares.remove(0).number;
+            drop(state);
+            let forget = control.update(SyncSite("log.files"), |control| {
+                control.files.remove(&number);
+            });
+            forget.map_err(|error| self.fail(error))?;
+            self.options.volume.remove(&number.path(&self.dir))?;
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// Makes sure that the files can hold `bytes` more than is pending.
+    pub(crate) fn make_room(&self, bytes: u64) -> Result<()> {
+        let mut control = self.control.lock();
+        let control = control.as_mut().ok_or_else(|| self.read_only_error())?;
+        loop {
+            let shortfall = {
+                let state = self.state.lock();
+                state.check()?;
+                state.shortfall(state.pending.end() + bytes)
+            };
+            if shortfall == 0 {
+                return Ok(());
+            }
+            self.prepare(control, shortfall)?;
+        }
+    }
+
+    /// Turns the segments before `start` into spares.
+    pub(crate) fn release(&self, start: Position) {
+        let mut state = self.state.lock();
+        state.start = state.start.max(start.min(state.durable));
+        // The next one's header is durable once any of its bytes are.
+        while state.live.get(1).is_some_and(|next| next.start < state.start)
+            && let Some(oldest) = state.live.pop_front()
+        {
+            state.add_spare(oldest.file);
+        }
+        if self.has_surplus(&state) {
+            self.wanted.notify_one();
+        }
+    }
+
+    fn prepare(&self, control: &mut ControlFile, shortfall: u64) -> Result<()> {
+        let (largest, group_bytes, durable) = {
+            let state = self.state.lock();
+            let files = state.files();
+            let unsynced = state.pending.end() - state.durable;
+            let group_bytes = state.group.last_bytes.max(unsynced).max(shortfall);
+            (files.map(|file| file.size).max().unwrap_or(0), group_bytes, state.durable)
+        };
+        let size = (largest * GROWTH_FACTOR)
+            .max(shortfall.next_power_of_two())
+            .clamp(MIN_SEGMENT_BYTES, self.options.segment_bytes);
+        let number = (0..MAX_FILES).map(FileNumber).find(|n| !control.current.files.contains(n));
+        let number = number.ok_or_else(|| {
+            let message = format!("the log has its limit of {MAX_FILES} segments; release some");
+            Error::new(ErrorKind::Limit, &self.dir, message)
+        })?;
+
+        let mut file = SegmentFile { number, size };
+        let zeroed = group_bytes < SMALL_GROUP_BYTES;
+        let mut made = self.create_file(file, zeroed);
+        if made.as_ref().is_err_and(|error| error.kind() == ErrorKind::Full) {
+            file.size = MIN_SEGMENT_BYTES;
+            made = self.create_file(file, true);
+        }
+        if let Err(error) = made {
+            // Best effort: the next opening removes any file that the control file does not list.
+            let _ = self.options.volume.remove(&number.path(&self.dir));
+            let is_final = error.kind() == ErrorKind::SyncFailed;
+            return Err(if is_final { self.fail(error) } else { error });
+        }
+        let listed = control.update(SyncSite("log.files"), |control| {
+            control.files.insert(number);
+            control.confirmed = durable;
+        });
+        listed.map_err(|error| self.fail(error))?;
+        self.state.lock().add_spare(file);
+        Ok(())
+    }
+
+    /// A commit to blocks that were only reserved must also flush the file system's metadata, so
+    /// the file is `zeroed` for small commits.
+    fn create_file(&self, spare: SegmentFile, zeroed: bool) -> Result<()> {
+        let mut policy = self.options.policy;
+        policy.write_through = false;
+        if policy.buffering == Buffering::Auto {
+            policy.buffering = Buffering::Off;
+        }
+        let volume = &self.options.volume;
+        let file = volume.open(&spare.number.path(&self.dir), Access::Create, policy)?;
+        file.reserve(spare.size)?;
+        if zeroed {
+            let zeros = AlignedBuf::zeroed(ZEROS_PER_WRITE as usize);
+            for offset in (0..spare.size).step_by(zeros.len()) {
+                file.write(&zeros[..ZEROS_PER_WRITE.min(spare.size - offset) as usize], offset)?;
+            }
+        }
+        Segment::unused(spare).write_header(&file, self.identity.log_id)?;
+        file.sync(SyncSite("log.prepare"))?;
+        volume.sync_dir(&self.dir, SyncSite("log.prepare.name"))
+    }
+}
