@@ -1,0 +1,68 @@
+//! How the one memory budget is divided, and the sizes that follow from it.
+
+use fewsync_disk::PAGE_BYTES;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget {
+    pub(crate) total: usize,
+}
+
+impl Budget {
+    /// A memtable of this size is frozen and checkpointed.
+    pub(crate) fn freeze_bytes(self) -> usize {
+        self.total / 100 * 48
+    }
+
+    /// The most for the active and the frozen memtable together.
+    pub(crate) fn memtable_bytes(self) -> usize {
+        self.total / 4 * 3
+    }
+
+    /// This much log since the last checkpoint starts one too, which bounds recovery.
+    pub(crate) fn log_bytes(self) -> u64 {
+        self.total.min(1024 * MIB) as u64
+    }
+
+    /// What old snapshots may keep in memory before it is spilled.
+    pub(crate) fn pinned_bytes(self) -> usize {
+        self.total / 8
+    }
+
+    /// What memtables leave for caching, after buffers for merges and the log.
+    pub(crate) fn cache_bytes(self, memtable_bytes: usize) -> usize {
+        let buffers = (self.total / 12).min(8 * MIB);
+        (self.total - buffers).saturating_sub(memtable_bytes).max(self.total / 16)
+    }
+
+    pub(crate) fn dead_span_bytes(self) -> usize {
+        self.total / 64
+    }
+
+    /// A head of this size, which fits the processor's cache, becomes a run.
+    pub(crate) fn head_bytes(self) -> usize {
+        (self.total / 16).min(256 * KIB)
+    }
+
+    /// The largest merge of memtable runs. It holds the writer up, and doubles their memory.
+    pub(crate) fn memtable_merge_bytes(self) -> usize {
+        (self.total / 16).min(64 * MIB)
+    }
+
+    /// The size at which leaves are cut. They split at twice this and join at a quarter.
+    pub(crate) fn leaf_bytes(self) -> u64 {
+        (self.total / 8).min(4 * MIB) as u64
+    }
+
+    /// What a merge reads of one run at a time, and half of what it writes.
+    pub(crate) fn io_pages(self) -> usize {
+        (self.total / 256).clamp(16 * KIB, 256 * KIB) / PAGE_BYTES
+    }
+
+    /// What building an index sorts at a time. Sixteen such chunks wait in memory, compressed.
+    pub(crate) fn sort_chunk_bytes(self) -> usize {
+        (self.total / 32).min(256 * MIB)
+    }
+}

@@ -1,0 +1,192 @@
+//! Hands each leaf its slice of a memtable, and decides how much of the leaf to rewrite for it.
+
+use std::sync::Arc;
+
+use super::{Leaf, LeafWriter, Leaves};
+use crate::Result;
+use crate::ids::Seq;
+use crate::memtable::Layer;
+use crate::range::{Direction, Edge, RangeSet, is_before};
+use crate::read::Merge;
+use crate::run::{Reading, Run};
+
+/// Deltas together stay under this fraction of their base.
+const BASE_PER_DELTA: u64 = 3;
+const MAX_DELTAS: usize = 3;
+
+/// Where the base is this many slices or more, few deltas would be rewritten too often.
+const DISTANT_RATIO: u64 = 128;
+const MAX_DISTANT_DELTAS: usize = 6;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Keeps the tree in shape.
+    Checkpoint,
+    /// Writes as little as it can, since only one snapshot will read the result.
+    Spill,
+}
+
+/// The flush of one tree.
+pub(crate) struct Flush<'a> {
+    pub(crate) writer: &'a mut LeafWriter,
+    /// Newest first.
+    pub(crate) layers: &'a [Arc<Layer>],
+    pub(crate) seq: Seq,
+    pub(crate) purpose: Purpose,
+    /// Hears of the layers' bytes as they are dealt with.
+    pub(crate) progress: &'a mut dyn FnMut(u64),
+}
+
+/// One leaf's share of the layers.
+struct Slice<'a> {
+    start: &'a [u8],
+    end: Edge<'a>,
+    first: Option<&'a [u8]>,
+    bytes: u64,
+}
+
+enum Plan {
+    /// The slice lies beyond the leaf's last key, and becomes new leaves.
+    Append,
+    /// The slice and this many of the newest deltas become one delta.
+    Delta(usize),
+    /// The slice and every run become new bases.
+    Merge,
+}
+
+impl Flush<'_> {
+    /// The tree's new leaves.
+    pub(crate) fn run(&mut self, old: Option<&Arc<Leaves>>) -> Result<Vec<Arc<Leaf>>> {
+        let deleted =
+            RangeSet::union(self.layers.iter().flat_map(|layer| layer.deleted.ranges()).cloned());
+        let empty = Leaves::new(vec![Leaf::new(&[], Vec::new(), u8::MAX)]);
+        let old = old.or(empty.as_ref()).expect("one leaf is enough");
+        let mut new = Vec::with_capacity(old.len() + 1);
+        let mut next_key = self.first_key_from(&[])?;
+        for (number, leaf) in old.iter().enumerate() {
+            let (start, end) = (old.start_of(number), old.end_of(number));
+            let first = next_key.as_deref().filter(|key| is_before(key, end));
+            if first.is_none()
+                && !leaf.runs.iter().any(|run| deleted.overlaps(&run.first, &run.last))
+            {
+                new.push(Arc::clone(leaf));
+                continue;
+            }
+            let runs = self.layers.iter().filter_map(|layer| layer.run.as_ref());
+            let bytes = runs.map(|run| run.bytes_between(start, end)).sum();
+            new.extend(self.flush_leaf(leaf, &Slice { start, end, first, bytes }, &deleted)?);
+            if let Some(end) = end {
+                next_key = self.first_key_from(end)?;
+            }
+        }
+        new.retain(|leaf| !leaf.runs.is_empty());
+        if self.purpose == Purpose::Checkpoint { self.join_small(&new) } else { Ok(new) }
+    }
+
+    fn first_key_from(&self, start: &[u8]) -> Result<Option<Vec<u8>>> {
+        let mut merge = Merge::new(Direction::Forward, start, None);
+        merge.add_layers(self.layers);
+        merge.start(None)?;
+        Ok(merge.current().map(|(key, _)| key.bytes.to_vec()))
+    }
+
+    fn flush_leaf(
+        &mut self,
+        leaf: &Leaf,
+        slice: &Slice<'_>,
+        deleted: &RangeSet,
+    ) -> Result<Vec<Arc<Leaf>>> {
+        let mut runs = leaf.runs.clone();
+        runs.retain(|run| !deleted.covers(&run.first, &run.last));
+        let plan = match slice.first {
+            _ if runs.iter().any(|run| deleted.overlaps(&run.first, &run.last)) => Plan::Merge,
+            Some(first) => self.plan(&runs, leaf.patience, slice, first),
+            None => return Ok(vec![Leaf::new(slice.start, runs, leaf.patience)]),
+        };
+        let (absorbed, kept) = runs.split_at(match plan {
+            Plan::Append => 0,
+            Plan::Delta(count) => count,
+            Plan::Merge => runs.len(),
+        });
+        let mut merge = Merge::new(Direction::Forward, slice.start, slice.end);
+        merge.add_layers(self.layers);
+        merge.add_runs(absorbed, Reading::Bulk);
+        merge.start(None)?;
+
+        let expected = slice.bytes + absorbed.iter().map(|run| run.bytes).sum::<u64>();
+        let report = &mut *self.progress;
+        let mut unreported = slice.bytes;
+        let mut progress = |written: u64| {
+            let share = (written * slice.bytes / expected.max(1)).min(unreported);
+            unreported -= share;
+            report(share);
+        };
+        let mut leaves = vec![Leaf::new(slice.start, kept.to_vec(), leaf.patience)];
+        if let Plan::Delta(_) = plan {
+            let delta = self.writer.write_delta(&mut merge, self.seq, &mut progress)?;
+            let runs = delta.into_iter().chain(kept.iter().cloned()).collect();
+            leaves[0] = Leaf::new(slice.start, runs, leaf.patience);
+            if leaves[0].is_littered() && self.purpose == Purpose::Checkpoint {
+                leaves = self.writer.rewrite(&leaves)?;
+            }
+        } else {
+            let start = slice.first.filter(|_| !kept.is_empty()).unwrap_or(slice.start);
+            leaves.extend(self.writer.write_bases(
+                &mut merge,
+                start,
+                self.seq,
+                expected,
+                &mut progress,
+            )?);
+        }
+        (self.progress)(unreported);
+        Ok(leaves)
+    }
+
+    fn plan(&self, runs: &[Arc<Run>], patience: u8, slice: &Slice<'_>, first: &[u8]) -> Plan {
+        let Some((base, deltas)) = runs.split_last() else { return Plan::Merge };
+        if self.purpose == Purpose::Spill {
+            return Plan::Delta(0);
+        }
+        let small = self.writer.leaf_bytes / 4;
+        if base.bytes >= small
+            && (slice.end.is_none() || slice.bytes >= small)
+            && runs.iter().all(|run| *run.last < *first)
+        {
+            return Plan::Append;
+        }
+        let delta_bytes = slice.bytes + deltas.iter().map(|run| run.bytes).sum::<u64>();
+        if delta_bytes * BASE_PER_DELTA * u64::from(u8::MAX) >= base.bytes * u64::from(patience) {
+            return Plan::Merge;
+        }
+        let distant = slice.bytes * DISTANT_RATIO < base.bytes;
+        let most = if distant { MAX_DISTANT_DELTAS } else { MAX_DELTAS };
+        let (mut count, mut bytes) = (0, slice.bytes);
+        while let Some(next) = deltas.get(count)
+            && (deltas.len() - count >= most || (count > 0 && next.bytes <= bytes))
+        {
+            bytes += next.bytes;
+            count += 1;
+        }
+        Plan::Delta(count)
+    }
+
+    fn join_small(&mut self, mut leaves: &[Arc<Leaf>]) -> Result<Vec<Arc<Leaf>>> {
+        const MAX_JOINED: usize = 8;
+        let mut joined = Vec::with_capacity(leaves.len());
+        while !leaves.is_empty() {
+            let mut bytes = 0;
+            let small = leaves.iter().take(MAX_JOINED).take_while(|leaf| {
+                bytes += leaf.bytes();
+                bytes < self.writer.leaf_bytes / 2
+            });
+            let group;
+            (group, leaves) = leaves.split_at(small.count().max(1));
+            match group {
+                [alone] => joined.push(Arc::clone(alone)),
+                _ => joined.extend(self.writer.rewrite(group)?),
+            }
+        }
+        Ok(joined)
+    }
+}

@@ -1,0 +1,69 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::ids::Seq;
+use crate::run::Run;
+
+/// What a reader loses to a leaf's deltas, in rough nanoseconds.
+pub(crate) const DEVICE_READ_HEAT: u64 = 25_000;
+pub(crate) const SEEK_HEAT: u64 = 300;
+pub(crate) const SKIP_HEAT: u64 = 30;
+
+/// What merging costs, likewise.
+const MERGE_HEAT_PER_ENTRY: u64 = 25;
+const MERGE_HEAT_PER_BYTE: u64 = 2;
+
+/// The keys from `start` up to the next leaf's: a base run, and a few deltas over it.
+pub(crate) struct Leaf {
+    pub(crate) start: Box<[u8]>,
+    /// Newest first.
+    pub(crate) runs: Vec<Arc<Run>>,
+    /// The share, in 255ths, of the usual room for deltas that it gets before its next merge.
+    /// Leaves that are born together get different shares, so that they do not merge together.
+    pub(crate) patience: u8,
+    heat: AtomicU64,
+}
+
+impl Leaf {
+    pub(crate) fn new(start: &[u8], runs: Vec<Arc<Run>>, patience: u8) -> Arc<Self> {
+        Arc::new(Self { start: start.into(), runs, patience, heat: 0.into() })
+    }
+
+    /// The size of its blocks.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.runs.iter().map(|run| run.bytes).sum()
+    }
+
+    pub(crate) fn seq(&self) -> Seq {
+        self.runs.iter().map(|run| run.seq).max().unwrap_or_default()
+    }
+
+    /// Whether a quarter of what it holds is deleted, going by counts.
+    pub(crate) fn is_littered(&self) -> bool {
+        let tombstones: u64 = self.runs.iter().map(|run| run.tombstones).sum();
+        let entries: u64 = self.runs.iter().map(|run| run.entries).sum();
+        tombstones > 0 && 4 * tombstones >= entries - tombstones
+    }
+
+    /// Says whether this made it hot.
+    pub(crate) fn add_heat(&self, heat: u64) -> bool {
+        let before = self.heat.fetch_add(heat, Relaxed);
+        (before + 1..=before + heat).contains(&self.merge_cost())
+    }
+
+    /// Whether readers have lost as much time as a merge would take. Merging only then bounds the
+    /// work that they cause by the work that they did.
+    pub(crate) fn is_hot(&self) -> bool {
+        self.runs.len() > 1 && self.heat.load(Relaxed) >= self.merge_cost()
+    }
+
+    pub(crate) fn cool(&self) {
+        self.heat.store(0, Relaxed);
+    }
+
+    fn merge_cost(&self) -> u64 {
+        let cost =
+            |run: &Arc<Run>| run.entries * MERGE_HEAT_PER_ENTRY + run.bytes * MERGE_HEAT_PER_BYTE;
+        self.runs.iter().map(cost).sum()
+    }
+}

@@ -1,0 +1,101 @@
+//! Writes what a merge yields to the data file, as a delta or as new leaves.
+
+use std::sync::Arc;
+
+use super::Leaf;
+use crate::Result;
+use crate::ids::Seq;
+use crate::range::Direction;
+use crate::read::Merge;
+use crate::run::{Reading, Run, RunBuilder};
+use crate::store::Store;
+
+/// Progress is reported, and leaves are cut, at steps of about this much.
+const STEP_BYTES: u64 = 128 << 10;
+
+/// After an error it must be dropped.
+pub(crate) struct LeafWriter {
+    builder: RunBuilder,
+    pub(super) leaf_bytes: u64,
+    births: u8,
+}
+
+impl LeafWriter {
+    pub(crate) fn new(store: &Arc<Store>) -> Self {
+        let births = store.new_id().0 as u8;
+        Self { builder: RunBuilder::in_file(store), leaf_bytes: store.budget.leaf_bytes(), births }
+    }
+
+    /// One run, with its tombstones. `progress` hears of the bytes as they are written.
+    pub(crate) fn write_delta(
+        &mut self,
+        merge: &mut Merge<'_>,
+        seq: Seq,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Option<Arc<Run>>> {
+        self.fill(merge, u64::MAX, true, progress)?;
+        self.builder.finish(seq)
+    }
+
+    /// Leaves of one run each, without tombstones. `expected` is their total size, at most.
+    pub(crate) fn write_bases(
+        &mut self,
+        merge: &mut Merge<'_>,
+        start: &[u8],
+        seq: Seq,
+        expected: u64,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Vec<Arc<Leaf>>> {
+        let splits = expected > 2 * self.leaf_bytes;
+        let cut = if splits {
+            expected.div_ceil(expected / self.leaf_bytes)
+        } else {
+            3 * self.leaf_bytes
+        };
+        let mut leaves = Vec::new();
+        loop {
+            self.fill(merge, cut, false, progress)?;
+            let Some(run) = self.builder.finish(seq)? else { return Ok(leaves) };
+            let patience = if splits { self.next_patience() } else { u8::MAX };
+            let start = if leaves.is_empty() { start } else { &run.first };
+            leaves.push(Leaf::new(start, vec![Arc::clone(&run)], patience));
+        }
+    }
+
+    /// Merges neighbouring leaves, or a single one, into bases.
+    pub(crate) fn rewrite(&mut self, leaves: &[Arc<Leaf>]) -> Result<Vec<Arc<Leaf>>> {
+        let mut merge = Merge::new(Direction::Forward, &[], None);
+        leaves.iter().for_each(|leaf| merge.add_runs(&leaf.runs, Reading::Bulk));
+        merge.start(None)?;
+        let seq = leaves.iter().map(|leaf| leaf.seq()).max().unwrap_or_default();
+        let expected = leaves.iter().map(|leaf| leaf.bytes()).sum();
+        self.write_bases(&mut merge, &leaves[0].start, seq, expected, &mut |_| {})
+    }
+
+    fn fill(
+        &mut self,
+        merge: &mut Merge<'_>,
+        limit: u64,
+        keep_tombstones: bool,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<()> {
+        while merge.current().is_some() && self.builder.bytes() < limit {
+            let before = self.builder.bytes();
+            let step_end = limit.min(before + STEP_BYTES);
+            merge.drain(|key, content| {
+                if keep_tombstones || !content.is_tombstone() {
+                    self.builder.push(key, content)?;
+                }
+                Ok(self.builder.bytes() < step_end)
+            })?;
+            progress(self.builder.bytes() - before);
+        }
+        Ok(())
+    }
+
+    /// Steps of the golden ratio spread any number of neighbours evenly.
+    fn next_patience(&mut self) -> u8 {
+        self.births = self.births.wrapping_add(157);
+        self.births
+    }
+}

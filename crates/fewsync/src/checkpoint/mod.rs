@@ -1,0 +1,13 @@
+//! What a checkpoint writes: leaves, the directory of them, and the root that points to it.
+
+mod directory;
+mod flush;
+mod leaf;
+mod leaf_writer;
+mod root;
+
+pub(crate) use directory::{Directory, Leaves, decode_directory, encode_directory};
+pub(crate) use flush::{Flush, Purpose};
+pub(crate) use leaf::{DEVICE_READ_HEAT, Leaf, SEEK_HEAT, SKIP_HEAT};
+pub(crate) use leaf_writer::LeafWriter;
+pub(crate) use root::{ROOT_FORMAT, Root};

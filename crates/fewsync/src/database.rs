@@ -1,0 +1,100 @@
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fewsync_log::Durability;
+
+use crate::engine::Engine;
+use crate::{CheckReport, Index, Options, Result, Snapshot, Stats, Transaction};
+
+/// An open database. Clones share it, and any number of threads may use it.
+///
+/// It closes when the last clone and transaction are dropped. [`close`](Self::close) does the same
+/// at once, and reports errors.
+#[derive(Clone)]
+pub struct Database(Arc<Handle>);
+
+struct Handle {
+    engine: Arc<Engine>,
+    path: PathBuf,
+    durability: Durability,
+}
+
+impl Database {
+    /// Opens or creates the database in the directory `path`, with the default [`Options`].
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Options::new().open(path)
+    }
+
+    pub(crate) fn with_options(path: &Path, options: &Options) -> Result<Self> {
+        let engine = Engine::open(path, options)?;
+        Ok(Self(Arc::new(Handle { engine, path: path.into(), durability: options.durability })))
+    }
+
+    /// Begins a transaction. One runs at a time, so this waits for any other to end, even one that
+    /// the same thread holds. It also waits, briefly, while checkpoints lag behind the writers.
+    pub fn write(&self) -> Result<Transaction> {
+        Ok(Transaction::new(self.0.engine.begin()?, self.clone(), self.0.durability))
+    }
+
+    /// The database as of the last commit that returned. It never waits, and never blocks a writer.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::new(self.0.engine.newest())
+    }
+
+    /// Builds indexes on a table, within the memory budget, and commits them durably and together.
+    /// Writers wait meanwhile; readers do not.
+    pub fn create_indexes(
+        &self,
+        table: &str,
+        indexes: impl IntoIterator<Item = Index>,
+    ) -> Result<()> {
+        crate::table::create_indexes(&self.0.engine, table, indexes.into_iter().collect())
+    }
+
+    /// Makes every commit so far durable, whatever its level.
+    pub fn sync(&self) -> Result<()> {
+        self.0.engine.begin()?.commit(Durability::Durable)
+    }
+
+    /// Moves every commit so far from memory into the data file, which empties the log. The engine
+    /// does this by itself as needed.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.0.engine.checkpoint()
+    }
+
+    /// Does one piece of background work, and says whether there was any. It is needed only without
+    /// [`Options::background_threads`].
+    pub fn maintain(&self) -> Result<bool> {
+        self.0.engine.maintain()
+    }
+
+    /// Reads everything from the device, and verifies every checksum, the order of the keys, every
+    /// row, and each index against its table. The first damage is the error.
+    pub fn check(&self) -> Result<CheckReport> {
+        crate::check::check(&self.0.engine.newest())
+    }
+
+    /// Sizes and counters.
+    pub fn stats(&self) -> Stats {
+        self.0.engine.stats()
+    }
+
+    /// Waits for an open transaction, makes every commit durable, and ends writing for all clones.
+    /// Snapshots go on working, and the directory stays locked until they and all clones are gone.
+    pub fn close(self) -> Result<()> {
+        self.0.engine.close()
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let _ = self.engine.close();
+    }
+}
+
+impl fmt::Debug for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Database").field(&self.0.path).finish()
+    }
+}

@@ -1,0 +1,56 @@
+//! Commits trees that were written straight to the data file, such as new indexes.
+
+use std::sync::Arc;
+
+use super::checkpointer::TreeFlush;
+use super::record::Op;
+use super::{Engine, Turn};
+use crate::Result;
+use crate::checkpoint::{Leaf, LeafWriter, Leaves, Purpose};
+use crate::ids::TreeId;
+use crate::read::{Base, BaseCell};
+
+impl Engine {
+    /// The turn, with an empty memtable: all of the budget is free, and the leaves are complete.
+    pub(crate) fn begin_checkpointed(self: &Arc<Self>) -> Result<Turn> {
+        let mut turn = self.begin()?;
+        self.checkpoint_holding(&mut turn)?;
+        Ok(turn)
+    }
+}
+
+impl Turn {
+    /// Adds `trees` and one catalog entry in a single root switch, without the log. The turn came
+    /// from [`Engine::begin_checkpointed`] and has changed nothing.
+    pub(crate) fn attach(
+        mut self,
+        trees: Vec<(TreeId, Vec<Arc<Leaf>>)>,
+        key: &[u8],
+        value: &[u8],
+    ) -> Result<()> {
+        let engine = Arc::clone(&self.engine);
+        let checkpointer = &mut *engine.checkpointer.lock();
+        engine.state.lock().check()?;
+        self.apply(TreeId::CATALOG, Op::Put { key, value })?;
+        let mut directory = self.view.base.get().directory.clone();
+        let mut writer = LeafWriter::new(engine.store());
+        for (&tree, changes) in self.view.memtable.iter() {
+            let flush =
+                TreeFlush { tree, changes, seq: self.view.seq, purpose: Purpose::Checkpoint };
+            engine.flush_tree(&mut writer, &mut directory, flush, &mut |_| {})?;
+        }
+        trees.into_iter().for_each(|(tree, leaves)| Leaves::set(&mut directory, tree, leaves));
+        engine.switch_root(checkpointer, directory.clone(), self.log_end).map_err(|error| {
+            let is_final = engine.state.lock().refusal.is_some();
+            if is_final { error.outcome_unknown() } else { error }
+        })?;
+
+        self.view.memtable = Arc::default();
+        self.view.base = BaseCell::new(Base { directory, ..Base::default() });
+        self.bytes = 0;
+        self.keep_changes().for_each(drop);
+        engine.state.lock().base = Arc::clone(&self.view.base);
+        engine.publish(self.pin_committed());
+        Ok(())
+    }
+}

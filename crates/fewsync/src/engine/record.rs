@@ -1,0 +1,75 @@
+//! What a commit writes to the log: its operations, one after another.
+//!
+//! Rows are logged, and not their index entries. A row that is replaced or deleted comes with its
+//! indexed values, so that replay reads nothing from the data file.
+
+use fewsync_disk::codec::{Decoder, put_bytes, put_varint};
+
+use crate::ids::TreeId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Op<'a> {
+    Put {
+        key: &'a [u8],
+        value: &'a [u8],
+    },
+    Delete {
+        key: &'a [u8],
+    },
+    DeleteRange {
+        start: &'a [u8],
+        end: Option<&'a [u8]>,
+    },
+    /// At least one of `old` and `new` is there.
+    Row {
+        key: &'a [u8],
+        old: Option<&'a [u8]>,
+        new: Option<&'a [u8]>,
+    },
+}
+
+impl<'a> Op<'a> {
+    /// The code, and the byte strings that follow it.
+    #[inline]
+    fn parts(self) -> (u8, [Option<&'a [u8]>; 3]) {
+        match self {
+            Self::Put { key, value } => (1, [Some(key), Some(value), None]),
+            Self::Delete { key } => (2, [Some(key), None, None]),
+            Self::DeleteRange { start, end } => {
+                (3 + u8::from(end.is_some()), [Some(start), end, None])
+            }
+            Self::Row { key, old, new } => {
+                (4 + u8::from(new.is_some()) + 2 * u8::from(old.is_some()), [Some(key), old, new])
+            }
+        }
+    }
+
+    /// What it adds to a record, at most.
+    #[inline]
+    pub(crate) fn size(self) -> usize {
+        6 + self.parts().1.iter().flatten().map(|part| 4 + part.len()).sum::<usize>()
+    }
+
+    #[inline]
+    pub(crate) fn encode(self, tree: TreeId, out: &mut Vec<u8>) {
+        let (code, parts) = self.parts();
+        out.push(code);
+        put_varint(out, tree.0.into());
+        parts.into_iter().flatten().for_each(|part| put_bytes(out, part));
+    }
+
+    pub(crate) fn decode(fields: &mut Decoder<'a>) -> Option<(TreeId, Self)> {
+        let (code, tree, key) = (fields.u8()?, TreeId(fields.varint()?), fields.bytes()?);
+        let op = match code {
+            1 => Self::Put { key, value: fields.bytes()? },
+            2 => Self::Delete { key },
+            3 => Self::DeleteRange { start: key, end: None },
+            4 => Self::DeleteRange { start: key, end: Some(fields.bytes()?) },
+            5 => Self::Row { key, old: None, new: Some(fields.bytes()?) },
+            6 => Self::Row { key, old: Some(fields.bytes()?), new: None },
+            7 => Self::Row { key, old: Some(fields.bytes()?), new: Some(fields.bytes()?) },
+            _ => return None,
+        };
+        Some((tree, op))
+    }
+}

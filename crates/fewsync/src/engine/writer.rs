@@ -1,0 +1,250 @@
+//! The state of the one writer. A transaction's changes go straight into the memtable, under
+//! sequence numbers that no snapshot has yet, and a rollback takes them out again.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use fewsync_log::Position;
+
+use super::record::Op;
+use crate::ids::TreeId;
+use crate::limits::{self, MAX_KEY_BYTES, MAX_VALUE_BYTES};
+use crate::memtable::TreeChanges;
+use crate::range::KeyRange;
+use crate::read::{Pin, Readers, View};
+use crate::table::{Catalog, IndexKeys};
+use crate::{Error, ErrorKind, Result};
+
+/// A larger record's buffer is not kept for the next transaction.
+const KEPT_RECORD_BYTES: usize = 1 << 20;
+
+/// How far the log must have come before the newest commit may be seen.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Promises {
+    pub(crate) durable: Position,
+    pub(crate) written: Position,
+}
+
+/// The next automatic key of a table.
+#[derive(Clone, Copy)]
+pub(crate) struct Counter {
+    /// `None` once every key has been given out.
+    pub(crate) next: Option<i64>,
+    pub(crate) changed: bool,
+}
+
+pub(crate) struct Writer {
+    pub(crate) readers: Arc<Readers>,
+    /// With the open transaction's changes.
+    pub(crate) view: View,
+    pub(super) committed: View,
+    /// The size of `view`'s memtable.
+    pub(super) bytes: usize,
+    committed_bytes: usize,
+    /// The open transaction's operations.
+    pub(super) record: Vec<u8>,
+    record_limit: usize,
+    /// What the open transaction's cursors read.
+    pins: Vec<Weak<Pin>>,
+    pub(crate) counters: BTreeMap<TreeId, Counter>,
+    pub(super) promises: Promises,
+    /// The end of the last commit.
+    pub(super) log_end: Position,
+    /// Where the memtable's first commit begins.
+    pub(super) log_start: Position,
+    old_keys: IndexKeys,
+    new_keys: IndexKeys,
+}
+
+impl Writer {
+    pub(super) fn new(
+        readers: &Arc<Readers>,
+        view: View,
+        log_start: Position,
+        record_limit: usize,
+    ) -> Self {
+        Self {
+            readers: Arc::clone(readers),
+            committed: view.clone(),
+            view,
+            bytes: 0,
+            committed_bytes: 0,
+            record: Vec::new(),
+            record_limit,
+            pins: Vec::new(),
+            counters: BTreeMap::new(),
+            promises: Promises::default(),
+            log_end: log_start,
+            log_start,
+            old_keys: IndexKeys::default(),
+            new_keys: IndexKeys::default(),
+        }
+    }
+
+    pub(crate) fn get(&self, tree: TreeId, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.view.get(&self.readers, tree, key)
+    }
+
+    /// The transaction's state now, for a cursor.
+    pub(crate) fn pin(&mut self) -> Arc<Pin> {
+        let pin = Pin::new(&self.readers, self.view.clone());
+        remember_pin(&mut self.pins, Arc::downgrade(&pin));
+        pin
+    }
+
+    pub(super) fn pin_committed(&self) -> Arc<Pin> {
+        Pin::new(&self.readers, self.committed.clone())
+    }
+
+    /// Makes a change and adds it to the record. After an error nothing has changed.
+    #[inline]
+    pub(crate) fn change(&mut self, tree: TreeId, op: Op<'_>) -> Result<()> {
+        self.check_room(op.size())?;
+        self.change_uncapped(tree, op)
+    }
+
+    /// The memory that the open transaction takes.
+    pub(crate) fn transaction_bytes(&self) -> usize {
+        self.record.len() + self.bytes.saturating_sub(self.committed_bytes)
+    }
+
+    #[inline]
+    pub(crate) fn check_room(&self, bytes: usize) -> Result<()> {
+        if self.record.len() + bytes > self.record_limit {
+            let limit = self.record_limit;
+            let message = format!(
+                "the transaction would pass its limit of {limit} bytes; \
+                 commit it in parts, or raise Options::transaction_bytes"
+            );
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn change_uncapped(&mut self, tree: TreeId, op: Op<'_>) -> Result<()> {
+        self.apply(tree, op)?;
+        op.encode(tree, &mut self.record);
+        Ok(())
+    }
+
+    /// Live changes and replay both pass through here.
+    pub(super) fn apply(&mut self, tree: TreeId, op: Op<'_>) -> Result<()> {
+        match op {
+            Op::Put { key, value } => {
+                check_sizes("a key", key, "a value", Some(value))?;
+                if tree == TreeId::CATALOG {
+                    Catalog::apply(&mut self.view.catalog, key, value)?;
+                }
+                self.insert(tree, key, Some(value))
+            }
+            Op::Delete { key } => {
+                check_sizes("a key", key, "", None)?;
+                self.insert(tree, key, None)
+            }
+            Op::DeleteRange { start, end } => {
+                // An inclusive bound on the longest key takes one byte more.
+                limits::check(
+                    "a bound",
+                    start.len().max(end.map_or(0, <[u8]>::len)),
+                    MAX_KEY_BYTES + 1,
+                )?;
+                self.view.seq.advance();
+                self.seal(
+                    tree,
+                    Some(KeyRange { start: start.to_vec(), end: end.map(<[u8]>::to_vec) }),
+                )
+            }
+            Op::Row { key, old, new } => {
+                check_sizes("a primary key", key, "a row", new)?;
+                let (mut old_keys, mut new_keys) =
+                    (std::mem::take(&mut self.old_keys), std::mem::take(&mut self.new_keys));
+                let table = self.view.catalog.table_by_id(tree)?;
+                old_keys.derive(table, key, old)?;
+                new_keys.derive(table, key, new)?;
+                self.insert(tree, key, new)?;
+                self.update_indexes(&old_keys, &new_keys)?;
+                (self.old_keys, self.new_keys) = (old_keys, new_keys);
+                Ok(())
+            }
+        }
+    }
+
+    fn update_indexes(&mut self, old: &IndexKeys, new: &IndexKeys) -> Result<()> {
+        for number in 0..old.len().max(new.len()) {
+            let (old, new) = (old.get(number), new.get(number));
+            if old != new {
+                old.map_or(Ok(()), |(index, key)| self.insert(index, key, None))?;
+                new.map_or(Ok(()), |(index, key)| self.insert(index, key, Some(&[])))?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn insert(&mut self, tree: TreeId, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        let store = &self.readers.store;
+        let changes = match self.view.memtable.get(&tree) {
+            Some(changes) => changes,
+            None => Arc::make_mut(&mut self.view.memtable)
+                .entry(tree)
+                .or_insert(TreeChanges::new(store)),
+        };
+        let (before, after) = changes.head.insert(&store.pool, self.view.seq.advance(), key, value);
+        self.bytes += after - before;
+        if after >= store.budget.head_bytes() { self.seal(tree, None) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn seal(&mut self, tree: TreeId, deleted: Option<KeyRange>) -> Result<()> {
+        let store = &self.readers.store;
+        let changes = Arc::make_mut(&mut self.view.memtable).entry(tree);
+        let changes = changes.or_insert_with(|| TreeChanges::new(store));
+        let before = changes.memory_bytes();
+        changes.seal(store, self.view.seq, deleted)?;
+        self.bytes = (self.bytes + changes.memory_bytes()).saturating_sub(before);
+        store.rebalance();
+        Ok(())
+    }
+
+    /// Ends the transaction with its changes kept. Gives the cursors that outlive it.
+    pub(super) fn keep_changes(&mut self) -> impl Iterator<Item = Weak<Pin>> {
+        self.committed = self.view.clone();
+        self.committed_bytes = self.bytes;
+        self.clear_record();
+        self.pins.drain(..).filter(|pin| pin.strong_count() > 0)
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        self.pins.drain(..).filter_map(|pin| pin.upgrade()).for_each(|pin| pin.replace(None));
+        if self.view.seq != self.committed.seq {
+            let seq = self.committed.seq;
+            self.view = self.committed.clone();
+            self.view.memtable.values().for_each(|changes| changes.head.roll_back(seq));
+            self.readers.dead_spans.roll_back(seq);
+            self.bytes = self.committed_bytes;
+            self.counters.clear();
+            self.clear_record();
+        }
+    }
+
+    fn clear_record(&mut self) {
+        self.record.clear();
+        self.record.shrink_to(KEPT_RECORD_BYTES);
+    }
+}
+
+#[inline]
+fn check_sizes(key_name: &str, key: &[u8], value_name: &str, value: Option<&[u8]>) -> Result<()> {
+    limits::check(key_name, key.len(), MAX_KEY_BYTES)?;
+    limits::check(value_name, value.map_or(0, <[u8]>::len), MAX_VALUE_BYTES)
+}
+
+/// Adds to a list, which is cleared of dead pins whenever it would have to grow.
+pub(super) fn remember_pin(pins: &mut Vec<Weak<Pin>>, pin: Weak<Pin>) {
+    if pins.len() == pins.capacity() {
+        pins.retain(|pin| pin.strong_count() > 0);
+        pins.reserve(pins.len());
+    }
+    pins.push(pin);
+}

@@ -1,0 +1,123 @@
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+/// The result of a database operation.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What sort of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The system refused or failed a call.
+    Io,
+    /// There is no such database, tree, table or index.
+    NotFound,
+    /// The name is taken.
+    AlreadyExists,
+    /// Another row has this primary key, or these values in a unique index.
+    Duplicate,
+    /// A row, key, scan or schema does not fit. The message names the column.
+    Invalid,
+    /// A request lies outside a stated limit.
+    Limit,
+    /// The disk is full.
+    Full,
+    /// The commit may or may not be there after reopening, and nothing more can be written.
+    OutcomeUnknown,
+    /// An earlier sync failed, so nothing more can be written until the database is reopened.
+    SyncFailed,
+    /// Stored bytes are not what was written.
+    Damaged,
+    /// The database needs a newer version of fewsync.
+    Unsupported,
+    /// Another process, or another handle in this one, has the database open.
+    InUse,
+    /// The database is open read-only.
+    ReadOnly,
+    /// The database was closed, or the transaction that a cursor reads was rolled back.
+    Closed,
+}
+
+/// A failure. Its message names the thing, the cause and, where there is one, the remedy.
+#[derive(Clone, Debug)]
+pub struct Error(Arc<Details>);
+
+#[derive(Debug)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    file: Option<fewsync_disk::Error>,
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Details { kind, message: message.into(), file: None }))
+    }
+
+    #[cold]
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    /// The same cause, with `context` in front of its message.
+    #[cold]
+    pub(crate) fn context(&self, kind: ErrorKind, context: impl fmt::Display) -> Self {
+        let message = format!("{context}: {self}");
+        Self(Arc::new(Details { kind, message, file: self.0.file.clone() }))
+    }
+
+    pub(crate) fn outcome_unknown(&self) -> Self {
+        self.context(ErrorKind::OutcomeUnknown, "the commit's outcome is unknown")
+    }
+
+    /// What sort of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The file or directory, if the failure concerns one.
+    pub fn path(&self) -> Option<&Path> {
+        self.0.file.as_ref().map(fewsync_disk::Error::path)
+    }
+}
+
+impl From<fewsync_disk::Error> for Error {
+    #[cold]
+    fn from(error: fewsync_disk::Error) -> Self {
+        use fewsync_disk::ErrorKind as Disk;
+        let kind = match error.kind() {
+            Disk::NotFound => ErrorKind::NotFound,
+            Disk::Full => ErrorKind::Full,
+            Disk::SyncFailed => ErrorKind::SyncFailed,
+            Disk::Damaged => ErrorKind::Damaged,
+            Disk::Unsupported => ErrorKind::Unsupported,
+            Disk::InUse => ErrorKind::InUse,
+            Disk::ReadOnly => ErrorKind::ReadOnly,
+            Disk::Limit => ErrorKind::Limit,
+            _ => ErrorKind::Io,
+        };
+        Self(Arc::new(Details { kind, message: error.to_string(), file: Some(error) }))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl serde::ser::Error for Error {
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        Self::invalid(message.to_string())
+    }
+}
+
+impl serde::de::Error for Error {
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        Self::invalid(message.to_string())
+    }
+}

@@ -1,0 +1,32 @@
+/// Names one ordered map: the catalog, a tree, a table's rows or an index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct TreeId(pub(crate) u32);
+
+impl TreeId {
+    pub(crate) const CATALOG: Self = Self(0);
+
+    pub(crate) fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+/// Counts the changes since opening. It is never stored: what was on disk at opening has zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Seq(pub(crate) u64);
+
+impl Seq {
+    pub(crate) fn advance(&mut self) -> Self {
+        self.0 += 1;
+        *self
+    }
+}
+
+/// Seeds the checksums of one run or large value, so that no other's bytes pass for its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ObjectId(pub(crate) u64);
+
+impl ObjectId {
+    pub(crate) fn block_seed(self, block: usize) -> u64 {
+        self.0 ^ ((block as u64 + 1) << 40)
+    }
+}

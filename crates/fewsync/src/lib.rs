@@ -1,0 +1,72 @@
+//! An embedded storage engine with tables, secondary indexes and few device flushes.
+//!
+//! A [`Database`] is a directory of [trees](Tree), which map bytes to bytes, and [tables](Table),
+//! which have typed columns and indexes. A [`Transaction`] changes any of them atomically, and a
+//! [`Snapshot`] reads them.
+//!
+//! ```
+//! # fn main() -> fewsync::Result<()> {
+//! # let dir = tempfile::tempdir().unwrap();
+//! let db = fewsync::Database::open(dir.path())?;
+//!
+//! let mut txn = db.write()?;
+//! txn.tree("colours")?.put("sky", "blue")?;
+//! txn.commit()?; // Durable from here on.
+//!
+//! let colours = db.snapshot().tree("colours")?;
+//! assert_eq!(colours.get("sky")?, Some(b"blue".to_vec()));
+//! # Ok(())
+//! # }
+//! ```
+#![forbid(unsafe_code)]
+
+mod budget;
+mod check;
+mod checkpoint;
+mod database;
+mod engine;
+mod error;
+mod ids;
+mod key;
+pub mod limits;
+mod memtable;
+mod options;
+mod range;
+mod read;
+mod run;
+mod signal;
+mod snapshot;
+mod stats;
+mod store;
+mod table;
+mod transaction;
+mod tree;
+
+pub use check::CheckReport;
+pub use database::Database;
+pub use error::{Error, ErrorKind, Result};
+pub use fewsync_disk::{FlushMethod, FlushSettings, IoCounts};
+pub use fewsync_log::Durability;
+pub use options::Options;
+pub use snapshot::Snapshot;
+pub use stats::Stats;
+pub use table::{
+    Column, ColumnType, Index, Row, Rows, Scan, Schema, Table, TableMut, Timestamp, Value,
+};
+pub use transaction::Transaction;
+pub use tree::{Cursor, Entry, Tree, TreeMut};
+
+/// The format version of the root and the data file, and of the commits in the log.
+const FORMAT_VERSION: u32 = 1;
+
+/// Implements `Debug` for handles whose insides mean nothing to a user.
+macro_rules! opaque_debug {
+    ($($handle:ty),*) => {$(
+        impl std::fmt::Debug for $handle {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($handle)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+use opaque_debug;

@@ -1,0 +1,33 @@
+//! The stated limits. Past one, a call fails at once with [`ErrorKind::Limit`].
+
+use crate::{Error, ErrorKind, Result};
+
+/// The longest key of a tree, and the longest primary key or index entry as encoded.
+pub const MAX_KEY_BYTES: usize = 16 << 10;
+
+/// The longest value of a tree, and the longest row as encoded.
+pub const MAX_VALUE_BYTES: usize = 256 << 20;
+
+/// The default cap on the keys and values that one transaction writes.
+pub const DEFAULT_TRANSACTION_BYTES: usize = 512 << 20;
+
+/// How far [`Options::transaction_bytes`](crate::Options::transaction_bytes) can raise that cap.
+pub const MAX_TRANSACTION_BYTES: usize = 2000 << 20;
+
+/// The smallest memory budget.
+pub const MIN_MEMORY_BYTES: usize = 256 << 10;
+
+/// The most columns in a table.
+pub const MAX_COLUMNS: usize = 4096;
+
+/// The longest name of a tree, table, column or index.
+pub const MAX_NAME_BYTES: usize = 1024;
+
+#[inline]
+pub(crate) fn check(what: &str, size: usize, limit: usize) -> Result<()> {
+    if size > limit {
+        let message = format!("{what} of {size} bytes is over the limit of {limit}");
+        return Err(Error::new(ErrorKind::Limit, message));
+    }
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! The changes since a checkpoint: for each tree, a head over dense immutable runs.
+
+mod head;
+mod head_cursor;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(crate) use head::Head;
+pub(crate) use head_cursor::HeadCursor;
+
+use crate::Result;
+use crate::ids::{Seq, TreeId};
+use crate::key::KeyRef;
+use crate::range::{Direction, KeyRange, RangeSet};
+use crate::read::Merge;
+use crate::run::{Reading, Run, RunBuilder, RunCursor};
+use crate::store::Store;
+
+/// Layers of one tier are merged this many at a time.
+const FAN_IN: usize = 4;
+
+pub(crate) type Memtable = BTreeMap<TreeId, TreeChanges>;
+
+#[derive(Clone)]
+pub(crate) struct TreeChanges {
+    pub(crate) head: Arc<Head>,
+    /// Newest first.
+    pub(crate) layers: Vec<Arc<Layer>>,
+}
+
+pub(crate) struct Layer {
+    pub(crate) run: Option<Arc<Run>>,
+    /// Range deletes. They hide what older layers and the leaves hold, but not this layer's run.
+    pub(crate) deleted: RangeSet,
+    /// How many merges its entries have been through.
+    tier: u8,
+}
+
+impl Layer {
+    pub(crate) fn of(run: Option<Arc<Run>>) -> Arc<Self> {
+        Arc::new(Self { run, deleted: RangeSet::default(), tier: 0 })
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.run.as_ref().map_or(0, |run| run.memory_bytes()) + self.deleted.memory_bytes()
+    }
+}
+
+impl TreeChanges {
+    pub(crate) fn new(store: &Store) -> Self {
+        Self { head: Head::new(&store.pool), layers: Vec::new() }
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.head.memory_bytes()
+            + self.layers.iter().map(|layer| layer.memory_bytes()).sum::<usize>()
+    }
+
+    /// `Some` if these changes settle what `key` holds as of `seq`.
+    pub(crate) fn get(&self, key: KeyRef<'_>, seq: Seq) -> Result<Option<Option<Vec<u8>>>> {
+        if let Some(found) = self.head.get(key, seq)? {
+            return Ok(Some(found));
+        }
+        for layer in &self.layers {
+            if let Some(run) = layer.run.as_deref().filter(|run| run.may_hold(key.bytes)) {
+                let mut cursor = RunCursor::new(run, Reading::Cached);
+                if cursor.aim(Some(key.bytes), Direction::Forward)? && cursor.land_on(key)? {
+                    return cursor.content().to_value().map(Some);
+                }
+            }
+            if layer.deleted.containing(key.bytes).is_some() {
+                return Ok(Some(None));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Everything as of `seq`, in layers alone.
+    pub(crate) fn to_layers(&self, store: &Arc<Store>, seq: Seq) -> Result<Vec<Arc<Layer>>> {
+        let mut builder = RunBuilder::in_memory(store);
+        self.head.copy_to(&mut builder, seq)?;
+        let head = builder.finish(seq)?.map(|run| Layer::of(Some(run)));
+        Ok(head.into_iter().chain(self.layers.iter().cloned()).collect())
+    }
+
+    /// Turns the head into a layer, and then deletes `range` if there is one.
+    pub(crate) fn seal(
+        &mut self,
+        store: &Arc<Store>,
+        seq: Seq,
+        range: Option<KeyRange>,
+    ) -> Result<()> {
+        self.layers = self.to_layers(store, seq)?;
+        self.head = Head::new(&store.pool);
+        self.merge_tiers(store, seq)?;
+        if range.is_some() {
+            self.layers
+                .insert(0, Arc::new(Layer { run: None, deleted: RangeSet::union(range), tier: 0 }));
+            self.merge_tiers(store, seq)?;
+        }
+        Ok(())
+    }
+
+    fn merge_tiers(&mut self, store: &Arc<Store>, seq: Seq) -> Result<()> {
+        while let Some(group) = self.layers.get(..FAN_IN)
+            && group.iter().all(|layer| layer.tier == group[0].tier)
+        {
+            let ascending: Vec<_> =
+                group.iter().rev().filter_map(|layer| layer.run.as_deref()).collect();
+            let deleted = group.iter().flat_map(|layer| layer.deleted.ranges()).cloned();
+            let deleted = RangeSet::union(deleted);
+            let bytes: u64 = ascending.iter().map(|run| run.bytes).sum();
+            let run = match Run::concatenate(&ascending).filter(|_| deleted.ranges().is_empty()) {
+                Some(run) => Some(Arc::new(run)),
+                None if bytes > store.budget.memtable_merge_bytes() as u64 => break,
+                None => merge_layers(store, group, seq)?,
+            };
+            let merged = Layer { run, deleted, tier: group[0].tier + 1 };
+            self.layers.splice(..FAN_IN, [Arc::new(merged)]);
+        }
+        Ok(())
+    }
+}
+
+fn merge_layers(store: &Arc<Store>, layers: &[Arc<Layer>], seq: Seq) -> Result<Option<Arc<Run>>> {
+    let mut merge = Merge::new(Direction::Forward, &[], None);
+    merge.add_layers(layers);
+    merge.start(None)?;
+    let mut builder = RunBuilder::in_memory(store);
+    merge.drain(|key, content| builder.push(key, content).map(|()| true))?;
+    builder.finish(seq)
+}

@@ -1,0 +1,97 @@
+use std::path::Path;
+
+use fewsync_disk::{FlushSettings, Volume};
+use fewsync_log::Durability;
+
+use crate::limits::{self, DEFAULT_TRANSACTION_BYTES, MAX_TRANSACTION_BYTES, MIN_MEMORY_BYTES};
+use crate::{Database, Error, ErrorKind, Result};
+
+/// How to open a [`Database`]. No option is stored, so each opening may choose afresh.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) memory_bytes: usize,
+    pub(crate) durability: Durability,
+    pub(crate) flush: FlushSettings,
+    pub(crate) create: bool,
+    pub(crate) read_only: bool,
+    pub(crate) transaction_bytes: usize,
+    pub(crate) volume: Volume,
+    pub(crate) background_threads: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            memory_bytes: 64 << 20,
+            durability: Durability::Durable,
+            flush: FlushSettings::default(),
+            create: true,
+            read_only: false,
+            transaction_bytes: DEFAULT_TRANSACTION_BYTES,
+            volume: Volume::default(),
+            background_threads: true,
+        }
+    }
+}
+
+impl Options {
+    /// The defaults: 64 MiB of memory, durable commits, and creation if there is no database.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The one budget for the cache, memtables, block indexes and merges.
+    pub fn memory_bytes(self, memory_bytes: usize) -> Self {
+        Self { memory_bytes, ..self }
+    }
+
+    /// The level of a commit whose transaction does not set its own.
+    pub fn durability(self, durability: Durability) -> Self {
+        Self { durability, ..self }
+    }
+
+    /// A [`FlushMethod`](crate::FlushMethod), or [`FlushSettings`] with switches over one.
+    pub fn flush(self, flush: impl Into<FlushSettings>) -> Self {
+        Self { flush: flush.into(), ..self }
+    }
+
+    /// Whether to make the directory and the database if there is none.
+    pub fn create(self, create: bool) -> Self {
+        Self { create, ..self }
+    }
+
+    /// Whether to write nothing at all. Any number of processes may then have the database open.
+    pub fn read_only(self, read_only: bool) -> Self {
+        Self { read_only, ..self }
+    }
+
+    /// The cap on what one transaction writes. It is held in memory on top of the budget.
+    pub fn transaction_bytes(self, transaction_bytes: usize) -> Self {
+        Self { transaction_bytes, ..self }
+    }
+
+    /// The disk to use, such as a simulated one for crash tests.
+    pub fn volume(self, volume: Volume) -> Self {
+        Self { volume, ..self }
+    }
+
+    /// Whether threads do the background work. Without them a writer does what it cannot go on
+    /// without, [`Database::maintain`] does the rest, and nothing syncs on a timer.
+    pub fn background_threads(self, background_threads: bool) -> Self {
+        Self { background_threads, ..self }
+    }
+
+    /// Opens the database in the directory `path`, and recovers it if it was not closed.
+    pub fn open(self, path: impl AsRef<Path>) -> Result<Database> {
+        if self.memory_bytes < MIN_MEMORY_BYTES {
+            let bytes = self.memory_bytes;
+            let message = format!(
+                "a memory budget of {bytes} bytes is under the minimum of {MIN_MEMORY_BYTES}"
+            );
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        limits::check("a transaction cap", self.transaction_bytes, MAX_TRANSACTION_BYTES)?;
+        Database::with_options(path.as_ref(), &self)
+    }
+}

@@ -1,0 +1,103 @@
+//! Point reads.
+
+use super::{Readers, View};
+use crate::Result;
+use crate::checkpoint::{DEVICE_READ_HEAT, Leaf};
+use crate::ids::TreeId;
+use crate::key::KeyRef;
+use crate::range::Direction;
+use crate::run::{Reading, RunCursor, fetch_together};
+
+/// The keys whose blocks are read in one batch.
+const GROUP: usize = 32;
+
+/// A key that the memtables did not settle.
+struct Lookup<'a> {
+    number: usize,
+    key: KeyRef<'a>,
+    leaf: &'a Leaf,
+    /// How many of the leaf's runs have been tried or ruled out.
+    tried: usize,
+}
+
+impl<'a> Lookup<'a> {
+    /// A cursor aimed into the next run that may hold the key.
+    fn aim(&mut self) -> Result<Option<RunCursor<'a>>> {
+        while let Some(run) = self.leaf.runs.get(self.tried) {
+            self.tried += 1;
+            let mut cursor = RunCursor::new(run, Reading::Cached);
+            if run.may_hold(self.key.bytes)
+                && cursor.aim(Some(self.key.bytes), Direction::Forward)?
+            {
+                return Ok(Some(cursor));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl View {
+    pub(crate) fn get(
+        &self,
+        readers: &Readers,
+        tree: TreeId,
+        key: &[u8],
+    ) -> Result<Option<Vec<u8>>> {
+        let mut found = [None];
+        self.get_group(readers, tree, &[key], &mut found)?;
+        let [found] = found;
+        Ok(found)
+    }
+
+    pub(crate) fn get_many(
+        &self,
+        readers: &Readers,
+        tree: TreeId,
+        keys: &[impl AsRef<[u8]>],
+    ) -> Result<Vec<Option<Vec<u8>>>> {
+        let mut found = vec![None; keys.len()];
+        for (keys, found) in keys.chunks(GROUP).zip(found.chunks_mut(GROUP)) {
+            self.get_group(readers, tree, keys, found)?;
+        }
+        Ok(found)
+    }
+
+    fn get_group(
+        &self,
+        readers: &Readers,
+        tree: TreeId,
+        keys: &[impl AsRef<[u8]>],
+        found: &mut [Option<Vec<u8>>],
+    ) -> Result<()> {
+        let base = self.base.get();
+        let mut open = Vec::new();
+        'keys: for (number, key) in keys.iter().enumerate() {
+            let key = KeyRef::new(key.as_ref());
+            for changes in self.changes(&base, tree) {
+                if let Some(value) = changes.get(key, self.seq)? {
+                    found[number] = value;
+                    continue 'keys;
+                }
+            }
+            if let Some(leaves) = base.directory.get(&tree) {
+                let mut lookup = Lookup { number, key, leaf: leaves.leaf_for(key.bytes), tried: 0 };
+                open.extend(lookup.aim()?.map(|cursor| (lookup, cursor)));
+            }
+        }
+        while !open.is_empty() {
+            fetch_together(open.iter_mut().map(|(_, cursor)| cursor))?;
+            for (mut lookup, mut cursor) in std::mem::take(&mut open) {
+                if cursor.land_on(lookup.key)? {
+                    found[lookup.number] = cursor.content().to_value()?;
+                } else if let Some(next) = lookup.aim()? {
+                    readers.charge_leaf(
+                        lookup.leaf,
+                        u64::from(cursor.device_reads) * DEVICE_READ_HEAT,
+                    );
+                    open.push((lookup, next));
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,166 @@
+//! Reads one consistent state of the database.
+
+mod batch;
+mod dead_spans;
+mod get;
+mod merge;
+mod scan;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use parking_lot::RwLock;
+
+pub(crate) use batch::{Batch, BatchCursor};
+pub(crate) use dead_spans::{DeadSpan, DeadSpans};
+pub(crate) use merge::Merge;
+
+use crate::checkpoint::{Directory, Leaf};
+use crate::ids::{Seq, TreeId};
+use crate::memtable::{Memtable, TreeChanges};
+use crate::signal::Signal;
+use crate::store::Store;
+use crate::table::Catalog;
+use crate::{Error, ErrorKind, Result};
+
+/// What all readers of a database share.
+pub(crate) struct Readers {
+    pub(crate) store: Arc<Store>,
+    pub(crate) dead_spans: DeadSpans,
+    /// Wakes the background thread.
+    pub(crate) signal: Signal,
+    /// Readers have lost enough time on some leaf to pay for merging it.
+    pub(crate) has_hot_leaf: AtomicBool,
+    /// The time that scans have lost to the active memtable's layers, in rough nanoseconds.
+    pub(crate) memtable_heat: AtomicU64,
+}
+
+impl Readers {
+    pub(crate) fn new(store: Arc<Store>) -> Arc<Self> {
+        Arc::new(Self {
+            dead_spans: DeadSpans::new(store.budget.dead_span_bytes()),
+            store,
+            signal: Signal::default(),
+            has_hot_leaf: false.into(),
+            memtable_heat: 0.into(),
+        })
+    }
+
+    /// The heat at which a checkpoint is worth its cost to the readers.
+    pub(crate) fn memtable_heat_limit(&self) -> u64 {
+        20_000_000 + 30 * self.store.pool.memtable_bytes() as u64
+    }
+
+    /// Charges a leaf for work that one run in its place would have spared a reader.
+    fn charge_leaf(&self, leaf: &Leaf, nanoseconds: u64) {
+        if nanoseconds > 0 && leaf.add_heat(nanoseconds) {
+            self.has_hot_leaf.store(true, Ordering::Relaxed);
+            self.signal.raise();
+        }
+    }
+
+    fn charge_memtable(&self, nanoseconds: u64) {
+        // The limit moves, so the thread is asked to look at it now and then.
+        const LOOK_EVERY: u64 = 1 << 24;
+        if nanoseconds > 0
+            && self.memtable_heat.fetch_add(nanoseconds, Ordering::Relaxed) % LOOK_EVERY
+                + nanoseconds
+                >= LOOK_EVERY
+        {
+            self.signal.raise();
+        }
+    }
+}
+
+/// The database as it stood when a memtable was begun. Its content never changes. Its form does:
+/// a checkpoint moves the frozen memtable into the leaves, tree by tree.
+#[derive(Clone, Default)]
+pub(crate) struct Base {
+    pub(crate) frozen: Memtable,
+    pub(crate) directory: Directory,
+}
+
+/// The current form of one [`Base`].
+pub(crate) struct BaseCell(RwLock<Arc<Base>>);
+
+impl BaseCell {
+    pub(crate) fn new(base: Base) -> Arc<Self> {
+        Arc::new(Self(RwLock::new(Arc::new(base))))
+    }
+
+    pub(crate) fn get(&self) -> Arc<Base> {
+        Arc::clone(&self.0.read())
+    }
+
+    /// Gives the old form, so that the caller can drop it outside any lock.
+    #[must_use]
+    pub(crate) fn replace(&self, base: Base) -> Arc<Base> {
+        std::mem::replace(&mut self.0.write(), Arc::new(base))
+    }
+}
+
+/// One state of the database: the changes up to `seq`, over a base.
+#[derive(Clone)]
+pub(crate) struct View {
+    pub(crate) memtable: Arc<Memtable>,
+    pub(crate) seq: Seq,
+    pub(crate) base: Arc<BaseCell>,
+    pub(crate) catalog: Arc<Catalog>,
+}
+
+impl View {
+    /// Newest first.
+    fn changes<'a>(
+        &'a self,
+        base: &'a Base,
+        tree: TreeId,
+    ) -> impl Iterator<Item = &'a TreeChanges> {
+        [&*self.memtable, &base.frozen].into_iter().filter_map(move |memtable| memtable.get(&tree))
+    }
+}
+
+/// A view that snapshots and cursors hold on to. They look through it only during a call, so it
+/// can be swapped for an equal one that holds less memory.
+pub(crate) struct Pin {
+    pub(crate) readers: Arc<Readers>,
+    pub(crate) seq: Seq,
+    pub(crate) catalog: Arc<Catalog>,
+    /// `None` once the transaction that it belongs to was rolled back.
+    view: RwLock<Option<Arc<View>>>,
+}
+
+impl Pin {
+    pub(crate) fn new(readers: &Arc<Readers>, view: View) -> Arc<Self> {
+        Arc::new(Self {
+            readers: Arc::clone(readers),
+            seq: view.seq,
+            catalog: Arc::clone(&view.catalog),
+            view: RwLock::new(Some(Arc::new(view))),
+        })
+    }
+
+    pub(crate) fn view(&self) -> Result<Arc<View>> {
+        self.view.read().clone().ok_or_else(|| {
+            Error::new(ErrorKind::Closed, "the transaction that this cursor reads was rolled back")
+        })
+    }
+
+    pub(crate) fn replace(&self, view: Option<View>) {
+        let _old = std::mem::replace(&mut *self.view.write(), view.map(Arc::new));
+    }
+
+    pub(crate) fn disk_bytes(&self, tree: TreeId) -> u64 {
+        let bytes = |view: Arc<View>| Some(view.base.get().directory.get(&tree)?.disk_bytes());
+        self.view().ok().and_then(bytes).unwrap_or(0)
+    }
+
+    fn is_valid(&self) -> bool {
+        self.view.read().is_some()
+    }
+
+    /// Runs a read, and discards its result if a rollback on another thread overtook it.
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&View) -> Result<T>) -> Result<T> {
+        let result = read(&*self.view()?);
+        if self.is_valid() { result } else { self.view().and(result) }
+    }
+}

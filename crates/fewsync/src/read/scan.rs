@@ -1,0 +1,158 @@
+//! Fills one batch of a scan, leaf by leaf.
+
+use std::sync::Arc;
+
+use super::{Base, Batch, DeadSpan, Merge, Pin, View};
+use crate::Result;
+use crate::checkpoint::{DEVICE_READ_HEAT, Leaf, SEEK_HEAT, SKIP_HEAT};
+use crate::ids::TreeId;
+use crate::range::{Direction, Edge, KeyRange, is_before, min_edge, successor};
+use crate::run::Reading;
+
+/// This many tombstones in a row are worth remembering.
+const REMEMBERED_STREAK: u64 = 8;
+
+/// A batch that has entries ends at this many, as its reader may want no more.
+const LONG_STREAK: u64 = 256;
+
+struct Scan<'a> {
+    pin: &'a Pin,
+    tree: TreeId,
+    range: &'a KeyRange,
+    direction: Direction,
+    wanted: usize,
+    batch: &'a mut Batch,
+    /// Tombstones since the last live entry.
+    streak: u64,
+    dead: Option<Arc<DeadSpan>>,
+}
+
+impl Pin {
+    /// Adds up to `wanted` entries of `range` to `batch`, and says whether more may follow.
+    pub(super) fn fill(
+        &self,
+        tree: TreeId,
+        range: &KeyRange,
+        direction: Direction,
+        wanted: usize,
+        batch: &mut Batch,
+    ) -> Result<bool> {
+        let mut scan =
+            Scan { pin: self, tree, range, direction, wanted, batch, streak: 0, dead: None };
+        self.read(|view| scan.run(view, &view.base.get()))
+    }
+}
+
+impl Scan<'_> {
+    fn run(&mut self, view: &View, base: &Base) -> Result<bool> {
+        let (range, forward) = (self.range, self.direction == Direction::Forward);
+        let leaves = base.directory.get(&self.tree);
+        let mut number = leaves
+            .map_or(0, |leaves| leaves.entered_at(range.entrance(self.direction), self.direction));
+        loop {
+            let (leaf, low, high) = match leaves {
+                Some(leaves) => {
+                    (Some(&*leaves[number]), leaves.start_of(number), leaves.end_of(number))
+                }
+                None => (None, &[][..], None),
+            };
+            let (start, end) = (low.max(&range.start), min_edge(high, range.end.as_deref()));
+            if self.scan_leaf(view, base, leaf, start, end)? {
+                return Ok(true);
+            }
+            let goes_on = match forward {
+                true => high.is_some_and(|high| is_before(high, range.end.as_deref())),
+                false => *range.start < *low,
+            };
+            if !goes_on {
+                self.end_streak(None);
+                return Ok(false);
+            }
+            number = if forward { number + 1 } else { number - 1 };
+        }
+    }
+
+    /// Says whether the batch is complete.
+    fn scan_leaf(
+        &mut self,
+        view: &View,
+        base: &Base,
+        leaf: Option<&Leaf>,
+        start: &[u8],
+        end: Edge<'_>,
+    ) -> Result<bool> {
+        let readers = &*self.pin.readers;
+        let mut merge = Merge::new(self.direction, start, end);
+        view.changes(base, self.tree).for_each(|changes| merge.add_changes(changes, view.seq));
+        let in_memory = merge.source_count();
+        merge.add_runs(leaf.map_or(&[], |leaf| &leaf.runs), Reading::Cached);
+        let extra_runs = (merge.source_count() - in_memory).saturating_sub(1) as u64;
+
+        self.dead = self.span_at(merge.entrance(), self.direction);
+        merge.start(self.dead.as_ref())?;
+        let extra_reads = u64::from(merge.device_reads()).saturating_sub(1).min(extra_runs);
+        let (complete, skipped) = self.collect(&mut merge)?;
+
+        readers.charge_memtable(in_memory.saturating_sub(1) as u64 * SEEK_HEAT);
+        if let Some(leaf) = leaf.filter(|_| extra_runs > 0) {
+            let heat =
+                extra_runs * SEEK_HEAT + extra_reads * DEVICE_READ_HEAT + skipped * SKIP_HEAT;
+            readers.charge_leaf(leaf, heat);
+        }
+        Ok(complete)
+    }
+
+    /// Says whether the batch is complete, and how many tombstones were passed.
+    fn collect(&mut self, merge: &mut Merge<'_>) -> Result<(bool, u64)> {
+        let mut skipped = 0;
+        while let Some((key, content)) = merge.current() {
+            if !content.is_tombstone() {
+                if self.streak > 0 {
+                    self.end_streak(Some(key.bytes));
+                }
+                self.batch.push(key.bytes, content)?;
+                if self.batch.len() >= self.wanted || self.batch.is_full() {
+                    return Ok((true, skipped));
+                }
+                merge.advance()?;
+                continue;
+            }
+            skipped += 1;
+            self.streak += 1;
+            if self.streak >= LONG_STREAK && self.batch.len() > 0 {
+                return Ok((true, skipped));
+            }
+            let known = self.dead.as_ref().is_some_and(|dead| dead.range.contains(key.bytes));
+            let found = (!known && self.streak % 8 == 3)
+                .then(|| self.span_at(Some(key.bytes), Direction::Forward));
+            merge.advance()?;
+            if let Some(dead) = found.flatten() {
+                merge.skip(&dead)?;
+                self.dead = Some(dead);
+            }
+        }
+        Ok((false, skipped))
+    }
+
+    fn span_at(&self, edge: Edge<'_>, direction: Direction) -> Option<Arc<DeadSpan>> {
+        self.pin.readers.dead_spans.entered_at(self.tree, edge, direction, self.pin.seq)
+    }
+
+    /// The tombstones end at `live`, or else at the end of the range.
+    fn end_streak(&mut self, live: Option<&[u8]>) {
+        if std::mem::take(&mut self.streak) < REMEMBERED_STREAK {
+            return;
+        }
+        let mut range = self.range.clone();
+        if let Some((last, _)) = self.batch.entries().next_back() {
+            range.move_past(last, self.direction);
+        }
+        match (live, self.direction) {
+            (Some(live), Direction::Forward) => range.end = Some(live.to_vec()),
+            (Some(live), Direction::Backward) => range.start = successor(live),
+            (None, _) => {}
+        }
+        let span = DeadSpan { range, seq: self.pin.seq };
+        self.pin.readers.dead_spans.remember(self.tree, span, || self.pin.is_valid());
+    }
+}

@@ -1,0 +1,158 @@
+//! Runs: immutable sorted entries, in blocks, in memory or in the data file.
+
+mod block;
+mod block_builder;
+mod builder;
+mod cursor;
+mod index;
+mod stored;
+
+use std::sync::Arc;
+
+pub(crate) use block::Block;
+pub(crate) use builder::RunBuilder;
+pub(crate) use cursor::{Reading, RunCursor, fetch_together};
+pub(crate) use index::BlockIndex;
+use stored::StoredRun;
+
+use crate::Result;
+use crate::ids::Seq;
+use crate::key::KeyRef;
+use crate::range::{Edge, is_before};
+use crate::store::{Blob, PAGE};
+
+/// What the newest entry for a key says.
+#[derive(Clone, Copy)]
+pub(crate) enum Content<'a> {
+    Tombstone,
+    Inline(&'a [u8]),
+    Blob(&'a Arc<Blob>),
+}
+
+impl Content<'_> {
+    #[inline]
+    pub(crate) fn is_tombstone(self) -> bool {
+        matches!(self, Self::Tombstone)
+    }
+
+    #[inline]
+    pub(crate) fn append_to(self, out: &mut Vec<u8>) -> Result<()> {
+        match self {
+            Self::Tombstone | Self::Inline([]) => {}
+            Self::Inline(bytes) => out.extend_from_slice(bytes),
+            Self::Blob(blob) => blob.append_to(out)?,
+        }
+        Ok(())
+    }
+
+    /// The value, or `None` for a tombstone.
+    pub(crate) fn to_value(self) -> Result<Option<Vec<u8>>> {
+        let mut value = Vec::new();
+        self.append_to(&mut value)?;
+        Ok((!self.is_tombstone()).then_some(value))
+    }
+}
+
+/// At least one entry, with no key twice.
+pub(crate) struct Run {
+    pub(crate) first: Box<[u8]>,
+    pub(crate) last: Box<[u8]>,
+    pub(crate) entries: u64,
+    pub(crate) tombstones: u64,
+    /// No entry is newer.
+    pub(crate) seq: Seq,
+    /// Entries name large values by their place in this list.
+    pub(crate) blobs: Vec<Arc<Blob>>,
+    /// The size of the blocks.
+    pub(crate) bytes: u64,
+    body: Body,
+}
+
+enum Body {
+    Memory { blocks: Vec<Arc<Block>>, index: Arc<BlockIndex> },
+    Stored(StoredRun),
+}
+
+impl Run {
+    pub(crate) fn may_hold(&self, key: &[u8]) -> bool {
+        *self.first <= *key && *key <= *self.last
+    }
+
+    pub(crate) fn overlaps(&self, start: &[u8], end: Edge<'_>) -> bool {
+        *start <= *self.last && is_before(&self.first, end)
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        let blobs: usize = self.blobs.iter().map(|blob| blob.memory_bytes()).sum();
+        match &self.body {
+            Body::Memory { index, .. } => self.bytes as usize + index.memory_bytes() + blobs,
+            Body::Stored(_) => 0,
+        }
+    }
+
+    /// What it takes of the data file, with its index and large values.
+    pub(crate) fn disk_bytes(&self) -> u64 {
+        let blobs = self.blobs.iter().filter_map(|blob| blob.stored()).map(|blob| &blob.space);
+        let own = self.stored().map(|stored| &stored.space);
+        blobs.chain(own).map(|space| space.pages() * PAGE).sum()
+    }
+
+    /// For a run in memory, the size of the entries from `start` to `end`, to within a block.
+    pub(crate) fn bytes_between(&self, start: &[u8], end: Edge<'_>) -> u64 {
+        let Body::Memory { index, .. } = &self.body else { return 0 };
+        let pages_before = |edge: Edge<'_>| match edge.filter(|edge| **edge <= *self.last) {
+            Some(edge) => index.first_page(index.block_for(KeyRef::new(edge))),
+            None => index.total_pages(),
+        };
+        pages_before(end).saturating_sub(pages_before(Some(start))) as u64 * PAGE
+    }
+
+    /// Chains runs in memory without copying them, if each ends before the next begins.
+    pub(crate) fn concatenate(ascending: &[&Self]) -> Option<Self> {
+        let (oldest, newest) = (ascending.first()?, ascending.last()?);
+        if ascending.windows(2).any(|pair| pair[0].last >= pair[1].first)
+            || ascending.iter().any(|run| !run.blobs.is_empty())
+        {
+            return None;
+        }
+        let (mut all_blocks, mut joined) = (Vec::new(), BlockIndex::default());
+        for run in ascending {
+            let Body::Memory { blocks, index } = &run.body else { return None };
+            for number in 0..blocks.len() {
+                let separator = if number == 0 { &run.first } else { index.separator(number) };
+                joined.push(separator, index.pages(number).len());
+            }
+            all_blocks.extend_from_slice(blocks);
+        }
+        Some(Self {
+            first: oldest.first.clone(),
+            last: newest.last.clone(),
+            entries: ascending.iter().map(|run| run.entries).sum(),
+            tombstones: ascending.iter().map(|run| run.tombstones).sum(),
+            seq: newest.seq,
+            blobs: Vec::new(),
+            bytes: ascending.iter().map(|run| run.bytes).sum(),
+            body: Body::Memory { blocks: all_blocks, index: Arc::new(joined) },
+        })
+    }
+
+    /// Reads the block index from the device, even if it is cached.
+    pub(crate) fn verify_index(&self) -> Result<()> {
+        self.stored().map_or(Ok(()), |stored| stored.read_index().map(drop))
+    }
+
+    fn stored(&self) -> Option<&StoredRun> {
+        match &self.body {
+            Body::Memory { .. } => None,
+            Body::Stored(stored) => Some(stored),
+        }
+    }
+
+    #[cold]
+    pub(crate) fn damage(&self, page: usize, cause: &str) -> crate::Error {
+        match self.stored() {
+            Some(stored) => stored.space.damage(page as u64, cause),
+            None => unreachable!("a run that this process built in memory is malformed: {cause}"),
+        }
+    }
+}

@@ -1,0 +1,21 @@
+use parking_lot::{Condvar, Mutex};
+
+/// Wakes the background thread. A signal that is raised while it works is not lost.
+#[derive(Debug, Default)]
+pub(crate) struct Signal {
+    raised: Mutex<bool>,
+    changed: Condvar,
+}
+
+impl Signal {
+    pub(crate) fn raise(&self) {
+        *self.raised.lock() = true;
+        self.changed.notify_one();
+    }
+
+    pub(crate) fn wait(&self) {
+        let mut raised = self.raised.lock();
+        self.changed.wait_while(&mut raised, |raised| !*raised);
+        *raised = false;
+    }
+}

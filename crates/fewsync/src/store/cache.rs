@@ -1,0 +1,98 @@
+//! Verified blocks and block indexes, in whatever memory the memtables leave.
+
+use std::hash::{BuildHasherDefault, Hash, Hasher};
+use std::sync::Arc;
+
+use fewsync_disk::PAGE_BYTES;
+use quick_cache::sync::DefaultLifecycle;
+use quick_cache::{OptionsBuilder, Weighter};
+
+use crate::ids::ObjectId;
+use crate::run::{Block, BlockIndex};
+
+/// The cache's own slot, the reference count and the allocator's headers.
+const ENTRY_OVERHEAD: usize = 160;
+
+type Map<K, V> = quick_cache::sync::Cache<K, V, ByBytes, BuildHasherDefault<IdHasher>>;
+
+pub(crate) struct Cache {
+    pub(crate) blocks: Map<(ObjectId, usize), Arc<Block>>,
+    pub(crate) indexes: Map<ObjectId, Arc<BlockIndex>>,
+}
+
+impl Cache {
+    pub(crate) fn new(bytes: usize) -> Self {
+        let shards = (bytes >> 24).clamp(1, 16).next_power_of_two();
+        let cache = Self { blocks: map(bytes, shards), indexes: map(bytes, 1) };
+        cache.resize(bytes);
+        cache
+    }
+
+    /// Indexes come first, up to two thirds: without its index a block costs two reads.
+    pub(crate) fn resize(&self, bytes: usize) {
+        self.indexes.set_capacity(bytes as u64 / 3 * 2);
+        self.blocks.set_capacity((bytes as u64).saturating_sub(self.indexes.weight()));
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.blocks.weight() + self.indexes.weight()
+    }
+
+    pub(crate) fn forget(&self, run: ObjectId, blocks: usize) {
+        self.indexes.remove(&run);
+        if !self.blocks.is_empty() {
+            (0..blocks).for_each(|number| _ = self.blocks.remove(&(run, number)));
+        }
+    }
+}
+
+fn map<K: Eq + Hash, V: Clone>(bytes: usize, shards: usize) -> Map<K, V>
+where
+    ByBytes: Weighter<K, V>,
+{
+    let options = OptionsBuilder::new()
+        .shards(shards)
+        .estimated_items_capacity(bytes / PAGE_BYTES)
+        .weight_capacity(bytes as u64)
+        .build()
+        .expect("both capacities are set");
+    Map::with_options(options, ByBytes, BuildHasherDefault::new(), DefaultLifecycle::default())
+}
+
+#[derive(Clone)]
+pub(crate) struct ByBytes;
+
+impl<K> Weighter<K, Arc<Block>> for ByBytes {
+    fn weight(&self, _: &K, block: &Arc<Block>) -> u64 {
+        (block.len() + ENTRY_OVERHEAD) as u64
+    }
+}
+
+impl<K> Weighter<K, Arc<BlockIndex>> for ByBytes {
+    fn weight(&self, _: &K, index: &Arc<BlockIndex>) -> u64 {
+        (index.memory_bytes() + ENTRY_OVERHEAD) as u64
+    }
+}
+
+/// Has no random state, so that a seeded test makes the same reads on every run.
+#[derive(Default)]
+pub(crate) struct IdHasher(u64);
+
+impl Hasher for IdHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|byte| self.write_u64((*byte).into()));
+    }
+
+    fn write_u64(&mut self, number: u64) {
+        let product = u128::from(self.0 ^ number) * 0x9e37_79b9_7f4a_7c15;
+        self.0 = product as u64 ^ (product >> 64) as u64;
+    }
+
+    fn write_usize(&mut self, number: usize) {
+        self.write_u64(number as u64);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}

@@ -1,0 +1,197 @@
+//! Turns fields into a serde value: a struct or map by name, a tuple or sequence by position.
+
+use std::borrow::Cow;
+
+use serde::de::value::{BorrowedStrDeserializer, CowStrDeserializer, SeqDeserializer};
+use serde::de::{self, DeserializeSeed, Visitor};
+use serde::forward_to_deserialize_any;
+
+use super::value::ValueRef;
+use super::{TableDef, encoding, timestamp};
+use crate::{Error, Result};
+
+pub(super) struct RowDeserializer<'a, 'de> {
+    pub(super) table: &'de TableDef,
+    pub(super) fields: &'a [&'de [u8]],
+    /// Those that are still to come.
+    pub(super) columns: &'a [usize],
+}
+
+impl<'de> RowDeserializer<'_, 'de> {
+    #[inline]
+    pub(super) fn value(&self, column: usize) -> Result<ValueRef<'de>> {
+        encoding::decode(self.fields[column], self.table.types[column])
+            .ok_or_else(|| self.table.malformed())
+    }
+
+    #[inline]
+    pub(super) fn field<T: DeserializeSeed<'de>>(
+        &self,
+        column: usize,
+        seed: T,
+    ) -> Result<T::Value> {
+        seed.deserialize(FieldDeserializer(self.value(column)?))
+            .map_err(|error| self.table.blame(column, &error))
+    }
+}
+
+impl<'de> de::Deserializer<'de> for RowDeserializer<'_, 'de> {
+    type Error = Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_map(self)
+    }
+
+    #[inline]
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_seq(self)
+    }
+
+    #[inline]
+    fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value> {
+        if len != self.columns.len() {
+            return Err(Error::invalid(format!(
+                "a tuple of {len} cannot hold a row of {} columns",
+                self.columns.len()
+            )));
+        }
+        visitor.visit_seq(self)
+    }
+
+    fn deserialize_tuple_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        len: usize,
+        visitor: V,
+    ) -> Result<V::Value> {
+        self.deserialize_tuple(len, visitor)
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        visitor: V,
+    ) -> Result<V::Value> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option
+        unit unit_struct map struct enum identifier ignored_any
+    }
+}
+
+impl<'de> de::SeqAccess<'de> for RowDeserializer<'_, 'de> {
+    type Error = Error;
+
+    #[inline]
+    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
+        self.columns.split_off_first().map(|column| self.field(*column, seed)).transpose()
+    }
+}
+
+impl<'de> de::MapAccess<'de> for RowDeserializer<'_, 'de> {
+    type Error = Error;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>> {
+        let name = self.columns.first().map(|column| self.table.column_name(*column));
+        name.map(|name| seed.deserialize(BorrowedStrDeserializer::new(name))).transpose()
+    }
+
+    fn next_value_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<T::Value> {
+        de::SeqAccess::next_element_seed(self, seed)?
+            .ok_or_else(|| Error::invalid("the row has no more columns"))
+    }
+}
+
+struct FieldDeserializer<'de>(ValueRef<'de>);
+
+impl<'de> de::Deserializer<'de> for FieldDeserializer<'de> {
+    type Error = Error;
+
+    #[inline]
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.0 {
+            ValueRef::Null => visitor.visit_unit(),
+            ValueRef::Integer(number) => visitor.visit_i64(number),
+            ValueRef::Float(number) => visitor.visit_f64(number),
+            ValueRef::Text(Cow::Borrowed(text)) => visitor.visit_borrowed_str(text),
+            ValueRef::Text(Cow::Owned(text)) => visitor.visit_string(text),
+            ValueRef::Bytes(Cow::Borrowed(bytes)) => visitor.visit_borrowed_bytes(bytes),
+            ValueRef::Bytes(Cow::Owned(bytes)) => visitor.visit_byte_buf(bytes),
+            ValueRef::Boolean(truth) => visitor.visit_bool(truth),
+            ValueRef::Timestamp(instant) => visitor.visit_string(instant.to_string()),
+        }
+    }
+
+    #[inline]
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        if matches!(self.0, ValueRef::Null) {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value> {
+        match self.0 {
+            ValueRef::Timestamp(instant) if name == timestamp::SERDE_NAME => {
+                visitor.visit_i128(instant.total_nanos())
+            }
+            _ => visitor.visit_newtype_struct(self),
+        }
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match &self.0 {
+            ValueRef::Bytes(bytes) => {
+                SeqDeserializer::new(bytes.iter().copied()).deserialize_any(visitor)
+            }
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
+        self.deserialize_seq(visitor)
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        _: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        match self.0 {
+            ValueRef::Timestamp(instant) if name == "SystemTime" => {
+                SeqDeserializer::new([instant.seconds(), instant.nanos().into()].into_iter())
+                    .deserialize_any(visitor)
+            }
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        _: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        match self.0 {
+            ValueRef::Text(variant) => visitor.visit_enum(CowStrDeserializer::new(variant)),
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_unit()
+    }
+
+    forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf
+        unit unit_struct tuple_struct map identifier
+    }
+}

@@ -1,0 +1,242 @@
+//! Values as bytes. In key form, the bytes are ordered as the values are.
+//!
+//! A row's value uses the same form for all but text, bytes and odd floats, so an index entry is
+//! mostly copied together. No field begins with [`AFTER`].
+
+use std::borrow::Cow;
+
+use super::value::ValueRef;
+use super::{ColumnType, Timestamp};
+
+pub(super) const NULL: &[u8] = &[0];
+
+/// Appended to some fields, it sorts after every key that begins with those fields.
+pub(super) const AFTER: u8 = 0xff;
+
+/// Begins a float, and a string in key form.
+const PRESENT: u8 = 1;
+const SIGN: u64 = 1 << 63;
+
+/// The first byte gives the length: 1 to 8 begin negative numbers, longest first; 0x10 to 0x7f are
+/// the numbers up to 111; then come two, three and four bytes in all, and 0xf0 on for longer ones.
+#[inline]
+pub(super) fn put_integer(out: &mut Vec<u8>, number: i64) {
+    let bytes = number.to_be_bytes();
+    let significant = |number: i64| 8 - number.leading_zeros() as usize / 8;
+    match number {
+        0..=111 => out.push(0x10 + number as u8),
+        112..0x4000 => out.extend_from_slice(&[0x80 | bytes[6], bytes[7]]),
+        0x4000..0x20_0000 => out.extend_from_slice(&[0xc0 | bytes[5], bytes[6], bytes[7]]),
+        0x20_0000..0x1000_0000 => {
+            out.extend_from_slice(&[0xe0 | bytes[4], bytes[5], bytes[6], bytes[7]])
+        }
+        _ => {
+            let len = if number < 0 { significant(!number).max(1) } else { significant(number) };
+            out.push(if number < 0 { 9 - len as u8 } else { 0xec + len as u8 });
+            out.extend_from_slice(&bytes[8 - len..]);
+        }
+    }
+}
+
+/// The length of an integer by its first byte, or zero where none begins so.
+const INTEGER_LEN: [u8; 256] = {
+    let mut lens = [0; 256];
+    let mut first = 0;
+    while first < 256 {
+        lens[first] = match first as u8 {
+            first @ 1..=8 => 10 - first,
+            0x10..=0x7f => 1,
+            0x80..=0xbf => 2,
+            0xc0..=0xdf => 3,
+            0xe0..=0xef => 4,
+            first @ 0xf0..=0xf4 => first - 0xeb,
+            _ => 0,
+        };
+        first += 1;
+    }
+    lens
+};
+
+#[inline]
+fn integer_len(bytes: &[u8]) -> Option<usize> {
+    Some(INTEGER_LEN[usize::from(*bytes.first()?)].into()).filter(|len| *len > 0)
+}
+
+/// The integer at the front, and what follows it.
+#[inline]
+pub(super) fn take_integer(bytes: &[u8]) -> Option<(i64, &[u8])> {
+    let (field, rest) = bytes.split_at_checked(integer_len(bytes)?)?;
+    let high = match field[0] {
+        1..=8 => -1,
+        first @ 0x10..=0x7f => i64::from(first - 0x10),
+        first @ 0x80..=0xef => i64::from(first & (0xff >> field.len())),
+        _ => 0,
+    };
+    Some((field[1..].iter().fold(high, |number, byte| number << 8 | i64::from(*byte)), rest))
+}
+
+fn put_float(out: &mut Vec<u8>, number: f64) {
+    let bits = number.to_bits();
+    out.push(PRESENT);
+    out.extend_from_slice(&if bits & SIGN == 0 { bits | SIGN } else { !bits }.to_be_bytes());
+}
+
+fn float_of(field: &[u8]) -> Option<f64> {
+    let ordered = u64::from_be_bytes(field.get(1..)?.try_into().ok()?);
+    Some(f64::from_bits(if ordered & SIGN == 0 { !ordered } else { ordered ^ SIGN }))
+}
+
+/// Appends a value in the form that it has outside keys.
+#[inline]
+pub(super) fn put_value(out: &mut Vec<u8>, value: &ValueRef<'_>) {
+    let mut put_string = |bytes: &[u8]| {
+        put_integer(out, bytes.len() as i64);
+        out.extend_from_slice(bytes);
+    };
+    match value {
+        ValueRef::Text(text) => put_string(text.as_bytes()),
+        ValueRef::Bytes(bytes) => put_string(bytes),
+        ValueRef::Null => out.extend_from_slice(NULL),
+        ValueRef::Integer(number) => put_integer(out, *number),
+        ValueRef::Float(number) => put_float(out, *number),
+        ValueRef::Boolean(truth) => out.push(1 + u8::from(*truth)),
+        ValueRef::Timestamp(instant) => {
+            put_integer(out, instant.seconds());
+            put_integer(out, instant.nanos().into());
+        }
+    }
+}
+
+/// Appends the key form of a field that is in either form.
+#[inline]
+pub(super) fn put_key_field(out: &mut Vec<u8>, kind: ColumnType, field: &[u8]) {
+    match kind {
+        ColumnType::Text | ColumnType::Bytes if field[0] > PRESENT => {
+            out.push(PRESENT);
+            for piece in field[integer_len(field).unwrap_or(0)..].split_inclusive(|byte| *byte == 0)
+            {
+                out.extend_from_slice(piece);
+                out.extend(piece.ends_with(&[0]).then_some(AFTER));
+            }
+            out.push(0);
+        }
+        ColumnType::Float if let Some(number) = float_of(field) => {
+            put_float(
+                out,
+                if number.is_nan() { f64::from_bits(0x7ff8 << 48) } else { number + 0.0 },
+            );
+        }
+        // Fields are short, and a loop beats a call.
+        _ => out.extend(field.iter().copied()),
+    }
+}
+
+/// Splits one field off the front.
+#[inline]
+pub(super) fn take_field<'a>(bytes: &mut &'a [u8], kind: ColumnType) -> Option<&'a [u8]> {
+    let len = match (*bytes.first()?, kind) {
+        (0, _) | (_, ColumnType::Boolean) => 1,
+        (_, ColumnType::Integer) => integer_len(bytes)?,
+        (_, ColumnType::Float) => 9,
+        (_, ColumnType::Timestamp) => {
+            let seconds = integer_len(bytes)?;
+            seconds + integer_len(bytes.get(seconds..)?)?
+        }
+        (PRESENT, _) => {
+            (1..bytes.len()).find(|at| bytes[*at] == 0 && bytes.get(at + 1) != Some(&AFTER))? + 1
+        }
+        _ => {
+            let (len, rest) = take_integer(bytes)?;
+            (bytes.len() - rest.len()).checked_add(len.try_into().ok()?)?
+        }
+    };
+    bytes.split_off(..len)
+}
+
+/// The value of a field that [`take_field`] gave.
+#[inline]
+pub(super) fn decode(field: &[u8], kind: ColumnType) -> Option<ValueRef<'_>> {
+    if field == NULL {
+        return Some(ValueRef::Null);
+    }
+    Some(match kind {
+        ColumnType::Integer => ValueRef::Integer(take_integer(field)?.0),
+        ColumnType::Float => ValueRef::Float(float_of(field)?),
+        ColumnType::Boolean => ValueRef::Boolean(field == [2]),
+        ColumnType::Bytes => ValueRef::Bytes(string_of(field)?),
+        ColumnType::Text => ValueRef::Text(match string_of(field)? {
+            Cow::Borrowed(bytes) => str::from_utf8(bytes).ok()?.into(),
+            Cow::Owned(bytes) => String::from_utf8(bytes).ok()?.into(),
+        }),
+        ColumnType::Timestamp => {
+            let (seconds, rest) = take_integer(field)?;
+            ValueRef::Timestamp(Timestamp::new(seconds, take_integer(rest)?.0.try_into().ok()?)?)
+        }
+    })
+}
+
+fn string_of(field: &[u8]) -> Option<Cow<'_, [u8]>> {
+    let [PRESENT, escaped @ .., 0] = field else { return Some(take_integer(field)?.1.into()) };
+    if !escaped.contains(&0) {
+        return Some(escaped.into());
+    }
+    let is_escape = |at: usize| at > 0 && escaped[at - 1] == 0;
+    Some((0..escaped.len()).filter(|at| !is_escape(*at)).map(|at| escaped[at]).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check_ascending(kind: ColumnType, values: impl IntoIterator<Item = ValueRef<'static>>) {
+        let mut last = [NULL, &[AFTER]].concat();
+        for value in values {
+            let (mut plain, mut key) = (Vec::new(), Vec::new());
+            put_value(&mut plain, &value);
+            put_key_field(&mut key, kind, &plain);
+            for form in [&plain, &key] {
+                let followed = [form, &[0x10][..]].concat();
+                assert_eq!(take_field(&mut &followed[..], kind), Some(&form[..]));
+                assert_eq!(decode(form, kind).as_ref(), Some(&value));
+            }
+            assert!(last < key, "{value:?}");
+            last = [key, vec![AFTER]].concat();
+        }
+    }
+
+    #[test]
+    fn key_form_keeps_the_natural_order_of_each_type() {
+        let edges =
+            (0..63).flat_map(|bit| [(1 << bit) - 1, 1 << bit, -(1 << bit), -(1 << bit) - 1]);
+        let integers: std::collections::BTreeSet<i64> =
+            edges.chain([i64::MIN, i64::MAX, 111, 112]).collect();
+        check_ascending(ColumnType::Integer, integers.into_iter().map(ValueRef::Integer));
+        let floats = [f64::NEG_INFINITY, -1.5, -5e-324, 0.0, 5e-324, 1.0, f64::MAX, f64::INFINITY];
+        check_ascending(ColumnType::Float, floats.map(ValueRef::Float));
+        let strings: [&[u8]; 9] =
+            [b"", b"\0", b"\0\0", b"\0\xff", b"\x01", b"a", b"a\0", b"ab", b"\xff"];
+        check_ascending(ColumnType::Bytes, strings.map(|bytes| ValueRef::Bytes(bytes.into())));
+        check_ascending(
+            ColumnType::Text,
+            ["", "A", "a", "a\0b", "é"].map(|text| ValueRef::Text(text.into())),
+        );
+        check_ascending(ColumnType::Boolean, [false, true].map(ValueRef::Boolean));
+        let instants = [(-1, 0), (-1, 999_999_999), (0, 0), (0, 1), (1 << 31, 0)];
+        check_ascending(
+            ColumnType::Timestamp,
+            instants.map(|(s, n)| ValueRef::Timestamp(Timestamp::new(s, n).unwrap())),
+        );
+    }
+
+    #[test]
+    fn zeros_and_nans_are_one_key_each() {
+        let key = |number: f64| {
+            let (mut plain, mut key) = (Vec::new(), Vec::new());
+            put_float(&mut plain, number);
+            put_key_field(&mut key, ColumnType::Float, &plain);
+            key
+        };
+        assert_eq!((key(-0.0), key(-f64::NAN)), (key(0.0), key(f64::NAN)));
+        assert!(key(f64::INFINITY) < key(f64::NAN));
+    }
+}

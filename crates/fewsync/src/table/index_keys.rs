@@ -1,0 +1,123 @@
+//! Index entries. Each is a key with no value: the indexed fields, and then the primary key.
+
+use super::TableDef;
+use super::definition::IndexDef;
+use super::encoding::{self, NULL};
+use crate::ids::TreeId;
+use crate::limits::{self, MAX_KEY_BYTES};
+use crate::{Error, ErrorKind, Result};
+
+impl IndexDef {
+    #[inline]
+    pub(super) fn put_entry(
+        &self,
+        table: &TableDef,
+        key: &[u8],
+        fields: &[&[u8]],
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let start = out.len();
+        for &column in &self.columns {
+            encoding::put_key_field(out, table.types[column], fields[column]);
+        }
+        out.extend(key.iter().copied());
+        limits::check("an entry", out.len() - start, MAX_KEY_BYTES).map_err(|error| {
+            error.context(
+                error.kind(),
+                format_args!("index {:?} of table {:?}", self.name, table.name),
+            )
+        })
+    }
+
+    /// An entry's indexed fields and primary key, and whether any of the former is null.
+    pub(super) fn split_entry<'a>(
+        &self,
+        table: &TableDef,
+        entry: &'a [u8],
+    ) -> Result<(&'a [u8], &'a [u8], bool)> {
+        let (mut key, mut has_null) = (entry, false);
+        for &column in &self.columns {
+            has_null |= encoding::take_field(&mut key, table.types[column])
+                .ok_or_else(|| table.malformed())?
+                == NULL;
+        }
+        Ok((&entry[..entry.len() - key.len()], key, has_null))
+    }
+
+    pub(super) fn duplicate(&self, table: &TableDef, entry: &[u8]) -> Error {
+        let (index, name, values) = (&self.name, &table.name, table.describe(&self.columns, entry));
+        let message =
+            format!("unique index {index:?} of table {name:?} allows only one row with {values}");
+        Error::new(ErrorKind::Duplicate, message)
+    }
+}
+
+/// One row's entry in each index.
+#[derive(Default)]
+pub(crate) struct IndexKeys {
+    bytes: Vec<u8>,
+    ends: Vec<(TreeId, usize)>,
+}
+
+impl IndexKeys {
+    /// With no `value` there is no row, and there are no entries.
+    #[inline]
+    pub(crate) fn derive(
+        &mut self,
+        table: &TableDef,
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<()> {
+        self.bytes.clear();
+        self.ends.clear();
+        let Some(value) = value.filter(|_| !table.indexes.is_empty()) else { return Ok(()) };
+        let mut fields = table.null_fields();
+        table.split_row(key, value, &mut fields)?;
+        for index in &table.indexes {
+            index.put_entry(table, key, &fields, &mut self.bytes)?;
+            self.ends.push((index.id, self.bytes.len()));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, number: usize) -> Option<(TreeId, &[u8])> {
+        let &(index, end) = self.ends.get(number)?;
+        Some((
+            index,
+            &self.bytes[number.checked_sub(1).map_or(0, |before| self.ends[before].1)..end],
+        ))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (TreeId, &[u8])> {
+        (0..).map_while(|number| self.get(number))
+    }
+}
+
+/// Looks for two rows with the same values among an index's entries, which it is given in order.
+pub(crate) struct UniqueCheck<'a> {
+    table: &'a TableDef,
+    index: &'a IndexDef,
+    last: Vec<u8>,
+}
+
+impl<'a> UniqueCheck<'a> {
+    pub(crate) fn new(table: &'a TableDef, index: &'a IndexDef) -> Self {
+        Self { table, index, last: Vec::new() }
+    }
+
+    pub(crate) fn next(&mut self, entry: &[u8]) -> Result<()> {
+        if self.index.unique {
+            let (values, _, has_null) = self.index.split_entry(self.table, entry)?;
+            if !has_null && *values == *self.last {
+                return Err(self.index.duplicate(self.table, entry));
+            }
+            values.clone_into(&mut self.last);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,177 @@
+//! Reads a table.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::encoder::Encoder;
+use super::row::{RowIter, Shape};
+use super::{Row, Scan, Schema, TableDef};
+use crate::range::{Direction, KeyRange};
+use crate::read::{Batch, BatchCursor, Pin};
+use crate::{Error, ErrorKind, Result};
+
+/// How many rows an index scan fetches at a time.
+const FETCHED_ROWS: usize = 32;
+
+/// A table as one snapshot sees it.
+///
+/// A key is one value, or a tuple, slice or struct with a value for each column of the primary key.
+#[derive(Clone)]
+pub struct Table {
+    pin: Arc<Pin>,
+    table: Arc<TableDef>,
+}
+
+impl Table {
+    pub(crate) fn new(pin: Arc<Pin>, table: Arc<TableDef>) -> Self {
+        Self { pin, table }
+    }
+
+    /// Its columns, key and indexes.
+    pub fn schema(&self) -> &Schema {
+        &self.table.schema
+    }
+
+    /// The row with this primary key.
+    pub fn get(&self, key: impl Serialize) -> Result<Option<Row>> {
+        Ok(self.get_many([key])?.pop().flatten())
+    }
+
+    /// The row for each key. Blocks that are not cached are read in parallel.
+    pub fn get_many(&self, keys: impl IntoIterator<Item: Serialize>) -> Result<Vec<Option<Row>>> {
+        let mut encoder = Encoder::default();
+        let encode = |key| encoder.encode_key(&self.table, &key).map(|()| encoder.key.clone());
+        let keys = keys.into_iter().map(encode).collect::<Result<Vec<_>>>()?;
+        let values =
+            self.pin.read(|view| view.get_many(&self.pin.readers, self.table.id, &keys))?;
+        let mut rows = Shape::whole(&self.table).found(keys.iter().map(|key| &key[..]), &values)?;
+        Ok(values.iter().map(|value| value.as_ref().and_then(|_| rows.next())).collect())
+    }
+
+    /// The rows that `scan` describes.
+    pub fn scan(&self, scan: Scan<'_>) -> Result<Rows> {
+        self.rows(&scan, false)
+    }
+
+    /// The number of rows. It reads them all.
+    pub fn count(&self) -> Result<u64> {
+        let mut count = 0;
+        BatchCursor::new(Arc::clone(&self.pin), self.table.id, KeyRange::default(), None)
+            .for_each(|_, _| {
+                count += 1;
+                Ok(())
+            })?;
+        Ok(count)
+    }
+
+    /// What its rows take of the data file. Changes since the last checkpoint do not count.
+    pub fn disk_bytes(&self) -> u64 {
+        self.pin.disk_bytes(self.table.id)
+    }
+
+    /// What one index takes of the data file, likewise.
+    pub fn index_disk_bytes(&self, index: &str) -> Result<u64> {
+        Ok(self.pin.disk_bytes(self.table.indexes[self.table.index(index)?].id))
+    }
+
+    /// With `whole`, each row comes from the table itself even if the index covers it.
+    pub(super) fn rows(&self, scan: &Scan<'_>, whole: bool) -> Result<Rows> {
+        let table = &self.table;
+        let index = scan.index.map(|name| table.index(name)).transpose()?;
+        let (tree, leading) =
+            index.map_or((table.id, &[][..]), |n| (table.indexes[n].id, &table.indexes[n].columns));
+        let columns = match scan.columns {
+            Some(names) => names.iter().map(|name| table.column(name)).collect::<Result<_>>()?,
+            None => Shape::whole(table).columns,
+        };
+        let covers = !whole
+            && columns.iter().all(|column| leading.contains(column) || table.key.contains(column));
+        Ok(Rows {
+            source: BatchCursor::new(
+                Arc::clone(&self.pin),
+                tree,
+                scan.range(table, leading)?,
+                scan.limit,
+            ),
+            direction: scan.direction(),
+            shape: Shape { table: Arc::clone(table), index: index.filter(|_| covers), columns },
+            fetch: index.filter(|_| !covers).map(|index| Fetch {
+                index,
+                entries: Batch::default(),
+                done: 0,
+            }),
+            ready: RowIter::default(),
+            failed: false,
+        })
+    }
+}
+
+/// The rows of a scan. It is owned and `Send`. It ends after an error.
+pub struct Rows {
+    source: BatchCursor,
+    direction: Direction,
+    shape: Shape,
+    fetch: Option<Fetch>,
+    ready: RowIter,
+    failed: bool,
+}
+
+/// Index entries whose rows are still to be read.
+struct Fetch {
+    index: usize,
+    entries: Batch,
+    done: usize,
+}
+
+impl Rows {
+    fn refill(&mut self) -> Result<Option<RowIter>> {
+        let Some(fetch) = &mut self.fetch else {
+            return Ok(self.source.next_batch(self.direction)?.map(|batch| self.shape.rows(batch)));
+        };
+        if fetch.done == fetch.entries.len() {
+            let Some(entries) = self.source.next_batch(self.direction)? else { return Ok(None) };
+            (fetch.entries, fetch.done) = (entries, 0);
+        }
+        let (table, pin) = (&self.shape.table, &self.source.pin);
+        let index = &table.indexes[fetch.index];
+        let numbers = fetch.done..fetch.entries.len().min(fetch.done + FETCHED_ROWS);
+        fetch.done = numbers.end;
+        let key_of = |number| Ok(index.split_entry(table, fetch.entries.entry(number).0)?.1);
+        let keys = numbers.map(key_of).collect::<Result<Vec<_>>>()?;
+        let values = pin.read(|view| view.get_many(&pin.readers, table.id, &keys))?;
+        if values.contains(&None) {
+            let message = format!(
+                "index {:?} of table {:?} has an entry with no row",
+                index.name, table.name
+            );
+            return Err(Error::new(ErrorKind::Damaged, message));
+        }
+        self.shape.found(keys, &values).map(Some)
+    }
+}
+
+impl Iterator for Rows {
+    type Item = Result<Row>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Result<Row>> {
+        loop {
+            if let Some(row) = self.ready.next() {
+                return Some(Ok(row));
+            }
+            if self.failed {
+                return None;
+            }
+            match self.refill().transpose()? {
+                Ok(ready) => self.ready = ready,
+                Err(error) => {
+                    self.failed = true;
+                    return Some(Err(error));
+                }
+            }
+        }
+    }
+}
+
+crate::opaque_debug!(Table, Rows);

@@ -1,0 +1,136 @@
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use smallvec::SmallVec;
+
+use super::de::RowDeserializer;
+use super::{TableDef, Value, encoding};
+use crate::read::Batch;
+use crate::run::Content;
+use crate::{Error, Result};
+
+/// How to read the entries of a batch as rows.
+#[derive(Clone)]
+pub(super) struct Shape {
+    pub(super) table: Arc<TableDef>,
+    /// The index whose entries they are, or `None` for whole rows.
+    pub(super) index: Option<usize>,
+    /// The columns that the user asked for.
+    pub(super) columns: SmallVec<[usize; 8]>,
+}
+
+impl Shape {
+    pub(super) fn whole(table: &Arc<TableDef>) -> Self {
+        Self {
+            table: Arc::clone(table),
+            index: None,
+            columns: (0..table.schema.columns.len()).collect(),
+        }
+    }
+
+    pub(super) fn rows(&self, batch: Batch) -> RowIter {
+        RowIter { numbers: 0..batch.len(), rows: Some(Arc::new((self.clone(), batch))) }
+    }
+
+    /// A row for each key that has a value.
+    pub(super) fn found<'a>(
+        &self,
+        keys: impl IntoIterator<Item = &'a [u8]>,
+        values: &[Option<Vec<u8>>],
+    ) -> Result<RowIter> {
+        let mut batch = Batch::with_capacity(values.len());
+        for (key, value) in keys.into_iter().zip(values) {
+            value.as_ref().map_or(Ok(()), |value| batch.push(key, Content::Inline(value)))?;
+        }
+        Ok(self.rows(batch))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct RowIter {
+    rows: Option<Arc<(Shape, Batch)>>,
+    numbers: std::ops::Range<usize>,
+}
+
+impl Iterator for RowIter {
+    type Item = Row;
+
+    #[inline]
+    fn next(&mut self) -> Option<Row> {
+        Some(Row { number: self.numbers.next()?, rows: Arc::clone(self.rows.as_ref()?) })
+    }
+}
+
+/// One row, with the columns that were asked for. It shares a buffer with its neighbours.
+#[derive(Clone)]
+pub struct Row {
+    rows: Arc<(Shape, Batch)>,
+    number: usize,
+}
+
+impl Row {
+    /// The row as a struct or map, by column name, or as a tuple, by position. A struct need not
+    /// have every column.
+    #[inline]
+    pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        self.with_fields(|fields| T::deserialize(fields))
+    }
+
+    /// One column.
+    pub fn get<'a, T: Deserialize<'a>>(&'a self, column: &str) -> Result<T> {
+        self.with_fields(|fields| {
+            let number = fields.table.column(column)?;
+            if !fields.columns.contains(&number) {
+                return Err(fields
+                    .table
+                    .blame(number, &Error::invalid("the scan did not ask for it")));
+            }
+            fields.field(number, PhantomData)
+        })
+    }
+
+    /// Each column, in order.
+    pub fn values(&self) -> Result<Vec<Value>> {
+        self.with_fields(|fields| {
+            fields.columns.iter().map(|column| Ok(fields.value(*column)?.into_owned())).collect()
+        })
+    }
+
+    /// The row's automatic or hidden key, if its table has one.
+    pub fn auto_key(&self) -> Option<i64> {
+        let table = Some(&self.rows.0.table).filter(|table| table.assigns_keys())?;
+        let key = self.with_fields(|fields| Ok(fields.fields[table.key[0]])).ok()?;
+        Some(encoding::take_integer(key)?.0)
+    }
+
+    pub(super) fn entry(&self) -> (&[u8], &[u8]) {
+        self.rows.1.entry(self.number)
+    }
+
+    #[inline]
+    fn with_fields<'a, T>(
+        &'a self,
+        work: impl FnOnce(RowDeserializer<'_, 'a>) -> Result<T>,
+    ) -> Result<T> {
+        let (Shape { table, index, columns }, (key, value)) = (&self.rows.0, self.entry());
+        let mut fields = table.null_fields();
+        match index {
+            None => table.split_row(key, value, &mut fields)?,
+            Some(index) => {
+                let key = table.take_fields(&table.indexes[*index].columns, key, &mut fields)?;
+                table.take_fields(&table.key, key, &mut fields)?;
+            }
+        }
+        work(RowDeserializer { table, fields: &fields, columns })
+    }
+}
+
+impl fmt::Debug for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Shape { table, columns, .. } = &self.rows.0;
+        let names = columns.iter().map(|column| table.column_name(*column));
+        f.debug_map().entries(names.zip(self.values().unwrap_or_default())).finish()
+    }
+}

@@ -1,0 +1,140 @@
+//! Describes a scan of a table.
+
+use serde::Serialize;
+use smallvec::SmallVec;
+
+use super::encoding::{self, AFTER};
+use super::ser::{self, Sink};
+use super::value::ValueRef;
+use super::{TableDef, Value};
+use crate::range::{Direction, KeyRange};
+use crate::{Error, Result};
+
+/// Which rows to visit, in which order, and which of their columns.
+///
+/// A bound is one value, or a tuple or slice of values, for the leading columns of the order: those
+/// of the index, if there is one, and then those of the primary key.
+///
+/// ```
+/// # use fewsync::Scan;
+/// let scan = Scan::index("by_place").from(("NY", "Albany")).to("NY").limit(10);
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Scan<'a> {
+    pub(super) index: Option<&'a str>,
+    pub(super) columns: Option<&'a [&'a str]>,
+    pub(super) limit: Option<usize>,
+    lower: Option<Result<Bound>>,
+    upper: Option<Result<Bound>>,
+    reverse: bool,
+}
+
+#[derive(Clone, Debug)]
+struct Bound {
+    values: SmallVec<[Value; 2]>,
+    /// Whether it lies after the rows that begin with the values, and not before them.
+    after: bool,
+}
+
+impl Bound {
+    fn new(values: &impl Serialize, after: bool) -> Option<Result<Self>> {
+        let mut bound = Self { values: SmallVec::new(), after };
+        Some(ser::serialize(values, &mut bound).map(|()| bound))
+    }
+}
+
+impl Sink for Bound {
+    fn put(&mut self, _: usize, name: Option<&str>, value: Result<ValueRef<'_>>) -> Result<()> {
+        if name.is_some() {
+            return Err(Error::invalid("a scan's bound must be a value, a tuple or a slice"));
+        }
+        self.values.push(value?.into_owned());
+        Ok(())
+    }
+}
+
+impl<'a> Scan<'a> {
+    /// Every row, in the order of the primary key.
+    pub fn all() -> Self {
+        Self::default()
+    }
+
+    /// Every row, in the order of an index and then of the primary key.
+    pub fn index(name: &'a str) -> Self {
+        Self { index: Some(name), ..Self::default() }
+    }
+
+    /// Only rows at or after `bound`.
+    pub fn from(self, bound: impl Serialize) -> Self {
+        Self { lower: Bound::new(&bound, false), ..self }
+    }
+
+    /// Only rows after all that begin with `bound`.
+    pub fn after(self, bound: impl Serialize) -> Self {
+        Self { lower: Bound::new(&bound, true), ..self }
+    }
+
+    /// Only rows up to and including all that begin with `bound`.
+    pub fn to(self, bound: impl Serialize) -> Self {
+        Self { upper: Bound::new(&bound, true), ..self }
+    }
+
+    /// Only rows before `bound`.
+    pub fn before(self, bound: impl Serialize) -> Self {
+        Self { upper: Bound::new(&bound, false), ..self }
+    }
+
+    /// Only rows that begin with `values`.
+    pub fn prefix(self, values: impl Serialize) -> Self {
+        self.from(&values).to(&values)
+    }
+
+    /// Visits the same rows, last first.
+    pub fn reverse(self) -> Self {
+        Self { reverse: true, ..self }
+    }
+
+    /// Stops after this many rows.
+    pub fn limit(self, rows: usize) -> Self {
+        Self { limit: Some(rows), ..self }
+    }
+
+    /// Gives only these columns, in this order. If the index and the primary key hold them all, the
+    /// table itself is never read.
+    pub fn columns(self, names: &'a [&'a str]) -> Self {
+        Self { columns: Some(names), ..self }
+    }
+
+    pub(super) fn direction(&self) -> Direction {
+        if self.reverse { Direction::Backward } else { Direction::Forward }
+    }
+
+    /// The keys to visit, in a tree that is ordered by `leading` and then by the primary key.
+    pub(super) fn range(&self, table: &TableDef, leading: &[usize]) -> Result<KeyRange> {
+        let encode = |bound: &Result<Bound>| {
+            let bound = bound.as_ref().map_err(Error::clone)?;
+            let (mut key, mut field) = (Vec::with_capacity(32), Vec::with_capacity(32));
+            let mut columns = leading.iter().chain(&table.key);
+            for value in &bound.values {
+                let &column = columns.next().ok_or_else(|| {
+                    let (given, most) = (bound.values.len(), leading.len() + table.key.len());
+                    Error::invalid(format!(
+                        "a bound has {given} values, and the scan is ordered by only {most}"
+                    ))
+                })?;
+                let value = ValueRef::from(value).convert(table.types[column]);
+                field.clear();
+                encoding::put_value(
+                    &mut field,
+                    &value.map_err(|error| table.blame(column, &error))?,
+                );
+                encoding::put_key_field(&mut key, table.types[column], &field);
+            }
+            key.extend(bound.after.then_some(AFTER));
+            Ok::<_, Error>(key)
+        };
+        let start = self.lower.as_ref().map(encode).transpose()?.unwrap_or_default();
+        Ok(KeyRange { start, end: self.upper.as_ref().map(encode).transpose()? })
+    }
+}

@@ -1,0 +1,94 @@
+//! How a user describes a table.
+
+use super::ColumnType;
+
+/// One column of a [`Schema`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Column {
+    /// Its name, which is case-sensitive.
+    pub name: String,
+    /// What it holds.
+    pub column_type: ColumnType,
+    /// Whether it may hold null.
+    pub nullable: bool,
+}
+
+/// A secondary index. Its entries are ordered by its columns, and then by the primary key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Index {
+    /// Its name within the table.
+    pub name: String,
+    /// The columns that it is ordered by.
+    pub columns: Vec<String>,
+    /// Whether two rows may not agree in all of those columns. Null agrees with nothing.
+    pub unique: bool,
+}
+
+impl Index {
+    /// A plain index. It costs an insert no read.
+    pub fn new(name: impl Into<String>, columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self {
+            name: name.into(),
+            columns: columns.into_iter().map(Into::into).collect(),
+            unique: false,
+        }
+    }
+
+    /// A unique index. Each insert looks its values up in it.
+    pub fn unique(name: impl Into<String>, columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { unique: true, ..Self::new(name, columns) }
+    }
+}
+
+/// A table's columns, primary key and indexes. It is checked when the table is created.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct Schema {
+    /// The columns, in order.
+    pub columns: Vec<Column>,
+    /// The columns of the primary key. With none, rows get a hidden ascending key.
+    pub key: Vec<String>,
+    /// Whether the key, which is one integer column, is assigned to rows that come without it.
+    pub auto_key: bool,
+    /// The secondary indexes.
+    pub indexes: Vec<Index>,
+}
+
+impl Schema {
+    /// No columns yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a column that must have a value.
+    pub fn column(mut self, name: impl Into<String>, column_type: ColumnType) -> Self {
+        self.columns.push(Column { name: name.into(), column_type, nullable: false });
+        self
+    }
+
+    /// Adds a column that may be null.
+    pub fn nullable(mut self, name: impl Into<String>, column_type: ColumnType) -> Self {
+        self.columns.push(Column { name: name.into(), column_type, nullable: true });
+        self
+    }
+
+    /// Makes these columns the primary key.
+    pub fn key(self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { key: columns.into_iter().map(Into::into).collect(), auto_key: false, ..self }
+    }
+
+    /// Makes an integer column the primary key. A row that leaves it out, or null, gets a number
+    /// above any that the table has ever committed, starting from 1.
+    pub fn auto_key(self, column: impl Into<String>) -> Self {
+        Self { key: vec![column.into()], auto_key: true, ..self }
+    }
+
+    /// Adds a secondary index.
+    pub fn index(mut self, index: Index) -> Self {
+        self.indexes.push(index);
+        self
+    }
+}

@@ -1,0 +1,210 @@
+//! Column types, and values whose type is known only at run time.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use fewsync_disk::UnknownName;
+use serde::{Serialize, Serializer};
+
+use super::Timestamp;
+use crate::{Error, Result};
+
+/// What a column holds. Each type can be part of a key or an index, where null comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ColumnType {
+    /// A signed 64-bit integer.
+    Integer,
+    /// A 64-bit float. In a key `-0.0` becomes `0.0`, and all NaNs are one value that comes last.
+    Float,
+    /// UTF-8, ordered by code point.
+    Text,
+    /// Any bytes.
+    Bytes,
+    /// False comes before true.
+    Boolean,
+    /// A [`Timestamp`].
+    Timestamp,
+}
+
+impl ColumnType {
+    /// Every type. A type's place in this list is its code in a stored schema.
+    pub const ALL: &[Self] =
+        &[Self::Integer, Self::Float, Self::Text, Self::Bytes, Self::Boolean, Self::Timestamp];
+
+    /// The name that [`FromStr`] reads.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Integer => "integer",
+            Self::Float => "float",
+            Self::Text => "text",
+            Self::Bytes => "bytes",
+            Self::Boolean => "boolean",
+            Self::Timestamp => "timestamp",
+        }
+    }
+}
+
+impl fmt::Display for ColumnType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for ColumnType {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        UnknownName::pick("type", text, Self::ALL, Self::name)
+            .map_err(|error| Error::invalid(error.to_string()))
+    }
+}
+
+/// One value of any column. A slice of them is a row, in the order of the columns.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Value {
+    /// No value.
+    #[default]
+    Null,
+    /// See [`ColumnType::Integer`].
+    Integer(i64),
+    /// See [`ColumnType::Float`].
+    Float(f64),
+    /// See [`ColumnType::Text`].
+    Text(String),
+    /// See [`ColumnType::Bytes`].
+    Bytes(Vec<u8>),
+    /// See [`ColumnType::Boolean`].
+    Boolean(bool),
+    /// See [`ColumnType::Timestamp`].
+    Timestamp(Timestamp),
+}
+
+macro_rules! value_from {
+    ($($variant:ident: $($source:ty),*;)*) => {$($(
+        impl From<$source> for Value {
+            fn from(value: $source) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )*)*};
+}
+
+value_from! {
+    Integer: i64, i32, u32;
+    Float: f64;
+    Text: String, &str;
+    Bytes: Vec<u8>, &[u8];
+    Boolean: bool;
+    Timestamp: Timestamp;
+}
+
+impl<T: Into<Self>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}
+
+impl Serialize for Value {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        match self {
+            Self::Null => serializer.serialize_none(),
+            Self::Integer(number) => serializer.serialize_i64(*number),
+            Self::Float(number) => serializer.serialize_f64(*number),
+            Self::Text(text) => serializer.serialize_str(text),
+            Self::Bytes(bytes) => serializer.serialize_bytes(bytes),
+            Self::Boolean(truth) => serializer.serialize_bool(*truth),
+            Self::Timestamp(instant) => instant.serialize(serializer),
+        }
+    }
+}
+
+/// A value that may borrow its text or bytes.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum ValueRef<'a> {
+    Null,
+    Integer(i64),
+    Float(f64),
+    Text(Cow<'a, str>),
+    Bytes(Cow<'a, [u8]>),
+    Boolean(bool),
+    Timestamp(Timestamp),
+}
+
+impl ValueRef<'_> {
+    pub(super) fn into_owned(self) -> Value {
+        match self {
+            Self::Null => Value::Null,
+            Self::Integer(number) => Value::Integer(number),
+            Self::Float(number) => Value::Float(number),
+            Self::Text(text) => Value::Text(text.into()),
+            Self::Bytes(bytes) => Value::Bytes(bytes.into()),
+            Self::Boolean(truth) => Value::Boolean(truth),
+            Self::Timestamp(instant) => Value::Timestamp(instant),
+        }
+    }
+
+    /// The same value in a column of type `wanted`, if nothing is lost.
+    #[inline]
+    pub(super) fn convert(self, wanted: ColumnType) -> Result<Self> {
+        use ColumnType as Type;
+        match (self, wanted) {
+            (same @ Self::Null, _)
+            | (same @ Self::Integer(_), Type::Integer)
+            | (same @ Self::Float(_), Type::Float)
+            | (same @ Self::Text(_), Type::Text)
+            | (same @ Self::Bytes(_), Type::Bytes)
+            | (same @ Self::Boolean(_), Type::Boolean)
+            | (same @ Self::Timestamp(_), Type::Timestamp) => Ok(same),
+            (Self::Integer(number), Type::Float) if number as f64 as i128 == i128::from(number) => {
+                Ok(Self::Float(number as f64))
+            }
+            (Self::Text(text), Type::Timestamp) => text.parse().map(Self::Timestamp),
+            (Self::Text(text), Type::Bytes) => {
+                Ok(Self::Bytes(text.into_owned().into_bytes().into()))
+            }
+            (other, _) => Err(Error::invalid(format!("{other} does not fit the type {wanted}"))),
+        }
+    }
+}
+
+/// For messages: quoted, escaped and cut short.
+impl fmt::Display for ValueRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null => f.write_str("null"),
+            Self::Integer(number) => number.fmt(f),
+            Self::Float(number) => write!(f, "{number:?}"),
+            Self::Text(text) => f.write_str(&quoted(text)),
+            Self::Bytes(bytes) if bytes.len() > SHOWN => {
+                write!(f, "a string of {} bytes", bytes.len())
+            }
+            Self::Bytes(bytes) => write!(f, "b\"{}\"", bytes.escape_ascii()),
+            Self::Boolean(truth) => truth.fmt(f),
+            Self::Timestamp(instant) => instant.fmt(f),
+        }
+    }
+}
+
+const SHOWN: usize = 60;
+
+pub(super) fn quoted(text: &str) -> String {
+    let shown = &text[..text.floor_char_boundary(SHOWN)];
+    format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })
+}
+
+impl<'a> From<&'a Value> for ValueRef<'a> {
+    fn from(value: &'a Value) -> Self {
+        match value {
+            Value::Null => Self::Null,
+            Value::Integer(number) => Self::Integer(*number),
+            Value::Float(number) => Self::Float(*number),
+            Value::Text(text) => Self::Text(text.into()),
+            Value::Bytes(bytes) => Self::Bytes(bytes.into()),
+            Value::Boolean(truth) => Self::Boolean(*truth),
+            Value::Timestamp(instant) => Self::Timestamp(*instant),
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Changes a table, and keeps its constraints.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::encoder::Encoder;
+use super::encoding::{self, AFTER, NULL};
+use super::row::Shape;
+use super::{Catalog, IndexKeys, Row, Scan, Schema, Table, TableDef};
+use crate::engine::{Counter, Op};
+use crate::ids::TreeId;
+use crate::range::{Direction, KeyRange};
+use crate::read::BatchCursor;
+use crate::{Error, ErrorKind, Result, Transaction};
+
+/// An old row up to this size is logged as it is, and a longer one without its unindexed columns.
+const LOGGED_WHOLE_BYTES: usize = 96;
+
+/// A table within a [`Transaction`].
+///
+/// A row is anything that serde serializes as a struct or map, by column name, or as a tuple or
+/// slice, by position, such as a slice of [`Value`](crate::Value)s. A column that it leaves out is
+/// null. The methods that write a row give its automatic or hidden key, if the table has one.
+pub struct TableMut<'a> {
+    txn: &'a mut Transaction,
+    table: Arc<TableDef>,
+    encoder: Encoder,
+}
+
+/// Which other rows a write may displace.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Displace {
+    Nothing,
+    SameKey,
+    AnyConflict,
+}
+
+impl<'a> TableMut<'a> {
+    pub(crate) fn new(txn: &'a mut Transaction, table: Arc<TableDef>) -> Self {
+        Self { txn, table, encoder: Encoder::default() }
+    }
+
+    /// Its columns, key and indexes.
+    pub fn schema(&self) -> &Schema {
+        &self.table.schema
+    }
+
+    /// Adds a row, unless another has its primary key or its values in a unique index.
+    #[inline]
+    pub fn insert(&mut self, row: impl Serialize) -> Result<Option<i64>> {
+        self.encoder.encode_row(&self.table, &row)?;
+        self.write(Displace::Nothing)
+    }
+
+    /// Adds a row in place of any with its primary key, unless a third has its values in a unique index.
+    pub fn upsert(&mut self, row: impl Serialize) -> Result<Option<i64>> {
+        self.encoder.encode_row(&self.table, &row)?;
+        self.write(Displace::SameKey)
+    }
+
+    /// Adds a row in place of all that have its primary key or its values in a unique index.
+    pub fn replace(&mut self, row: impl Serialize) -> Result<Option<i64>> {
+        self.encoder.encode_row(&self.table, &row)?;
+        self.write(Displace::AnyConflict)
+    }
+
+    /// Removes the row with this primary key, and says whether there was one.
+    pub fn delete(&mut self, key: impl Serialize) -> Result<bool> {
+        self.encoder.encode_key(&self.table, &key)?;
+        let key = &self.encoder.key;
+        let Some(old) = self.txn.turn.get(self.table.id, key)? else { return Ok(false) };
+        let old = indexed_part(&self.table, key, &old)?;
+        self.txn.turn.change(self.table.id, Op::Row { key, old: Some(&old), new: None })?;
+        Ok(true)
+    }
+
+    /// Removes the rows that `scan` describes, and gives their number. If it fails, the rows that it
+    /// had reached are gone, each with its index entries, and the rest are as they were.
+    pub fn delete_rows(&mut self, scan: Scan<'_>) -> Result<u64> {
+        let mut count = 0;
+        for row in self.view().rows(&scan, true)? {
+            let row = row?;
+            let (key, old) = row.entry();
+            let old = indexed_part(&self.table, key, old)?;
+            self.txn.turn.change(self.table.id, Op::Row { key, old: Some(&old), new: None })?;
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    /// The row with this primary key.
+    pub fn get(&self, key: impl Serialize) -> Result<Option<Row>> {
+        let mut encoder = Encoder::default();
+        encoder.encode_key(&self.table, &key)?;
+        let value = self.txn.turn.get(self.table.id, &encoder.key)?;
+        Ok(Shape::whole(&self.table).found([&encoder.key[..]], &[value])?.next())
+    }
+
+    /// The table as it stands now, for scans and batched gets. Later changes do not show in it, so
+    /// one may write while walking it. After a rollback its reads fail.
+    pub fn view(&mut self) -> Table {
+        Table::new(self.txn.turn.pin(), Arc::clone(&self.table))
+    }
+
+    /// Writes the row in the encoder.
+    fn write(&mut self, displace: Displace) -> Result<Option<i64>> {
+        let (auto_key, is_new) = self.settle_key()?;
+        let old =
+            if is_new { None } else { self.txn.turn.get(self.table.id, &self.encoder.key)? };
+        if old.is_some() && displace == Displace::Nothing {
+            let values = self.table.describe(&self.table.key, &self.encoder.key);
+            let message = format!("table {:?} already has a row with {values}", self.table.name);
+            return Err(self
+                .txn
+                .turn
+                .confirm(Error::new(ErrorKind::Duplicate, message), self.txn.durability));
+        }
+        let rivals = self.rivals(displace)?;
+
+        let (table, turn, key) = (&*self.table, &mut self.txn.turn, &self.encoder.key[..]);
+        let old = old.as_deref().map(|old| indexed_part(table, key, old)).transpose()?;
+        let op = Op::Row { key, old: old.as_deref(), new: Some(&self.encoder.value) };
+        let removals = rivals.iter().map(|(key, old)| Op::Row { key, old: Some(old), new: None });
+        turn.check_room(op.size() + removals.clone().map(Op::size).sum::<usize>())?;
+        // The new row goes first, because only it can still be refused.
+        turn.change(table.id, op)?;
+        removals.into_iter().try_for_each(|removal| turn.change(table.id, removal))?;
+        if let Some(key) = auto_key.filter(|_| is_new) {
+            turn.counters.insert(table.id, Counter { next: key.checked_add(1), changed: true });
+        }
+        Ok(auto_key)
+    }
+
+    /// Assigns a key if the row needs one. Gives the automatic key, and whether no row ever had it.
+    fn settle_key(&mut self) -> Result<(Option<i64>, bool)> {
+        if !self.table.assigns_keys() {
+            return Ok((None, false));
+        }
+        let (id, turn) = (self.table.id, &mut self.txn.turn);
+        let next = match turn.counters.get(&id) {
+            Some(counter) => counter.next,
+            None => {
+                let next = Catalog::decode_counter(
+                    turn.get(TreeId::CATALOG, &Catalog::counter_key(id))?.as_deref(),
+                );
+                turn.counters.insert(id, Counter { next, changed: false });
+                next
+            }
+        };
+        if let Some((given, _)) = encoding::take_integer(&self.encoder.key) {
+            return Ok((Some(given), next.is_some_and(|next| given >= next)));
+        }
+        let key = next.ok_or_else(|| {
+            Error::new(
+                ErrorKind::Limit,
+                format!("table {:?} has used up its automatic keys", self.table.name),
+            )
+        })?;
+        encoding::put_integer(&mut self.encoder.key, key);
+        Ok((Some(key), true))
+    }
+
+    /// The keys and indexed parts of the other rows that have this one's values in a unique index.
+    fn rivals(&mut self, displace: Displace) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
+        let (table, turn, mut rivals) = (&*self.table, &mut self.txn.turn, Vec::new());
+        if !table.indexes.iter().any(|index| index.unique) {
+            return Ok(rivals);
+        }
+        let mut entries = IndexKeys::default();
+        entries.derive(table, &self.encoder.key, Some(&self.encoder.value))?;
+        for (index, (_, entry)) in
+            table.indexes.iter().zip(entries.iter()).filter(|(index, _)| index.unique)
+        {
+            let (values, key, false) = index.split_entry(table, entry)? else { continue };
+            let range = KeyRange { start: values.to_vec(), end: Some([values, &[AFTER]].concat()) };
+            let found = BatchCursor::new(turn.pin(), index.id, range, Some(1))
+                .next_batch(Direction::Forward)?;
+            let Some(other) = found.as_ref().map(|found| &found.entry(0).0[values.len()..]) else {
+                continue;
+            };
+            if other == key || rivals.iter().any(|(rival, _)| rival == other) {
+                continue;
+            }
+            if displace != Displace::AnyConflict {
+                return Err(turn.confirm(index.duplicate(table, entry), self.txn.durability));
+            }
+            let old = turn.get(table.id, other)?.ok_or_else(|| table.malformed())?;
+            rivals.push((other.to_vec(), indexed_part(table, other, &old)?.into()));
+        }
+        Ok(rivals)
+    }
+}
+
+/// As much of a row's value as it takes to find its index entries.
+#[inline]
+fn indexed_part<'a>(table: &TableDef, key: &[u8], value: &'a [u8]) -> Result<Cow<'a, [u8]>> {
+    if table.indexes.is_empty() {
+        return Ok(Cow::Borrowed(&[]));
+    }
+    if value.len() <= LOGGED_WHOLE_BYTES {
+        return Ok(Cow::Borrowed(value));
+    }
+    let mut fields = table.null_fields();
+    table.split_row(key, value, &mut fields)?;
+    let is_indexed = |column| table.indexes.iter().any(|index| index.columns.contains(column));
+    let kept =
+        table.stored.iter().map(|column| if is_indexed(column) { fields[*column] } else { NULL });
+    Ok(kept.flatten().copied().collect())
+}
+
+crate::opaque_debug!(TableMut<'_>);

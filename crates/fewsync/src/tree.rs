@@ -1,0 +1,184 @@
+//! Ordered maps of byte keys and values.
+
+use std::fmt;
+use std::ops::{Range, RangeBounds};
+use std::sync::Arc;
+
+use crate::Result;
+use crate::engine::{Op, Turn};
+use crate::ids::TreeId;
+use crate::range::{Direction, KeyRange};
+use crate::read::{Batch, BatchCursor, Pin};
+
+/// A tree as one snapshot sees it. Keys are ordered as byte strings.
+#[derive(Clone)]
+pub struct Tree {
+    pin: Arc<Pin>,
+    id: TreeId,
+}
+
+impl Tree {
+    pub(crate) fn new(pin: Arc<Pin>, id: TreeId) -> Self {
+        Self { pin, id }
+    }
+
+    /// The value of `key`.
+    pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
+        self.pin.read(|view| view.get(&self.pin.readers, self.id, key.as_ref()))
+    }
+
+    /// The value of each key. Blocks that are not cached are read in parallel.
+    pub fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Vec<u8>>>> {
+        self.pin.read(|view| view.get_many(&self.pin.readers, self.id, keys))
+    }
+
+    /// Every entry.
+    pub fn iter(&self) -> Cursor {
+        self.cursor(KeyRange::default())
+    }
+
+    /// The entries whose keys lie in `range`.
+    pub fn range<K: AsRef<[u8]>>(&self, range: impl RangeBounds<K>) -> Cursor {
+        self.cursor(KeyRange::of(range))
+    }
+
+    /// The entries whose keys begin with `prefix`.
+    pub fn prefix(&self, prefix: impl AsRef<[u8]>) -> Cursor {
+        self.cursor(KeyRange::with_prefix(prefix.as_ref()))
+    }
+
+    /// What it takes of the data file. Changes since the last checkpoint do not count.
+    pub fn disk_bytes(&self) -> u64 {
+        self.pin.disk_bytes(self.id)
+    }
+
+    fn cursor(&self, range: KeyRange) -> Cursor {
+        let source = BatchCursor::new(Arc::clone(&self.pin), self.id, range, None);
+        Cursor { source, front: Unread::default(), back: Unread::default() }
+    }
+}
+
+/// A tree within a [`Transaction`](crate::Transaction).
+pub struct TreeMut<'a> {
+    turn: &'a mut Turn,
+    id: TreeId,
+}
+
+impl<'a> TreeMut<'a> {
+    pub(crate) fn new(turn: &'a mut Turn, id: TreeId) -> Self {
+        Self { turn, id }
+    }
+
+    /// Sets the value of `key`. It reads nothing.
+    pub fn put(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<()> {
+        self.turn.change(self.id, Op::Put { key: key.as_ref(), value: value.as_ref() })
+    }
+
+    /// Removes `key`, if it is there. It reads nothing.
+    pub fn delete(&mut self, key: impl AsRef<[u8]>) -> Result<()> {
+        self.turn.change(self.id, Op::Delete { key: key.as_ref() })
+    }
+
+    /// Removes every key in `range`, at a cost that does not grow with their number.
+    pub fn delete_range<K: AsRef<[u8]>>(&mut self, range: impl RangeBounds<K>) -> Result<()> {
+        let range = KeyRange::of(range);
+        if range.is_empty() {
+            return Ok(());
+        }
+        self.turn
+            .change(self.id, Op::DeleteRange { start: &range.start, end: range.end.as_deref() })
+    }
+
+    /// The value of `key`.
+    pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
+        self.turn.get(self.id, key.as_ref())
+    }
+
+    /// The tree as it stands now, for scans and batched gets. Later changes do not show in it, so
+    /// one may write while walking it. After a rollback its reads fail.
+    pub fn view(&mut self) -> Tree {
+        Tree::new(self.turn.pin(), self.id)
+    }
+}
+
+/// Walks entries in key order, or with [`rev`](Iterator::rev) against it. It is owned and `Send`.
+/// It ends after an error.
+pub struct Cursor {
+    source: BatchCursor,
+    front: Unread,
+    back: Unread,
+}
+
+/// What is left of a batch, which is in the order of the walk that read it.
+#[derive(Default)]
+struct Unread {
+    batch: Option<Arc<Batch>>,
+    numbers: Range<usize>,
+}
+
+impl Unread {
+    fn entry(&self, number: Option<usize>) -> Option<Entry> {
+        Some(Entry { number: number?, batch: Arc::clone(self.batch.as_ref()?) })
+    }
+}
+
+impl Cursor {
+    fn step(&mut self, direction: Direction) -> Result<Option<Entry>> {
+        let (near, far) = match direction {
+            Direction::Forward => (&mut self.front, &mut self.back),
+            Direction::Backward => (&mut self.back, &mut self.front),
+        };
+        if near.numbers.is_empty() {
+            let fetched =
+                self.source.next_batch(direction).inspect_err(|_| *far = Unread::default());
+            let Some(batch) = fetched? else {
+                let number = far.numbers.next_back();
+                return Ok(far.entry(number));
+            };
+            *near = Unread { numbers: 0..batch.len(), batch: Some(Arc::new(batch)) };
+        }
+        let number = near.numbers.next();
+        Ok(near.entry(number))
+    }
+}
+
+impl Iterator for Cursor {
+    type Item = Result<Entry>;
+
+    fn next(&mut self) -> Option<Result<Entry>> {
+        self.step(Direction::Forward).transpose()
+    }
+}
+
+impl DoubleEndedIterator for Cursor {
+    fn next_back(&mut self) -> Option<Result<Entry>> {
+        self.step(Direction::Backward).transpose()
+    }
+}
+
+/// A key and its value. It shares a buffer of up to about 64 KiB with its neighbours.
+#[derive(Clone)]
+pub struct Entry {
+    batch: Arc<Batch>,
+    number: usize,
+}
+
+impl Entry {
+    /// The key.
+    pub fn key(&self) -> &[u8] {
+        self.batch.entry(self.number).0
+    }
+
+    /// The value.
+    pub fn value(&self) -> &[u8] {
+        self.batch.entry(self.number).1
+    }
+}
+
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{}\": \"{}\"", self.key().escape_ascii(), self.value().escape_ascii())
+    }
+}
+
+crate::opaque_debug!(Tree, TreeMut<'_>, Cursor);

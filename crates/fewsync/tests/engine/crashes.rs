@@ -1,0 +1,253 @@
+//! Seeded histories against the model, with rollbacks, snapshots, failed calls and power cuts.
+
+use fastrand::Rng;
+use fewsync::{Database, Durability, ErrorKind, FlushMethod, Index, Snapshot};
+use fewsync_disk::{Fault, SimDisk};
+
+use crate::model::{Model, Stop};
+use crate::{options, seeds};
+
+#[derive(Clone, Copy)]
+struct Plan {
+    seed: u64,
+    method: FlushMethod,
+    levels: &'static [Durability],
+    omitted_sync: &'static str,
+}
+
+struct History {
+    plan: Plan,
+    rng: Rng,
+    /// Every state that a recovery may still find, oldest first. The oldest is durable.
+    states: Vec<Model>,
+    /// The version that survives the death of the process.
+    written: u64,
+    checkpoints: u64,
+    spills: u64,
+}
+
+impl History {
+    fn newest(&self) -> &Model {
+        &self.states[self.states.len() - 1]
+    }
+
+    fn promise(&mut self, level: Durability) {
+        if level != Durability::Buffered {
+            self.written = self.newest().version;
+        }
+        if level == Durability::Durable {
+            self.states.drain(..self.states.len() - 1);
+        }
+    }
+
+    /// What an opening finds must be a prefix of the commits, and no shorter than was promised.
+    fn accept(&mut self, db: &Database, is_durable: bool) -> Result<(), Stop> {
+        let version = Model::version_of(&db.snapshot())?;
+        let found = self
+            .states
+            .iter()
+            .position(|state| state.version == version && version >= self.written);
+        let found = found.ok_or_else(|| {
+            Stop::Wrong(format!("recovered version {version}, promised {}", self.written))
+        })?;
+        if is_durable {
+            self.states.truncate(found + 1);
+            self.promise(Durability::Durable);
+            return self.newest().compare(&db.snapshot());
+        }
+        self.states[found].compare(&db.snapshot())
+    }
+
+    fn transact(&mut self, db: &Database) -> Result<(), Stop> {
+        let (mut txn, mut model) = (db.write()?, self.newest().clone());
+        model.begin(&mut txn)?;
+        let changes = [1, 10, 40, 400][self.rng.usize(..4)];
+        for _ in 0..self.rng.usize(..changes) {
+            model.change(&mut txn, &mut self.rng)?;
+        }
+        if self.rng.u8(..6) == 0 {
+            return Ok(());
+        }
+        let level = self.plan.levels[self.rng.usize(..self.plan.levels.len())];
+        txn.set_durability(level);
+        let committed = txn.commit();
+        if committed.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::OutcomeUnknown) {
+            self.states.push(model);
+        }
+        committed?;
+        self.promise(level);
+        Ok(())
+    }
+
+    fn step(&mut self, db: &Database, snapshots: &mut Vec<(Snapshot, Model)>) -> Result<(), Stop> {
+        match self.rng.u8(..100) {
+            0..50 => self.transact(db)?,
+            50..60 => _ = db.maintain()?,
+            60..63 => {
+                db.checkpoint()?;
+                self.promise(Durability::Durable);
+            }
+            63 if self.newest().version > 0 => {
+                let count = db.snapshot().table("rows")?.schema().indexes.len();
+                if count < 4 {
+                    db.create_indexes("rows", [Index::new(format!("late{count}"), ["group"])])?;
+                }
+            }
+            64..69 => {
+                snapshots.truncate(3);
+                snapshots.push((db.snapshot(), self.newest().clone()));
+            }
+            69..80 if !snapshots.is_empty() => {
+                let (snapshot, model) = &snapshots[self.rng.usize(..snapshots.len())];
+                model.sample(snapshot, &mut self.rng)?;
+            }
+            _ => self.states[self.states.len() - 1].sample(&db.snapshot(), &mut self.rng)?,
+        }
+        Ok(())
+    }
+
+    /// One life of the process. The database is left in `opened`, so that it outlives the crash.
+    fn live(&mut self, disk: &SimDisk, opened: &mut Option<Database>) -> Result<(), Stop> {
+        let memory = [256 << 10, 256 << 10, 1 << 20][self.rng.usize(..3)];
+        let options = options(disk).flush(self.plan.method).memory_bytes(memory);
+        if self.states[0].version > 0 && self.rng.u8(..8) == 0 {
+            self.accept(&options.clone().read_only(true).open("/data/db")?, false)?;
+        }
+        let db = opened.insert(options.open("/data/db")?);
+        self.accept(db, true)?;
+        let mut snapshots = Vec::new();
+        for _ in 0..self.rng.usize(..120) {
+            match self.step(db, &mut snapshots) {
+                // A call that failed must leave the database right, whether or not it can write.
+                Err(Stop::Failed(error))
+                    if matches!(error.kind(), ErrorKind::Io | ErrorKind::Full)
+                        && self.rng.u8(..8) > 0 => {}
+                stepped => stepped?,
+            }
+        }
+        snapshots.iter().try_for_each(|(snapshot, model)| model.compare(snapshot))?;
+        db.check()?;
+        if self.rng.u8(..3) == 0 {
+            db.clone().close()?;
+            self.promise(Durability::Durable);
+        }
+        Ok(())
+    }
+}
+
+/// Gives the number of checkpoints and of spills, or what went wrong.
+fn run(plan: Plan) -> Result<(u64, u64), String> {
+    let disk = SimDisk::new(plan.seed);
+    let rng = Rng::with_seed(!plan.seed);
+    let mut history = History {
+        plan,
+        rng,
+        states: vec![Model::default()],
+        written: 0,
+        checkpoints: 0,
+        spills: 0,
+    };
+    disk.omit_sync(plan.omitted_sync);
+    disk.set_short_calls(history.rng.bool());
+    disk.set_direct_alignment([1, 512, 4096][history.rng.usize(..3)]);
+    fewsync_disk::Volume::new(disk.clone())
+        .create_dirs("/data/db".as_ref())
+        .map_err(|e| e.to_string())?;
+    for _ in 0..12 {
+        let faulty = history.rng.u8(..4) > 0;
+        if faulty {
+            let fault = [Fault::Halt, Fault::Halt, Fault::Io, Fault::Full][history.rng.usize(..4)];
+            let calls = [60, 600, 3000][history.rng.usize(..3)];
+            disk.fail_after(history.rng.u64(..calls), fault);
+        }
+        let mut opened = None;
+        match history.live(&disk, &mut opened) {
+            Err(Stop::Wrong(what)) => return Err(what),
+            Err(Stop::Failed(error)) if !faulty || error.kind() == ErrorKind::Damaged => {
+                return Err(error.to_string());
+            }
+            _ => {}
+        }
+        history.checkpoints += opened.as_ref().map_or(0, |db| db.stats().checkpoints);
+        history.spills += opened.as_ref().map_or(0, |db| db.stats().spills);
+        disk.fail_after(0, Fault::Halt);
+        drop(opened);
+        if history.rng.u8(..3) == 0 {
+            disk.kill_process();
+        } else {
+            disk.cut_power();
+            history.written = history.states[0].version;
+        }
+    }
+    Ok((history.checkpoints, history.spills))
+}
+
+const PLAN: Plan =
+    Plan { seed: 0, method: FlushMethod::Auto, levels: Durability::ALL, omitted_sync: "" };
+
+fn run_all(plan: Plan, default_seeds: u64) {
+    let outcomes: Vec<_> = seeds(default_seeds)
+        .map(|seed| {
+            run(Plan { seed, ..plan }).unwrap_or_else(|wrong| panic!("seed {seed}: {wrong}"))
+        })
+        .collect();
+    assert!(outcomes.iter().map(|(checkpoints, _)| checkpoints).sum::<u64>() > 5 * default_seeds);
+    assert!(outcomes.iter().any(|(_, spills)| *spills > 0));
+}
+
+/// Some history goes wrong under `plan`, and is right with every sync in place.
+fn assert_caught(plan: Plan) {
+    let seed = (0..1000).find(|&seed| run(Plan { seed, ..plan }).is_err());
+    let seed =
+        seed.unwrap_or_else(|| panic!("{} {}: nothing was lost", plan.method, plan.omitted_sync));
+    run(Plan { seed, ..PLAN }).unwrap();
+}
+
+#[test]
+fn durable_commits_survive() {
+    run_all(Plan { levels: &[Durability::Durable], ..PLAN }, 30);
+}
+
+#[test]
+fn written_commits_survive_the_process_and_leave_a_prefix() {
+    run_all(Plan { levels: &[Durability::Written], ..PLAN }, 30);
+}
+
+#[test]
+fn buffered_commits_leave_a_prefix() {
+    run_all(Plan { levels: &[Durability::Buffered], ..PLAN }, 30);
+}
+
+#[test]
+fn mixed_levels_keep_their_promises_under_each_safe_method() {
+    for method in [FlushMethod::Auto, FlushMethod::Fsync, FlushMethod::ODsync] {
+        run_all(Plan { method, ..PLAN }, 20);
+    }
+}
+
+#[test]
+fn leaving_out_a_sync_is_caught() {
+    let sites = [
+        "log.commit",
+        "checkpoint.data",
+        "checkpoint.root",
+        "create.name",
+        "create.data",
+        "create.root",
+    ];
+    for omitted_sync in sites {
+        assert_caught(Plan { omitted_sync, ..PLAN });
+    }
+}
+
+#[test]
+fn the_unsafe_methods_are_caught() {
+    for method in [FlushMethod::Nosync, FlushMethod::ODirectNoFsync] {
+        assert_caught(Plan { method, ..PLAN });
+    }
+}
+
+#[test]
+fn a_seed_replays_the_same_history() {
+    assert_eq!(run(PLAN), run(PLAN));
+}
