@@ -1,0 +1,17 @@
+//! Mark Callaghan's Insert Benchmark: a table that is a queue, with three secondary indexes.
+
+mod client;
+mod data;
+mod embedded;
+mod engine;
+mod queries;
+mod run;
+mod settings;
+mod verify;
+mod writes;
+
+pub use data::Purchase;
+pub use embedded::Embedded;
+pub use engine::{Connection, Engine, Found, IndexEntry, SecondaryIndex};
+pub use run::run;
+pub use settings::{Settings, Step};

@@ -1,0 +1,23 @@
+//! Benchmarks that check their own answers.
+//!
+//! A workload is written once, against a small trait that each engine implements.
+#![forbid(unsafe_code)]
+
+mod error;
+pub mod insert;
+mod machine;
+mod meter;
+mod report;
+
+pub use error::{Error, Result};
+pub use meter::{Observer, Progress};
+pub use report::{Device, EngineCounts, Latency, Report, StepResult, WriteRate};
+
+/// Makes a fresh folder under `dir`. Dropping it removes that folder, and nothing else.
+pub fn scratch_dir(dir: &std::path::Path) -> Result<tempfile::TempDir> {
+    std::fs::create_dir_all(dir)
+        .and_then(|()| tempfile::Builder::new().prefix("fewsync-bench-").tempdir_in(dir))
+        .map_err(|cause| {
+            Error::Setup(format!("{}: cannot make a folder there: {cause}", dir.display()))
+        })
+}

@@ -1,0 +1,125 @@
+//! What a run measured. In JSON, whatever could not be known is `null`.
+
+use hdrhistogram::Histogram;
+use serde::Serialize;
+use serde_json::Value;
+
+/// One run of a benchmark.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// Which benchmark.
+    pub benchmark: String,
+    /// The workload's settings and the engine's.
+    pub settings: Value,
+    /// The processor, memory, kernel and disk.
+    pub machine: Value,
+    /// The steps that finished with right answers.
+    pub results: Vec<StepResult>,
+    /// Why the run stopped early, if it did.
+    pub error: Option<String>,
+}
+
+/// One step.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct StepResult {
+    /// Its name.
+    pub name: String,
+    /// Rows inserted or indexed, or queries answered.
+    pub ops: u64,
+    /// Its wall time.
+    pub seconds: f64,
+    /// The score.
+    pub ops_per_second: f64,
+    /// The rate of the inserted values themselves, for steps that are scored by inserts.
+    pub mib_per_second: Option<f64>,
+    /// Syncs, by the engine's count.
+    pub syncs: Option<u64>,
+    /// Bytes written, by the engine's count.
+    pub bytes_written: Option<u64>,
+    /// Bytes read, by the engine's count.
+    pub bytes_read: Option<u64>,
+    /// Of the statements that are scored.
+    pub latency_us: Latency,
+    /// The kernel's count for the whole disk.
+    pub device: Device,
+    /// The operations of each whole second.
+    pub ops_by_second: Vec<u64>,
+    /// User and system time of this process.
+    pub cpu_seconds: Option<f64>,
+    /// The most memory that this process has had resident so far.
+    pub peak_resident_bytes: Option<u64>,
+    /// The size of the engine's files at the end.
+    pub disk_bytes: Option<u64>,
+    /// How the writers of a query step kept up.
+    pub background_writes: Option<WriteRate>,
+}
+
+/// Response times in microseconds.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Latency {
+    /// The median.
+    pub p50: Option<f64>,
+    /// The 99th percentile.
+    pub p99: Option<f64>,
+    /// The 99.9th percentile.
+    pub p999: Option<f64>,
+    /// The longest.
+    pub max: Option<f64>,
+}
+
+impl Latency {
+    pub(crate) fn of(nanoseconds: &Histogram<u64>) -> Self {
+        let at = |quantile| {
+            (!nanoseconds.is_empty())
+                .then(|| nanoseconds.value_at_quantile(quantile) as f64 / 1000.0)
+        };
+        Self { p50: at(0.5), p99: at(0.99), p999: at(0.999), max: at(1.0) }
+    }
+}
+
+/// A disk's traffic.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Device {
+    /// Cache flushes.
+    pub flushes: Option<u64>,
+    /// Read requests.
+    pub reads: Option<u64>,
+    /// Write requests.
+    pub writes: Option<u64>,
+    /// Bytes in those reads.
+    pub bytes_read: Option<u64>,
+    /// Bytes in those writes.
+    pub bytes_written: Option<u64>,
+    /// The mean time of a write, queueing included.
+    pub w_await_ms: Option<f64>,
+}
+
+/// The insert rate behind a query step, for all clients together.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct WriteRate {
+    /// Inserts per second that were asked for.
+    pub target: f64,
+    /// Inserts per second that were done.
+    pub achieved: f64,
+    /// Whether that is 95% of the target. If not, the step's score is not to be compared.
+    pub sla_met: bool,
+}
+
+/// An engine's own counters.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct EngineCounts {
+    /// Syncs so far.
+    pub syncs: Option<u64>,
+    /// Bytes written so far.
+    pub bytes_written: Option<u64>,
+    /// Bytes read so far.
+    pub bytes_read: Option<u64>,
+    /// The size of its files now.
+    pub disk_bytes: Option<u64>,
+}

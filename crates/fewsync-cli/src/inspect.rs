@@ -1,0 +1,170 @@
+//! `stat` and `check`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::Args;
+use fewsync::{Snapshot, Stats, Table};
+use serde_json::{Value, json};
+
+use crate::Result;
+use crate::grid::{Grid, printable};
+use crate::open::Memory;
+use crate::units::{counted, grouped, size};
+
+/// Show tables, schemas, sizes and the format
+#[derive(Args)]
+#[command(after_help = "Example:\n  fewsync stat places.db --json")]
+pub struct Stat {
+    /// The database's directory
+    db: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    memory: Memory,
+}
+
+/// The method that an opening uses unless it is told otherwise. None is stored.
+const FLUSH_METHOD: fewsync::FlushMethod = fewsync::FlushMethod::Auto;
+
+impl Stat {
+    pub fn run(self) -> Result {
+        let db = self.memory.open_read_only(&self.db)?;
+        let (stats, snapshot, out) = (db.stats(), db.snapshot(), &mut io::stdout().lock());
+        if self.json {
+            return Ok(writeln!(out, "{:#}", as_json(&stats, &snapshot)?)?);
+        }
+        writeln!(out, "format version  {}", stats.format_version)?;
+        writeln!(
+            out,
+            "flush method    {FLUSH_METHOD} ({} I/O)",
+            if stats.direct_io { "direct" } else { "buffered" }
+        )?;
+        writeln!(
+            out,
+            "data file       {} ({} free)",
+            size(stats.data_file_bytes),
+            size(stats.free_bytes)
+        )?;
+        writeln!(
+            out,
+            "log             {} ({} to replay)",
+            size(stats.log_file_bytes),
+            size(stats.replay_bytes)
+        )?;
+        for name in snapshot.table_names() {
+            print_table(out, &name, &snapshot.table(&name)?)?;
+        }
+        for name in snapshot.tree_names() {
+            let (entries, bytes) = measure_tree(&snapshot, &name)?;
+            writeln!(
+                out,
+                "\ntree {}: {} entries, {}",
+                printable(&name),
+                grouped(entries),
+                size(bytes)
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn measure_tree(snapshot: &Snapshot, name: &str) -> Result<(u64, u64)> {
+    let tree = snapshot.tree(name)?;
+    Ok((tree.iter().try_fold(0, |count, entry| entry.map(|_| count + 1))?, tree.disk_bytes()))
+}
+
+fn print_table(out: &mut impl Write, name: &str, table: &Table) -> Result {
+    let schema = table.schema();
+    writeln!(
+        out,
+        "\ntable {}: {}, {}",
+        printable(name),
+        counted(table.count()?, "row", "rows"),
+        size(table.disk_bytes())
+    )?;
+    let key = if schema.key.is_empty() {
+        "hidden, ascending".into()
+    } else {
+        printable(&schema.key.join(","))
+    };
+    writeln!(out, "key: {key}{}", if schema.auto_key { " (automatic)" } else { "" })?;
+    for index in &schema.indexes {
+        let (kind, bytes) = (
+            if index.unique { "unique index" } else { "index" },
+            table.index_disk_bytes(&index.name)?,
+        );
+        writeln!(out, "{kind}: {} ({})", printable(&index.columns.join(",")), size(bytes))?;
+    }
+    let mut grid = Grid::new([("column", false), ("type", false), ("nullable", false)]);
+    for column in &schema.columns {
+        grid.push(
+            out,
+            [&*column.name, column.column_type.name(), if column.nullable { "yes" } else { "no" }],
+        )?;
+    }
+    Ok(grid.finish(out)?)
+}
+
+fn as_json(stats: &Stats, snapshot: &Snapshot) -> Result<Value> {
+    let table = |name: String| {
+        let table = snapshot.table(&name)?;
+        let schema = table.schema();
+        let columns = schema.columns.iter().map(
+            |c| json!({ "name": c.name, "type": c.column_type.name(), "nullable": c.nullable }),
+        );
+        let indexes = schema.indexes.iter().map(|index| {
+            let bytes = table.index_disk_bytes(&index.name)?;
+            Ok(json!({ "name": index.name, "columns": index.columns, "unique": index.unique, "bytes": bytes }))
+        });
+        Ok(json!({
+            "name": name,
+            "rows": table.count()?,
+            "bytes": table.disk_bytes(),
+            "columns": columns.collect::<Value>(),
+            "key": schema.key,
+            "auto_key": schema.auto_key,
+            "indexes": indexes.collect::<Result<Value>>()?,
+        }))
+    };
+    let tree = |name: String| {
+        measure_tree(snapshot, &name)
+            .map(|(entries, bytes)| json!({ "name": name, "entries": entries, "bytes": bytes }))
+    };
+    Ok(json!({
+        "format_version": stats.format_version,
+        "flush_method": FLUSH_METHOD.name(),
+        "direct_io": stats.direct_io,
+        "data_file_bytes": stats.data_file_bytes,
+        "free_bytes": stats.free_bytes,
+        "log_file_bytes": stats.log_file_bytes,
+        "replay_bytes": stats.replay_bytes,
+        "tables": snapshot.table_names().into_iter().map(table).collect::<Result<Value>>()?,
+        "trees": snapshot.tree_names().into_iter().map(tree).collect::<Result<Value>>()?,
+    }))
+}
+
+/// Verify every checksum, the structure, and each index against its table
+#[derive(Args)]
+#[command(after_help = "Example:\n  fewsync check places.db")]
+pub struct Check {
+    /// The database's directory
+    db: PathBuf,
+    #[command(flatten)]
+    memory: Memory,
+}
+
+impl Check {
+    pub fn run(self) -> Result {
+        let report = self.memory.open_read_only(&self.db)?.check()?;
+        let parts = [
+            counted(report.tables, "table", "tables"),
+            counted(report.rows, "row", "rows"),
+            counted(report.indexes, "index", "indexes"),
+            counted(report.trees, "tree", "trees"),
+            size(report.bytes),
+        ];
+        Ok(writeln!(io::stdout(), "ok: {}", parts.join(", "))?)
+    }
+}

@@ -1,0 +1,124 @@
+//! Rows on standard output, and messages on standard error.
+
+use std::fmt;
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+
+use clap::ValueEnum;
+use fewsync::{ColumnType, Row, Schema, Value};
+use fewsync_import::format_value;
+
+use crate::Result;
+use crate::grid::Grid;
+
+/// Prints a line on standard error. Unlike `eprintln!` it does not panic if that is closed.
+pub fn tell(message: fmt::Arguments<'_>) {
+    let _ = writeln!(io::stderr(), "{message}");
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Jsonl,
+}
+
+enum Sink {
+    Table(Grid),
+    Csv,
+    /// The columns' names, as JSON.
+    Jsonl(Vec<String>),
+}
+
+pub struct RowPrinter {
+    out: BufWriter<StdoutLock<'static>>,
+    sink: Sink,
+    texts: Vec<String>,
+}
+
+impl RowPrinter {
+    pub fn new(format: Option<Format>, schema: &Schema) -> Result<Self> {
+        let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+        let names = schema.columns.iter().map(|column| &*column.name);
+        let sink = match format.unwrap_or(if io::stdout().is_terminal() {
+            Format::Table
+        } else {
+            Format::Csv
+        }) {
+            Format::Table => {
+                let is_number = schema
+                    .columns
+                    .iter()
+                    .map(|c| matches!(c.column_type, ColumnType::Integer | ColumnType::Float));
+                Sink::Table(Grid::new(names.zip(is_number)))
+            }
+            Format::Csv => {
+                write_csv(&mut out, &names.collect::<Vec<_>>())?;
+                Sink::Csv
+            }
+            Format::Jsonl => {
+                Sink::Jsonl(names.map(|name| serde_json::Value::from(name).to_string()).collect())
+            }
+        };
+        Ok(Self { out, sink, texts: vec![String::new(); schema.columns.len()] })
+    }
+
+    pub fn print(&mut self, row: &Row) -> Result {
+        let values = row.values()?;
+        for (text, value) in self.texts.iter_mut().zip(&values) {
+            text.clear();
+            format_value(value, text);
+        }
+        match &mut self.sink {
+            Sink::Table(grid) => grid.push(&mut self.out, &self.texts)?,
+            Sink::Csv => write_csv(&mut self.out, &self.texts)?,
+            Sink::Jsonl(names) => {
+                for (number, ((name, value), text)) in
+                    names.iter().zip(&values).zip(&self.texts).enumerate()
+                {
+                    write!(self.out, "{}{name}:", if number == 0 { '{' } else { ',' })?;
+                    write_json(&mut self.out, value, text)?;
+                }
+                self.out.write_all(b"}\n")?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result {
+        if let Sink::Table(grid) = &mut self.sink {
+            grid.finish(&mut self.out)?;
+        }
+        Ok(self.out.flush()?)
+    }
+}
+
+/// Quotes more than the `csv` crate would: padding and other separators, which a reader that
+/// detects the dialect might otherwise take for part of it.
+fn write_csv(out: &mut impl Write, fields: &[impl AsRef<str>]) -> io::Result<()> {
+    for (number, field) in fields.iter().map(AsRef::as_ref).enumerate() {
+        if number > 0 {
+            out.write_all(b",")?;
+        }
+        let is_special =
+            |byte: u8| matches!(byte, b',' | b'"' | b'\n' | b'\r' | b'\t' | b';' | b'|');
+        if field.bytes().any(is_special)
+            || field.starts_with(' ')
+            || (field.is_empty() && fields.len() == 1)
+        {
+            write!(out, "\"{}\"", field.replace('"', "\"\""))?;
+        } else {
+            out.write_all(field.as_bytes())?;
+        }
+    }
+    out.write_all(b"\n")
+}
+
+/// What JSON has no form for becomes a string: bytes, timestamps, infinities and NaN.
+fn write_json(out: &mut impl Write, value: &Value, text: &str) -> io::Result<()> {
+    match value {
+        Value::Null => out.write_all(b"null"),
+        Value::Integer(_) | Value::Boolean(_) => out.write_all(text.as_bytes()),
+        Value::Float(number) if number.is_finite() => out.write_all(text.as_bytes()),
+        _ => Ok(serde_json::to_writer(out, text)?),
+    }
+}

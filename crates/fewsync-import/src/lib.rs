@@ -1,0 +1,28 @@
+//! Streams CSV, TSV and JSON Lines into tables, in bounded memory.
+//!
+//! A [`Source`] looks at the start of its input to learn the encoding, the format, the header and
+//! the columns' types. [`load`] then reads it from the top.
+#![forbid(unsafe_code)]
+
+mod delimited;
+mod encoding;
+mod error;
+mod head;
+mod infer;
+mod json_lines;
+mod layout;
+mod load;
+mod plan;
+mod quoting;
+mod record;
+mod source;
+mod text;
+
+pub use error::{Error, Result};
+pub use load::{Event, LoadOptions, OnDuplicate, Summary, load};
+pub use plan::find_column;
+pub use source::{ReadOptions, Source};
+pub use text::{format_value, parse_value};
+
+/// The longest record. It bounds the memory that a quote left open can take.
+const MAX_RECORD_BYTES: usize = fewsync::limits::MAX_VALUE_BYTES / 2;

@@ -1,0 +1,144 @@
+//! Matches the input's columns and the user's options with a table, new or old.
+
+use fewsync::{Column, ColumnType, Index, Schema};
+
+use crate::error::shown;
+use crate::text::Leeway;
+use crate::{Error, LoadOptions, Result, Source};
+
+/// Names that differ only in case or padding are the same name.
+pub(crate) fn fold(name: &str) -> String {
+    name.trim().to_lowercase()
+}
+
+/// The column that a user means by `name`, whatever its case and padding.
+pub fn find_column<'a>(schema: &'a Schema, name: &str) -> Result<(usize, &'a Column)> {
+    let mut columns = schema.columns.iter().enumerate();
+    let exact = columns.clone().find(|(_, column)| column.name == name);
+    exact.or_else(|| columns.find(|(_, column)| fold(&column.name) == fold(name))).ok_or_else(
+        || {
+            let names: Vec<_> =
+                schema.columns.iter().take(30).map(|column| shown(&column.name)).collect();
+            Error::Invalid(format!(
+                "there is no column {}; the columns are {}",
+                shown(name),
+                names.join(", ")
+            ))
+        },
+    )
+}
+
+pub(crate) struct Plan {
+    /// The table as it is, or as it is to be created.
+    pub(crate) schema: Schema,
+    pub(crate) is_new: bool,
+    /// To be built on a table that exists.
+    pub(crate) new_indexes: Vec<Index>,
+    /// By the table's columns.
+    pub(crate) leeway: Vec<Leeway>,
+    /// The table's column for each of the input's.
+    pub(crate) targets: Vec<usize>,
+}
+
+impl Plan {
+    pub(crate) fn new(
+        source: &Source,
+        existing: Option<Schema>,
+        options: &LoadOptions,
+    ) -> Result<Self> {
+        let is_new = existing.is_none();
+        let guessed = || {
+            source.columns.iter().fold(Schema::new(), |schema, (name, guess)| {
+                schema.nullable(name, guess.column_type())
+            })
+        };
+        let schema = existing.unwrap_or_else(guessed);
+        let leeway =
+            vec![if is_new { Leeway::Guessed } else { Leeway::Known }; schema.columns.len()];
+        let mut plan =
+            Self { schema, is_new, new_indexes: Vec::new(), leeway, targets: Vec::new() };
+        for (name, _) in &source.columns {
+            plan.add_target(name)?;
+        }
+        options
+            .types
+            .iter()
+            .try_for_each(|(name, column_type)| plan.declare(name, *column_type))?;
+        plan.set_key(&options.key)?;
+        for (columns, unique) in options
+            .unique
+            .iter()
+            .map(|c| (c, true))
+            .chain(options.indexes.iter().map(|c| (c, false)))
+        {
+            plan.add_index(plan.exact_names(columns)?, unique);
+        }
+        if is_new {
+            plan.schema.indexes = std::mem::take(&mut plan.new_indexes);
+        }
+        Ok(plan)
+    }
+
+    pub(crate) fn add_target(&mut self, name: &str) -> Result<()> {
+        let (number, _) = find_column(&self.schema, name).map_err(|error| {
+            Error::Invalid(format!(
+                "the input does not fit the table: {error}; load it into a new table"
+            ))
+        })?;
+        self.targets.push(number);
+        Ok(())
+    }
+
+    fn declare(&mut self, name: &str, column_type: ColumnType) -> Result<()> {
+        let (number, column) = find_column(&self.schema, name)?;
+        if !self.is_new && column.column_type != column_type {
+            let (name, old) = (shown(&column.name), column.column_type);
+            return Err(Error::Invalid(format!(
+                "column {name} already has the type {old}; load into a new table to make it {column_type}"
+            )));
+        }
+        self.schema.columns[number].column_type = column_type;
+        self.leeway[number] = Leeway::Declared;
+        Ok(())
+    }
+
+    fn set_key(&mut self, names: &[String]) -> Result<()> {
+        let key = self.exact_names(names)?;
+        if self.is_new {
+            self.schema
+                .columns
+                .iter_mut()
+                .for_each(|column| column.nullable = !key.contains(&column.name));
+            self.schema.key = key;
+        } else if !key.is_empty() && key != self.schema.key {
+            let old = if self.schema.key.is_empty() {
+                "a hidden key".into()
+            } else {
+                format!("the key {:?}", self.schema.key.join(","))
+            };
+            return Err(Error::Invalid(format!(
+                "the table already has {old}; leave out --key, or load into a new table"
+            )));
+        }
+        Ok(())
+    }
+
+    fn add_index(&mut self, columns: Vec<String>, unique: bool) {
+        let mut known = self.schema.indexes.iter().chain(&self.new_indexes);
+        if known.clone().any(|index| index.columns == columns && (index.unique || !unique)) {
+            return;
+        }
+        let name = columns.join(",");
+        let name =
+            if known.any(|index| index.name == name) { format!("{name} (unique)") } else { name };
+        self.new_indexes.push(if unique {
+            Index::unique(name, columns)
+        } else {
+            Index::new(name, columns)
+        });
+    }
+
+    fn exact_names(&self, names: &[String]) -> Result<Vec<String>> {
+        names.iter().map(|name| Ok(find_column(&self.schema, name)?.1.name.clone())).collect()
+    }
+}

@@ -1,0 +1,137 @@
+//! Stands in front of the `csv` crate, which accepts any quoting and would let a stray quote
+//! swallow the rest of a file. It also evens out line ends, so that lines can be counted.
+
+use std::io::{self, Read};
+
+use crate::{Error, MAX_RECORD_BYTES};
+
+/// How a delimited file is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Dialect {
+    pub(crate) separator: u8,
+    /// Whether a quote at the start of a field is a quote, and not text.
+    pub(crate) quotes: bool,
+    /// Whether spaces after a separator belong to it.
+    pub(crate) spaced: bool,
+    /// Lines at the top that are no records.
+    pub(crate) skipped_lines: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    LineStart,
+    FieldStart,
+    Bare,
+    Quoted,
+    /// After a quote within quotes, which ends them unless another follows.
+    QuoteSeen,
+    /// In spaces after the closing quote.
+    Closed,
+}
+
+pub(crate) struct Guard<R> {
+    input: R,
+    dialect: Dialect,
+    state: State,
+    after_cr: bool,
+    line: u64,
+    record_line: u64,
+    record_bytes: usize,
+    /// Held back until the records before it have been read.
+    failure: Option<Error>,
+}
+
+impl<R: Read> Guard<R> {
+    pub(crate) fn new(input: R, dialect: Dialect) -> Self {
+        Self {
+            input,
+            dialect,
+            state: State::LineStart,
+            after_cr: false,
+            line: 1,
+            record_line: 1,
+            record_bytes: 0,
+            failure: None,
+        }
+    }
+
+    /// What to pass on for one byte.
+    #[inline]
+    fn filter(&mut self, byte: u8) -> Result<Option<u8>, Error> {
+        let ends_line = byte == b'\n' || byte == b'\r';
+        let second_half = std::mem::replace(&mut self.after_cr, byte == b'\r') && byte == b'\n';
+        if self.state != State::Quoted && ends_line {
+            self.line += u64::from(!second_half);
+            (self.state, self.record_line, self.record_bytes) = (State::LineStart, self.line, 0);
+            return Ok((!second_half).then_some(b'\n'));
+        }
+        self.record_bytes += 1;
+        if self.record_bytes > MAX_RECORD_BYTES {
+            let message = format!(
+                "a record is over the limit of {MAX_RECORD_BYTES} bytes; is a quote left open?"
+            );
+            return Err(Error::at(self.record_line, message));
+        }
+        if self.line <= self.dialect.skipped_lines {
+            return Ok(None);
+        }
+        self.state = match (self.state, byte) {
+            (State::Quoted, b'"') => State::QuoteSeen,
+            (State::Quoted, _) => {
+                self.line += u64::from(byte == b'\n');
+                State::Quoted
+            }
+            (_, byte) if byte == self.dialect.separator => State::FieldStart,
+            (State::FieldStart, b' ') if self.dialect.spaced => return Ok(None),
+            (State::LineStart | State::FieldStart | State::QuoteSeen, b'"')
+                if self.dialect.quotes =>
+            {
+                State::Quoted
+            }
+            (State::QuoteSeen | State::Closed, b' ') => {
+                self.state = State::Closed;
+                return Ok(None);
+            }
+            (State::QuoteSeen | State::Closed, _) => {
+                let message =
+                    "text follows a closing quote; a quote within a quoted field must be doubled";
+                return Err(Error::at(self.record_line, message));
+            }
+            _ => State::Bare,
+        };
+        Ok(Some(byte))
+    }
+}
+
+impl<R: Read> Read for Guard<R> {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        let mut kept = 0;
+        while kept == 0 && !buf.is_empty() {
+            if let Some(failure) = self.failure.take() {
+                return Err(io::Error::other(failure));
+            }
+            let mut len = self.input.read(buf)?;
+            if len == 0 {
+                match self.state {
+                    State::LineStart => break,
+                    State::Quoted => {
+                        self.failure =
+                            Some(Error::at(self.record_line, "a quote is opened and never closed"))
+                    }
+                    _ => (buf[0], len) = (b'\n', 1),
+                }
+            }
+            for at in 0..len {
+                match self.filter(buf[at]) {
+                    Ok(None) => {}
+                    Ok(Some(byte)) => (buf[kept], kept) = (byte, kept + 1),
+                    Err(failure) => {
+                        self.failure = Some(failure);
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(kept)
+    }
+}

@@ -1,0 +1,60 @@
+//! One record of any format.
+
+use crate::Result;
+
+/// How the input gave a value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// Absent, or a JSON null.
+    #[default]
+    Null,
+    /// A field of a delimited file, which may mean anything.
+    Bare,
+    /// A JSON number or boolean.
+    Literal,
+    /// A JSON string, or the JSON text of an array or object.
+    Quoted,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Cell {
+    pub(crate) form: Form,
+    pub(crate) text: String,
+}
+
+impl Cell {
+    pub(crate) fn set(&mut self, form: Form, text: &str) {
+        self.form = form;
+        text.clone_into(&mut self.text);
+    }
+
+    pub(crate) fn is_blank(&self) -> bool {
+        self.form == Form::Null || (self.form == Form::Bare && self.text.trim().is_empty())
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Record {
+    pub(crate) line: u64,
+    pub(crate) cells: Vec<Cell>,
+}
+
+impl Record {
+    /// The number of cells up to the last that is not blank.
+    pub(crate) fn used(&self) -> usize {
+        self.cells.iter().rposition(|cell| !cell.is_blank()).map_or(0, |last| last + 1)
+    }
+}
+
+pub(crate) trait Records {
+    /// Fills `record` with the next one that is not blank, and says whether there was one.
+    fn next(&mut self, record: &mut Record) -> Result<bool>;
+
+    /// Whether some text was not UTF-8, and was read as Windows-1252.
+    fn is_legacy(&self) -> bool;
+
+    /// For a format whose records name their own cells, the names so far.
+    fn keys(&self) -> &[String] {
+        &[]
+    }
+}

@@ -1,0 +1,129 @@
+//! Values as text, in both directions.
+
+use std::fmt::Write;
+
+use fewsync::{ColumnType, Value};
+
+use crate::error::shown;
+use crate::{Error, Result};
+
+/// How much of a number's spelling may be given up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Leeway {
+    /// The type is a guess: no digit or sign that might mean something, as in `007` or `1.10`.
+    Guessed,
+    /// The column has the type already: trailing zeros and a plus sign, but no leading zeros or precision.
+    Known,
+    /// The user asked for the type: anything that reads as one.
+    Declared,
+}
+
+/// Reads what [`format_value`] writes, and the usual other spellings. Blank text is null, except in
+/// a text column.
+pub fn parse_value(text: &str, column_type: ColumnType) -> Result<Value> {
+    parse(text, column_type, Leeway::Declared).ok_or_else(|| {
+        Error::Invalid(format!("{} does not fit the type {column_type}", shown(text)))
+    })
+}
+
+/// Appends a value as a CSV field shows it: null as nothing, and bytes as `\x` and hex digits.
+pub fn format_value(value: &Value, out: &mut String) {
+    // Writing to a string cannot fail.
+    let _ = match value {
+        Value::Integer(number) => write!(out, "{number}"),
+        Value::Float(number) if number.fract() != 0.0 && number.abs() >= 1e-9 => {
+            write!(out, "{number}")
+        }
+        Value::Float(number) => write!(out, "{number:?}"),
+        Value::Text(text) => out.write_str(text),
+        Value::Bytes(bytes) => out
+            .write_str("\\x")
+            .and_then(|()| bytes.iter().try_for_each(|byte| write!(out, "{byte:02x}"))),
+        Value::Boolean(truth) => write!(out, "{truth}"),
+        Value::Timestamp(instant) => write!(out, "{instant}"),
+        _ => Ok(()),
+    };
+}
+
+pub(crate) fn parse(text: &str, column_type: ColumnType, leeway: Leeway) -> Option<Value> {
+    let trimmed = text.trim();
+    match column_type {
+        ColumnType::Text => Some(text.into()),
+        _ if trimmed.is_empty() => Some(Value::Null),
+        ColumnType::Integer => integer(trimmed, leeway).map(Value::Integer),
+        ColumnType::Float => float(trimmed, leeway).map(Value::Float),
+        ColumnType::Boolean => boolean(trimmed, leeway).map(Value::Boolean),
+        ColumnType::Timestamp => {
+            let instant = trimmed.parse::<fewsync::Timestamp>().ok()?;
+            (leeway > Leeway::Guessed || instant.to_string() == trimmed).then_some(instant.into())
+        }
+        _ => trimmed
+            .strip_prefix("\\x")
+            .map_or_else(|| Some(text.as_bytes().into()), hex)
+            .map(Value::Bytes),
+    }
+}
+
+fn has_leading_zero(text: &str) -> bool {
+    matches!(text.trim_start_matches(['+', '-']).as_bytes(), [b'0', b'0'..=b'9', ..])
+}
+
+fn integer(text: &str, leeway: Leeway) -> Option<i64> {
+    if leeway == Leeway::Guessed && (text.starts_with('+') || text == "-0")
+        || leeway < Leeway::Declared && has_leading_zero(text)
+    {
+        return None;
+    }
+    let zeros = |(_, fraction): &(&str, &str)| {
+        leeway > Leeway::Guessed && fraction.bytes().all(|digit| digit == b'0')
+    };
+    text.split_once('.').filter(zeros).map_or(text, |(whole, _)| whole).parse().ok()
+}
+
+fn float(text: &str, leeway: Leeway) -> Option<f64> {
+    let number: f64 = text.parse().ok()?;
+    let has_digits = text.bytes().any(|byte| byte.is_ascii_digit());
+    match leeway {
+        _ if !has_digits => return (leeway > Leeway::Guessed).then_some(number),
+        Leeway::Declared => return number.is_finite().then_some(number),
+        _ if has_leading_zero(text) || !number.is_finite() => return None,
+        _ => {}
+    }
+    let (mantissa, exponent) =
+        text.split_once(['e', 'E']).map_or((text, None), |(m, e)| (m, Some(e)));
+    let is_exact = significant_digits(mantissa).count() <= 15
+        && (number.is_normal() || significant_digits(mantissa).count() == 0)
+        || significant_digits(mantissa)
+            .eq(significant_digits(format!("{number:e}").split('e').next()?));
+    let is_plain = !text.starts_with('+')
+        && match (mantissa.split_once('.'), exponent) {
+            // Codes such as `12E4` are commoner than numbers that are written so.
+            (point, Some(exponent)) => point.is_some() || exponent.starts_with(['+', '-']),
+            (Some((whole, fraction)), None) => {
+                !whole.trim_start_matches('-').is_empty()
+                    && (fraction == "0" || fraction.ends_with(|last| last != '0'))
+            }
+            (None, None) => text.len() <= 16 && text != "-0",
+        };
+    (is_exact && (is_plain || leeway > Leeway::Guessed)).then_some(number)
+}
+
+fn significant_digits(mantissa: &str) -> impl Iterator<Item = u8> {
+    mantissa.trim_matches(['+', '-', '0', '.']).bytes().filter(u8::is_ascii_digit)
+}
+
+fn boolean(text: &str, leeway: Leeway) -> Option<bool> {
+    let spellings =
+        [["false", "true"], ["f", "t"], ["no", "yes"], ["n", "y"], ["0", "1"], ["off", "on"]];
+    let allowed = &spellings[..if leeway == Leeway::Guessed { 1 } else { spellings.len() }];
+    allowed
+        .iter()
+        .find_map(|pair| pair.iter().position(|word| word.eq_ignore_ascii_case(text)))
+        .map(|truth| truth == 1)
+}
+
+fn hex(digits: &str) -> Option<Vec<u8>> {
+    let (pairs, []) = digits.as_bytes().as_chunks::<2>() else { return None };
+    let nibble = |digit: u8| char::from(digit).to_digit(16).map(|nibble| nibble as u8);
+    pairs.iter().map(|[high, low]| Some(nibble(*high)? << 4 | nibble(*low)?)).collect()
+}
