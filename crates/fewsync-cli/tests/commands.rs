@@ -1,0 +1,270 @@
+//! The binary, as a script sees it.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+
+use serde_json::Value;
+
+const PLACES: &str = "zip,state,city,height\n10001,NY,New York,10.5\n00501,NY,Holtsville,\n02101,MA,\"Boston, Old\",-3.25\n";
+
+struct Folder(tempfile::TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        Self(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap())
+    }
+
+    fn with_places() -> Self {
+        let folder = Self::new();
+        folder.write("places.csv", PLACES);
+        assert_eq!(
+            folder.ok("load db t places.csv --key zip --index state,city"),
+            "loaded 3 rows into \"t\"\n"
+        );
+        folder
+    }
+
+    fn with_numbers(count: u32) -> Self {
+        let folder = Self::new();
+        folder.write(
+            "n.csv",
+            (0..count).fold("n,square\n".to_owned(), |text, n| text + &format!("{n},{}\n", n * n)),
+        );
+        folder.ok("load db t n.csv --key n --index square");
+        folder
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.0.path().join(name), content).unwrap();
+    }
+
+    fn spawn(&self, arguments: &str) -> Child {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_fewsync"));
+        command.args(arguments.split(' ')).current_dir(self.0.path());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    }
+
+    /// The exit code, standard output and standard error.
+    fn run(&self, arguments: &str) -> (i32, String, String) {
+        let output = self.spawn(arguments).wait_with_output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+    }
+
+    fn ok(&self, arguments: &str) -> String {
+        let (code, out, err) = self.run(arguments);
+        assert_eq!(code, 0, "{arguments}: {err}");
+        out
+    }
+
+    fn fails(&self, arguments: &str, code: i32, expected: &str) {
+        let (found, _, err) = self.run(arguments);
+        assert!(found == code && err.contains(expected), "{arguments}: exit {found}: {err}");
+    }
+
+    fn first_fields(&self, arguments: &str) -> String {
+        self.ok(arguments)
+            .lines()
+            .skip(1)
+            .filter_map(|line| line.split(',').next())
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+}
+
+#[test]
+fn scans_and_gets() {
+    let folder = Folder::with_places();
+    let cases = [
+        ("scan db t", "00501 02101 10001"),
+        ("scan db t --index state,city", "02101 00501 10001"),
+        ("scan db t --index State --from NY --to NY --reverse", "10001 00501"),
+        ("scan db t --index state,city --from NY,I", "10001"),
+        ("scan db t --index state,city --to MA,\"Boston,Z\"", "02101"),
+        ("scan db t --from 02101 --limit 1", "02101"),
+        ("scan db t --limit 0", ""),
+        ("get db t 10001 00501", "10001 00501"),
+    ];
+    for (arguments, expected) in cases {
+        assert_eq!(folder.first_fields(arguments), expected, "{arguments}");
+    }
+    assert_eq!(
+        folder.ok("get db t 02101"),
+        "zip,state,city,height\n02101,MA,\"Boston, Old\",-3.25\n"
+    );
+    assert_eq!(
+        folder.ok("get db t 00501 --format jsonl"),
+        "{\"zip\":\"00501\",\"state\":\"NY\",\"city\":\"Holtsville\",\"height\":null}\n"
+    );
+    let table = "zip    state  city      height\n-----  -----  --------  ------\n10001  NY     New York    10.5\n";
+    assert_eq!(folder.ok("get db t 10001 --format table"), table);
+}
+
+#[test]
+fn composite_and_negative_keys() {
+    let folder = Folder::new();
+    folder.write("in.csv", "a,b\n-1,x\n-1,y\n2,x\n");
+    folder.ok("load db t in.csv --key a,b");
+    assert_eq!(folder.ok("get db t -1 y"), "a,b\n-1,y\n");
+    assert_eq!(folder.ok("get db t -- 2,x -1,x"), "a,b\n2,x\n-1,x\n");
+    assert_eq!(folder.ok("delete db t --from -5 --to -1"), "deleted 2 rows\n");
+    folder.fails("get db t 2", 2, "1 value was given for \"a\", \"b\"");
+}
+
+#[test]
+fn what_scan_prints_loads_back_the_same() {
+    let folder = Folder::new();
+    folder.write(
+        "in.jsonl",
+        "{\"t\":\" a;b\\r\\n\\\"c\\\"\\u001b\",\"f\":1e300,\"b\":true}\n{\"t\":\"\",\"f\":2}\n",
+    );
+    folder.ok("load db t in.jsonl");
+    let expected = folder.ok("scan db t --format jsonl");
+    for format in ["csv", "jsonl"] {
+        folder.write("out", folder.ok(&format!("scan db t --format {format}")));
+        folder.ok(&format!("load db {format} out --types f=float"));
+        assert_eq!(folder.ok(&format!("scan db {format} --format jsonl")), expected);
+    }
+    assert!(!folder.ok("scan db t --format table").contains(['\r', '\u{1b}']));
+}
+
+#[test]
+fn failures_have_their_exit_codes_and_name_the_cause() {
+    let folder = Folder::with_places();
+    let cases = [
+        ("scan nowhere t", 1, "nowhere: there is no database here"),
+        ("delete nowhere t 1", 1, "no database"),
+        ("scan db u", 1, "no table \"u\"; the database has \"t\""),
+        ("scan db t --index city", 1, "the table has \"state,city\""),
+        ("get db t 99999", 1, "no row with the key \"99999\""),
+        ("load nowhere t missing.csv", 1, "missing.csv: cannot read"),
+        ("load db u places.csv --key zap", 1, "no column \"zap\""),
+        ("load db t places.csv", 1, "places.csv: line 2: table \"t\" already has"),
+        ("load db u places.csv --types height=integer --batch 1", 1, "(0 rows were committed)"),
+        ("load db v places.csv --unique state --batch 1", 1, "(1 row was committed)"),
+        ("load places.csv t places.csv", 1, "places.csv: cannot"),
+        ("load db t places.csv --batch 0", 2, "--batch"),
+        ("load db t places.csv --types zip=money", 2, "unknown type"),
+        ("scan db t --memory 1kb", 2, "the least is"),
+        ("delete db t", 2, "required"),
+        ("delete db t 1 --from 2", 2, "cannot be used with"),
+        ("bench insert --steps l.i9", 2, "unknown step"),
+        ("bench insert --rows 0", 2, "rows"),
+        ("bench insert --json nowhere/x.json", 1, "cannot write"),
+    ];
+    for (arguments, code, expected) in cases {
+        folder.fails(arguments, code, expected);
+    }
+    assert!(!folder.0.path().join("nowhere").exists());
+}
+
+#[test]
+fn every_flush_method_loads_and_only_the_unsafe_ones_warn() {
+    let folder = Folder::with_places();
+    for (number, method) in
+        ["auto", "fsync", "littlesync", "O_DSYNC", "o_direct", "O_DIRECT_NO_FSYNC", "nosync"]
+            .iter()
+            .enumerate()
+    {
+        let switch = ["--log-file-buffering off", "--data-file-buffering on"][number % 2];
+        let (code, _, err) = folder.run(&format!(
+            "load db {method} places.csv --flush-method {method} --durability written {switch}"
+        ));
+        assert_eq!((code, err.contains("warning")), (0, number >= 5), "{method}: {err}");
+    }
+    assert!(folder.ok("check db").starts_with("ok: 8 tables, 24 rows, 1 index,"));
+}
+
+#[test]
+fn a_large_delete_goes_in_batches_and_says_so() {
+    let folder = Folder::with_numbers(20_000);
+    let (code, out, err) = folder.run("delete db t --from 2 --to 19997 --memory 1MiB");
+    assert_eq!((code, &*out, err.contains("batches")), (0, "deleted 19996 rows\n", true));
+    let (code, out, err) = folder.run("delete db t 1 5");
+    assert_eq!(
+        (code, &*out, err.contains("no row with the key \"5\"")),
+        (0, "deleted 1 row\n", true)
+    );
+    assert_eq!(folder.first_fields("scan db t --index square"), "0 19998 19999");
+    folder.ok("check db");
+}
+
+#[test]
+fn stat_describes_and_check_names_damage() {
+    let folder = Folder::with_numbers(5000);
+    let stat: Value = serde_json::from_str(&folder.ok("stat db --json")).unwrap();
+    let table = &stat["tables"][0];
+    assert_eq!((&stat["format_version"], &stat["flush_method"]), (&1.into(), &"auto".into()));
+    assert_eq!((&table["rows"], &table["columns"][1]["type"]), (&5000.into(), &"integer".into()));
+    assert!(table["indexes"][0]["bytes"].as_u64().unwrap() > 0);
+    assert!(folder.ok("stat db").contains("table t: 5000 rows"));
+
+    let mut data = fs::read(folder.0.path().join("db/fewsync.data")).unwrap();
+    data[5 * 4096] ^= 1;
+    folder.write("db/fewsync.data", data);
+    folder.fails("check db", 1, "table \"t\": db/fewsync.data: damaged at byte 20480");
+    folder.fails("scan db t", 1, "damaged at byte 20480");
+}
+
+#[test]
+fn a_closed_pipe_ends_a_scan_quietly() {
+    let folder = Folder::with_numbers(50_000);
+    let mut scan = folder.spawn("scan db t");
+    drop(scan.stdout.take());
+    let output = scan.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), &*output.stderr), (Some(0), &b""[..]));
+}
+
+#[test]
+fn a_live_load_acknowledges_each_commit_holds_the_lock_and_survives_a_kill() {
+    let folder = Folder::new();
+    let mut load = folder.spawn("load db t - --batch 2 --print-commits");
+    let (mut input, mut acks) =
+        (load.stdin.take().unwrap(), BufReader::new(load.stdout.take().unwrap()).lines());
+    for (rows, total) in [("n\n1\n2\n", "2"), ("3\n4\n5\n", "4")] {
+        input.write_all(rows.as_bytes()).unwrap();
+        assert_eq!(acks.next().unwrap().unwrap(), total);
+    }
+    folder.fails("scan db t", 1, "db: in use");
+    load.kill().unwrap();
+    load.wait().unwrap();
+    assert_eq!(folder.first_fields("scan db t"), "1 2 3 4");
+}
+
+#[test]
+fn the_benchmark_writes_its_json_and_removes_only_its_own_folder() {
+    let folder = Folder::new();
+    folder.write("keep", "");
+    let times = "--write-seconds 0.2 --query-seconds 200ms --settle 0";
+    let out = folder.ok(&format!(
+        "bench insert --rows 20k --memory 1MiB --steps qp500,l.i2 {times} --json run.json"
+    ));
+    assert_eq!(fs::read_dir(folder.0.path()).unwrap().count(), 2);
+    let report: Value =
+        serde_json::from_slice(&fs::read(folder.0.path().join("run.json")).unwrap()).unwrap();
+    assert_eq!(
+        (&report["benchmark"], &report["settings"]["durability"]),
+        (&"insert".into(), &"written".into())
+    );
+    let results = report["results"].as_array().unwrap();
+    assert_eq!(
+        results.iter().map(|result| &result["name"]).collect::<Vec<_>>(),
+        ["l.i0", "l.x", "l.i2", "qp500"]
+    );
+    assert_eq!(results[0]["ops"], 20_000);
+    for result in results {
+        assert!(out.contains(result["name"].as_str().unwrap()));
+        for field in [
+            "/seconds",
+            "/ops_per_second",
+            "/syncs",
+            "/bytes_written",
+            "/bytes_read",
+            "/latency_us/p999",
+        ] {
+            assert!(result.pointer(field).unwrap().is_number(), "{field}");
+        }
+        assert!(result.pointer("/device/w_await_ms").and(result.get("mib_per_second")).is_some());
+    }
+}
