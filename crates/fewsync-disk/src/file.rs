@@ -136,15 +136,21 @@ impl File {
         self.check_usable()?;
         let grew = self.grew.swap(false, SeqCst);
         let needed = match self.policy {
-            SyncPolicy::Always => grew || !self.raw.writes_through(),
-            SyncPolicy::AfterGrowth => grew,
             SyncPolicy::Never => false,
+            SyncPolicy::AfterGrowth if self.is_direct() => grew,
+            _ => grew || !self.raw.writes_through(),
         };
         if !needed {
             return Ok(());
         }
         self.counters.count_sync();
         self.raw.sync(site).map_err(|cause| self.fail(&cause))
+    }
+
+    /// Makes durable what other handles or processes wrote, even if this one writes through.
+    pub fn sync_inherited(&self, site: SyncSite) -> Result<()> {
+        self.grew.store(true, SeqCst);
+        self.sync(site)
     }
 
     /// Grows the file to `size` and sets the space aside, so that a full disk shows now.

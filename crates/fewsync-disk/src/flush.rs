@@ -110,7 +110,7 @@ pub enum Buffering {
 pub enum SyncPolicy {
     /// Always.
     Always,
-    /// Only if the file has grown since its last sync.
+    /// Only if the file has grown since its last sync, or its I/O is not direct.
     AfterGrowth,
     /// Never.
     Never,

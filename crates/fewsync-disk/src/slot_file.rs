@@ -88,7 +88,7 @@ impl SlotFile {
         let file = volume.open(path, Access::Write, policy)?;
         let (stamp, record) = read_newest(&file, format)?;
         write_slot(&file, stamp, &record)?;
-        file.sync(SyncSite("slots.confirm"))?;
+        file.sync_inherited(SyncSite("slots.confirm"))?;
         volume.sync_parent(path, SyncSite("slots.name"))?;
         Ok(Self { file, format, stamp, record, failure: None })
     }

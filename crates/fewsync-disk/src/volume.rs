@@ -55,15 +55,13 @@ impl Volume {
         File::new(raw, path, policy.sync, Arc::clone(&self.counters))
     }
 
-    /// Makes `dir` and any missing ancestors. Their names are durable on return, except that of
-    /// `dir` itself: [`sync_parent`](Self::sync_parent) does that, once there is a reason to.
+    /// Makes `dir` and any missing ancestors. Nothing is synced.
     pub fn create_dirs(&self, dir: &Path) -> Result<()> {
         let mut made = self.disk.create_dir(dir);
         if made.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound)
             && let Some(parent) = dir.parent().filter(|parent| !parent.as_os_str().is_empty())
         {
             self.create_dirs(parent)?;
-            self.sync_parent(parent, SyncSite("dir.ancestor"))?;
             made = self.disk.create_dir(dir);
         }
         match made {
@@ -100,14 +98,28 @@ impl Volume {
 
     /// Makes the name `path` durable, by syncing the directory that holds it.
     pub fn sync_parent(&self, path: &Path, site: SyncSite) -> Result<()> {
-        match (path.file_name(), path.parent()) {
-            (Some(_), Some(parent)) if parent.as_os_str().is_empty() => {
-                self.sync_dir(Path::new("."), site)
+        self.sync_dir(parent_of(path).unwrap_or(path), site)
+    }
+
+    /// Makes each name in `path` durable, since a process that died may have made any of them.
+    /// A directory that cannot be read or synced at all holds no name that fewsync made.
+    pub fn sync_ancestors(&self, path: &Path, site: SyncSite) -> Result<()> {
+        use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+        for parent in path.ancestors().filter_map(parent_of) {
+            self.counters.count_sync();
+            match self.disk.sync_dir(parent, site) {
+                Err(cause)
+                    if !matches!(
+                        cause.kind(),
+                        PermissionDenied | ReadOnlyFilesystem | InvalidInput
+                    ) =>
+                {
+                    return Err(Error::sync_failed(parent, &cause));
+                }
+                _ => {}
             }
-            (Some(_), Some(parent)) => self.sync_dir(parent, site),
-            // A path such as `.` does not spell out its parent.
-            _ => self.sync_dir(&path.join(".."), site),
         }
+        Ok(())
     }
 
     /// Locks a directory for one writer or for any number of readers, without waiting.
@@ -121,4 +133,8 @@ impl Volume {
             _ => Error::io("open the directory", dir, &cause),
         })
     }
+}
+
+fn parent_of(path: &Path) -> Option<&Path> {
+    path.parent().map(|parent| if parent.as_os_str().is_empty() { Path::new(".") } else { parent })
 }

@@ -90,7 +90,12 @@ fn each_method_makes_the_syncs_that_it_promises() {
 
         file.write(&page, 0).unwrap();
         file.sync(SyncSite("test")).unwrap();
-        assert_eq!(volume.counts().syncs - after_growth, syncs, "{method}");
+        let is_buffered = method == FlushMethod::ODirectNoFsync && !file.is_direct();
+        assert_eq!(
+            volume.counts().syncs - after_growth,
+            syncs + u64::from(is_buffered),
+            "{method}"
+        );
         assert_eq!(settings.warning().is_some(), syncs == 0, "{method}");
         assert_eq!(method.name().to_lowercase().parse(), Ok(method));
     }

@@ -94,6 +94,21 @@ fn short_and_interrupted_calls_are_completed() {
 }
 
 #[test]
+fn a_file_that_is_refused_direct_io_is_synced_even_under_o_direct_no_fsync() {
+    let (disk, _file) = disk_with_file(1);
+    disk.set_direct_alignment(1);
+    disk.take_syncs();
+    let policy =
+        fewsync_disk::FlushSettings::from(fewsync_disk::FlushMethod::ODirectNoFsync).data();
+    Volume::new(disk.clone())
+        .open(Path::new("/f"), Access::Write, policy)
+        .unwrap()
+        .sync(SITE)
+        .unwrap();
+    assert_eq!(disk.take_syncs(), ["test"]);
+}
+
+#[test]
 fn a_full_disk_refuses_growth_only() {
     let (disk, file) = disk_with_file(1);
     disk.set_capacity(1024);

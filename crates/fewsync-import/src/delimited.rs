@@ -41,7 +41,8 @@ impl<R: Read> Records for Delimited<R> {
             record.line = self.reader.position().line() - 1 - inner_lines as u64;
             record.cells.resize_with(self.fields.len(), Cell::default);
             for (cell, field) in record.cells.iter_mut().zip(&self.fields) {
-                cell.set(Form::Bare, &self.charset.decode(field, record.line)?);
+                let in_quotes = self.reader.get_mut().quoted.pop_front() == Some(true);
+                cell.set(Form::Field { in_quotes }, &self.charset.decode(field, record.line)?);
             }
             if record.used() > 0 {
                 return Ok(true);

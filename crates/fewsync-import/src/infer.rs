@@ -20,7 +20,7 @@ impl Cell {
                 text::parse(&self.text, column_type, Leeway::Known)
             }
             (
-                Form::Quoted,
+                Form::String,
                 Leeway::Guessed,
                 ColumnType::Integer | ColumnType::Float | ColumnType::Boolean,
             ) => None,
@@ -33,49 +33,62 @@ impl Cell {
 pub(crate) struct Guess {
     ruled_out: [bool; CANDIDATES.len()],
     values: u64,
-    /// Values that begin as a number does.
+    has_empty_text: bool,
+    has_bare_value: bool,
+    /// Values that resemble numbers.
     numeric: u64,
     /// The first value that ruled out every number, and its line.
-    spoiler: Option<(u64, String)>,
+    spoiler: Option<String>,
 }
 
 impl Guess {
     pub(crate) fn observe(&mut self, cell: &Cell, line: u64) {
         if cell.is_blank() {
+            self.has_empty_text |= cell.form == Form::Field { in_quotes: true };
             return;
         }
+        self.has_bare_value |= cell.form == Form::Field { in_quotes: false };
         self.values += 1;
-        let digits = cell.text.trim().trim_start_matches(['+', '-', '$', '€', '£']);
-        let is_numeric = digits.starts_with(|c: char| c.is_ascii_digit())
-            && !digits.contains(['-', '/', ':'])
-            && digits.len() < 24;
-        self.numeric += u64::from(is_numeric);
+        self.numeric += u64::from(resembles_a_number(cell.text.trim()));
         for (ruled_out, candidate) in self.ruled_out.iter_mut().zip(CANDIDATES) {
             *ruled_out = *ruled_out || cell.value(candidate, Leeway::Guessed).is_none();
         }
         if self.ruled_out[0] && self.ruled_out[1] && self.spoiler.is_none() {
-            self.spoiler = Some((line, shown(&cell.text)));
+            self.spoiler = Some(format!("{} on line {line}", shown(&cell.text)));
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.values == 0
+    /// Where not everything is quoted, `""` is an empty text, which a null would lose.
+    fn needs_empty_text(&self) -> bool {
+        self.has_empty_text && self.has_bare_value
     }
 
     pub(crate) fn column_type(&self) -> ColumnType {
-        let left = CANDIDATES
-            .into_iter()
-            .zip(self.ruled_out)
-            .find(|(_, ruled_out)| !ruled_out && !self.is_empty());
+        if self.values == 0 || self.needs_empty_text() {
+            return ColumnType::Text;
+        }
+        let left = CANDIDATES.into_iter().zip(self.ruled_out).find(|(_, ruled_out)| !ruled_out);
         left.map_or(ColumnType::Text, |(candidate, _)| candidate)
     }
 
     /// Why a column that looks like numbers is text, and so will sort as text.
     pub(crate) fn doubt(&self, name: &str) -> Option<String> {
-        let (line, value) = self.spoiler.as_ref().filter(|_| 2 * self.numeric > self.values)?;
+        let culprit = self
+            .spoiler
+            .clone()
+            .or_else(|| self.needs_empty_text().then(|| "a quoted empty field".into()));
+        let culprit = culprit.filter(|_| 2 * self.numeric > self.values)?;
         Some(format!(
-            "column {} is text, because {value} on line {line} would not survive as a number; --types overrides that",
+            "column {} is text, because {culprit} would not survive as a number; --types overrides that",
             shown(name)
         ))
     }
+}
+
+/// Mostly digits, and no date or time.
+fn resembles_a_number(text: &str) -> bool {
+    text.len() < 24
+        && 2 * text.bytes().filter(u8::is_ascii_digit).count() >= text.chars().count()
+        && text.matches('-').count() < 2
+        && !text.contains(['/', ':'])
 }

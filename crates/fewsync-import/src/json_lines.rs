@@ -85,9 +85,9 @@ impl<R: BufRead> JsonLines<R> {
             match raw.as_bytes()[0] {
                 b'n' => {}
                 b'"' => {
-                    cell.set(Form::Quoted, &serde_json::from_str::<String>(raw).map_err(malformed)?)
+                    cell.set(Form::String, &serde_json::from_str::<String>(raw).map_err(malformed)?)
                 }
-                b'[' | b'{' => cell.set(Form::Quoted, raw),
+                b'[' | b'{' => cell.set(Form::String, raw),
                 _ => cell.set(Form::Literal, raw),
             }
         }

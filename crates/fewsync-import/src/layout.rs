@@ -42,7 +42,7 @@ impl Trial {
 
     fn best_for(head: &[u8], separator: u8, skipped_lines: u64) -> Self {
         let plain = Dialect { separator, quotes: true, spaced: false, skipped_lines };
-        let mut trial = Self::new(head, plain);
+        let trial = Self::new(head, plain);
         // Programs that write tabs often quote nothing.
         if trial.is_malformed && separator == b'\t' && trial.records.len() < EXAMINED_RECORDS {
             let unquoted = Self::new(head, Dialect { quotes: false, ..plain });
@@ -50,16 +50,18 @@ impl Trial {
                 return unquoted;
             }
         }
-        let spaced = Self::new(head, Dialect { spaced: true, ..plain });
-        let is_spaced = |record: &Record| {
-            let padded =
-                record.cells.iter().skip(1).filter(|cell| cell.text.starts_with(' ')).count();
-            padded + 1 >= spaced.width.min(record.used())
+        if trial.is_spaced() { Self::new(head, Dialect { spaced: true, ..plain }) } else { trial }
+    }
+
+    /// Whether a space follows most separators, in the header and in the rows.
+    fn is_spaced(&self) -> bool {
+        let mostly = |records: &[Record]| {
+            let cells = records.iter().flat_map(|record| &record.cells[1..record.used()]);
+            2 * cells.clone().filter(|cell| cell.text.starts_with(' ')).count() >= cells.count()
         };
-        if trial.records.iter().all(is_spaced) {
-            trial = spaced;
-        }
-        trial
+        self.records
+            .split_at_checked(1)
+            .is_some_and(|(header, rows)| mostly(header) && mostly(rows))
     }
 
     /// The share of records that agree on a width of two or more, in thousandths.

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use fewsync::{ColumnType, Database, ErrorKind, TableMut, Value};
 
 use crate::error::shown;
-use crate::plan::Plan;
+use crate::plan::{Plan, fold};
 use crate::record::{Cell, Record};
 use crate::text::Leeway;
 use crate::{Error, Result, Source};
@@ -119,6 +119,18 @@ pub fn load(
     let loaded = loader.run(db, table, observer);
     if loader.source.records.is_legacy() {
         observer(Event::Notice("the text is not UTF-8, and was read as Windows-1252"));
+    }
+    if loaded.is_ok()
+        && loader
+            .record
+            .cells
+            .first()
+            .is_some_and(|cell| ["total", "grand total"].contains(&&*fold(&cell.text)))
+    {
+        let line = loader.record.line;
+        observer(Event::Notice(&format!(
+            "line {line} looks like a total, and was loaded as a row"
+        )));
     }
     loaded.map(|()| loader.summary)
 }

@@ -1,6 +1,7 @@
 //! Stands in front of the `csv` crate, which accepts any quoting and would let a stray quote
 //! swallow the rest of a file. It also evens out line ends, so that lines can be counted.
 
+use std::collections::VecDeque;
 use std::io::{self, Read};
 
 use crate::{Error, MAX_RECORD_BYTES};
@@ -37,6 +38,8 @@ pub(crate) struct Guard<R> {
     line: u64,
     record_line: u64,
     record_bytes: usize,
+    /// For each field that was passed on and not yet taken, whether it was in quotes.
+    pub(crate) quoted: VecDeque<bool>,
     /// Held back until the records before it have been read.
     failure: Option<Error>,
 }
@@ -51,8 +54,13 @@ impl<R: Read> Guard<R> {
             line: 1,
             record_line: 1,
             record_bytes: 0,
+            quoted: VecDeque::new(),
             failure: None,
         }
+    }
+
+    fn end_field(&mut self) {
+        self.quoted.push_back(matches!(self.state, State::QuoteSeen | State::Closed));
     }
 
     /// What to pass on for one byte.
@@ -61,6 +69,9 @@ impl<R: Read> Guard<R> {
         let ends_line = byte == b'\n' || byte == b'\r';
         let second_half = std::mem::replace(&mut self.after_cr, byte == b'\r') && byte == b'\n';
         if self.state != State::Quoted && ends_line {
+            if self.state != State::LineStart {
+                self.end_field();
+            }
             self.line += u64::from(!second_half);
             (self.state, self.record_line, self.record_bytes) = (State::LineStart, self.line, 0);
             return Ok((!second_half).then_some(b'\n'));
@@ -81,7 +92,10 @@ impl<R: Read> Guard<R> {
                 self.line += u64::from(byte == b'\n');
                 State::Quoted
             }
-            (_, byte) if byte == self.dialect.separator => State::FieldStart,
+            (_, byte) if byte == self.dialect.separator => {
+                self.end_field();
+                State::FieldStart
+            }
             (State::FieldStart, b' ') if self.dialect.spaced => return Ok(None),
             (State::LineStart | State::FieldStart | State::QuoteSeen, b'"')
                 if self.dialect.quotes =>

@@ -9,11 +9,11 @@ pub(crate) enum Form {
     #[default]
     Null,
     /// A field of a delimited file, which may mean anything.
-    Bare,
+    Field { in_quotes: bool },
     /// A JSON number or boolean.
     Literal,
     /// A JSON string, or the JSON text of an array or object.
-    Quoted,
+    String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -29,7 +29,8 @@ impl Cell {
     }
 
     pub(crate) fn is_blank(&self) -> bool {
-        self.form == Form::Null || (self.form == Form::Bare && self.text.trim().is_empty())
+        self.form == Form::Null
+            || (matches!(self.form, Form::Field { .. }) && self.text.trim().is_empty())
     }
 }
 

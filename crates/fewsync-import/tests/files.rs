@@ -114,6 +114,7 @@ fn text_is_kept_exactly() {
     assert_eq!(loaded(input), "a:text b:text\none \r\n\"two\"\nthree| padded \n5\" nail|x");
     assert_eq!(loaded("a\tb\n\"Hi\" she said\t1\n"), "a:text b:integer\n\"Hi\" she said|1");
     assert_eq!(loaded("name\nAda\nBo; Cy\nDi\nEd\n"), "name:text\nAda\nBo; Cy\nDi\nEd");
+    assert_eq!(loaded("a,b\n\"\",2\n3,\n"), "a:text b:integer\n|2\n3|");
     assert_eq!(loaded(",value\n0,a\n1,b\n"), "column_1:integer value:text\n0|a\n1|b");
     assert_eq!(loaded("{\"a\":[1, {\"b\":2}],\"n\":\"7\"}"), "a:text n:text\n[1, {\"b\":2}]|7");
 }
@@ -155,8 +156,13 @@ fn a_number_is_inferred_only_where_nothing_is_lost() {
 #[test]
 fn guesses_are_told() {
     let mut fixture = Fixture::new();
-    fixture.load(b"Title\nzip,city\n10001,Gen\xe8ve\n00501,x\n").unwrap();
-    for expected in ["header is taken to be line 2", "\"00501\" on line 4", "Windows-1252"] {
+    fixture.load(b"Title\nzip,city\n10001,Gen\xe8ve\n00501,x\nTotal,2\n").unwrap();
+    for expected in [
+        "header is taken to be line 2",
+        "\"00501\" on line 4",
+        "Windows-1252",
+        "line 5 looks like a total",
+    ] {
         assert!(fixture.notices.contains(expected), "{}", fixture.notices);
     }
 }

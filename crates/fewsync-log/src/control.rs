@@ -31,6 +31,8 @@ pub(crate) struct Control {
     pub(crate) confirmed: Position,
     /// The log ends exactly at `confirmed`.
     pub(crate) closed: bool,
+    /// This epoch skips syncs, so the next must not trust what it calls durable.
+    pub(crate) unsynced: bool,
     /// The segment files that exist durably. No other has ever held a record that is still wanted.
     pub(crate) files: BTreeSet<FileNumber>,
 }
@@ -47,7 +49,7 @@ impl Control {
             &self.epoch_start.get().to_le_bytes(),
             &self.tail.encode(),
             &self.confirmed.get().to_le_bytes(),
-            &[u8::from(self.closed)],
+            &[self.closed.into(), self.unsynced.into()],
             &bitmap,
         ]
         .concat()
@@ -62,6 +64,7 @@ impl Control {
                 tail: Link::decode(&mut fields)?,
                 confirmed: Position::new(fields.u64()?),
                 closed: fields.u8()? != 0,
+                unsynced: fields.u8()? != 0,
                 files: (0..fields.rest().len() as u32 * 8)
                     .filter(|bit| fields.rest()[*bit as usize / 8] & (1 << (bit % 8)) != 0)
                     .map(FileNumber)

@@ -5,7 +5,8 @@ use fewsync_disk::codec::Decoder;
 
 use crate::position::{Epoch, Position};
 
-pub(crate) const HEADER_BYTES: usize = 20;
+pub(crate) const HEADER_BYTES: usize = 24;
+const CHECKED_BYTES: usize = HEADER_BYTES - 4;
 
 /// Stands for any distance too long to record.
 const FAR: u32 = u32::MAX;
@@ -28,12 +29,13 @@ impl Frame {
     pub(crate) fn encode(&self, log_id: u64) -> [u8; HEADER_BYTES] {
         let lag = u32::try_from(self.position - self.durable).unwrap_or(FAR);
         let mut header = [0; HEADER_BYTES];
-        let fields = [self.epoch.0, self.len, lag, self.payload_checksum];
+        let fields =
+            [self.epoch.0, self.len, lag, self.payload_checksum, stamp(self.position, log_id)];
         for (slot, field) in header.chunks_mut(4).zip(fields) {
             slot.copy_from_slice(&field.to_le_bytes());
         }
-        let sum = checksum(log_id ^ self.position.get(), &header[..16]);
-        header[16..].copy_from_slice(&sum.to_le_bytes());
+        let sum = checksum(log_id ^ self.position.get(), &header[..CHECKED_BYTES]);
+        header[CHECKED_BYTES..].copy_from_slice(&sum.to_le_bytes());
         header
     }
 
@@ -42,10 +44,18 @@ impl Frame {
         let mut fields = Decoder::new(bytes);
         let (epoch, len, lag) = (Epoch(fields.u32()?), fields.u32()?, fields.u32()?);
         let payload_checksum = fields.u32()?;
-        if fields.u32()? != checksum(log_id ^ position.get(), &bytes[..16]) {
+        if fields.u32()? != stamp(position, log_id)
+            || fields.u32()? != checksum(log_id ^ position.get(), &bytes[..CHECKED_BYTES])
+        {
             return None;
         }
         let durable = if lag == FAR { 0 } else { position.get().checked_sub(lag.into())? };
         Some(Self { position, epoch, len, durable: Position::new(durable), payload_checksum })
     }
+}
+
+/// Recovery tries every offset of a reused segment, where a checksum alone would now and then take
+/// one of its many old frames for a new one.
+fn stamp(position: Position, log_id: u64) -> u32 {
+    (position.get() ^ log_id) as u32
 }

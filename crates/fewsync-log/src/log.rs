@@ -15,6 +15,9 @@ use crate::{Durability, LogOptions, MAX_RECORD_BYTES, Position, Reader, recovery
 /// An appender who finds this much pending writes it out first.
 const MAX_PENDING_BYTES: u64 = 1 << 20;
 
+/// A log that closes with no wanted record keeps its segments only if they are this small.
+const MAX_IDLE_BYTES: u64 = 320 << 10;
+
 /// Leaves the sync itself a fifth of the promised second.
 const SYNC_PERIOD: Duration = Duration::from_millis(800);
 
@@ -193,11 +196,24 @@ impl Log {
         state.check()?;
         state.failure = Some(Error::new(ErrorKind::ReadOnly, &shared.dir, "the log is closed"));
         let end = state.durable;
+        let is_wasteful =
+            state.start == end && state.files().map(|file| file.size).sum::<u64>() > MAX_IDLE_BYTES;
+        if is_wasteful {
+            state.live.clear();
+            state.spares.clear();
+        }
         drop(state);
+        let mut unwanted = Default::default();
         control.update(SyncSite("log.close"), |control| {
             control.confirmed = end;
             control.closed = true;
-        })
+            if is_wasteful {
+                unwanted = std::mem::take(&mut control.files);
+            }
+        })?;
+        unwanted
+            .iter()
+            .try_for_each(|number| shared.options.volume.remove(&number.path(&shared.dir)))
     }
 }
 
@@ -209,28 +225,23 @@ impl Drop for Log {
 
 fn run_background(shared: &Shared) {
     let mut next_sync = Instant::now() + SYNC_PERIOD;
-    loop {
-        // An append that needs the room tries again, and reports the error.
-        let maintained = shared.maintain();
-        let mut state = shared.state.lock();
-        if state.stopping || state.failure.is_some() {
-            return;
-        }
-        match maintained {
-            Ok(true) => {}
-            Ok(false) if shared.wants_spare(&state) => {}
-            Ok(false) => _ = shared.wanted.wait_until(&mut state, next_sync),
-            Err(_) => {
-                let waiting = |state: &mut State| !state.stopping;
-                shared.wanted.wait_while_until(&mut state, waiting, next_sync);
-            }
-        }
-        if Instant::now() >= next_sync {
-            next_sync = Instant::now() + SYNC_PERIOD;
+    // After a failure an append that needs the room tries again, and reports the error.
+    let mut may_maintain = true;
+    let mut state = shared.state.lock();
+    while !state.stopping && state.failure.is_none() {
+        let has_work = may_maintain && (shared.wants_spare(&state) || shared.has_surplus(&state));
+        // Preparing a segment takes a while, so a sync that is nearly due goes first.
+        let margin = if has_work { SYNC_PERIOD / 2 } else { Duration::ZERO };
+        if Instant::now() + margin >= next_sync {
+            (next_sync, may_maintain) = (Instant::now() + SYNC_PERIOD, true);
             let end = state.pending.end();
-            drop(state);
             // A failure is kept, and reported to every later commit.
-            let _ = shared.sync(end);
+            let _ = MutexGuard::unlocked(&mut state, || shared.sync(end));
+        } else if has_work {
+            may_maintain =
+                matches!(MutexGuard::unlocked(&mut state, || shared.maintain()), Ok(true));
+        } else {
+            shared.wanted.wait_until(&mut state, next_sync);
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use fewsync_disk::{Access, Buffering, Error, ErrorKind, FilePolicy, Result, SlotFile, SyncSite};
+use fewsync_disk::{
+    Access, Buffering, Error, ErrorKind, FilePolicy, Result, SlotFile, SyncPolicy, SyncSite,
+};
 
 use crate::LogOptions;
 use crate::control::{self, Control, ControlFile};
@@ -46,6 +48,10 @@ pub(crate) fn recover(dir: &Path, options: &LogOptions) -> Result<Recovered> {
 
     let mut last_page = Vec::new();
     if let Some(file) = &mut control_file {
+        for number in control.files.iter().filter(|_| control.unsynced) {
+            let segment = options.volume.open(&number.path(dir), Access::Write, options.policy)?;
+            segment.sync_inherited(SyncSite("log.inherit"))?;
+        }
         rewrite_tail(dir, options, &control, &mut stream, confirmed..end)?;
         last_page = read_last_page(&mut stream, live.last(), end)?;
         let epoch = control.epoch.0.checked_add(1).map(Epoch).ok_or_else(|| {
@@ -57,6 +63,7 @@ pub(crate) fn recover(dir: &Path, options: &LogOptions) -> Result<Recovered> {
             control.tail = Link::to(live.last());
             control.confirmed = end;
             control.closed = false;
+            control.unsynced = options.policy.sync == SyncPolicy::Never;
         })?;
         control = file.current.clone();
         for stray in strays {

@@ -29,8 +29,9 @@ impl Shared {
 
     /// Prepares or removes one file, and says whether there was such work.
     pub(crate) fn maintain(&self) -> Result<bool> {
-        let mut control = self.control.lock();
-        let Some(control) = control.as_mut() else { return Ok(false) };
+        // Whoever holds the lock is preparing files already.
+        let mut control = self.control.try_lock();
+        let Some(Some(control)) = control.as_deref_mut() else { return Ok(false) };
         let mut state = self.state.lock();
         state.check()?;
         if self.wants_spare(&state) {

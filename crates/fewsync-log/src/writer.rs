@@ -36,7 +36,9 @@ impl Shared {
         let writer = &mut *self.writer.lock();
         let (end, clean) = {
             let mut state = self.state.lock();
-            state.check()?;
+            if state.durable < wanted {
+                state.check()?;
+            }
             if state.written >= wanted {
                 return Ok(());
             }

@@ -54,7 +54,7 @@ impl Database {
 
     /// Makes every commit so far durable, whatever its level.
     pub fn sync(&self) -> Result<()> {
-        self.0.engine.begin()?.commit(Durability::Durable)
+        self.0.engine.wait_for_turn().commit(Durability::Durable)
     }
 
     /// Moves every commit so far from memory into the data file, which empties the log. The engine

@@ -104,7 +104,10 @@ impl KeyRange {
 
 /// Ranges that neither overlap nor touch, in order.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct RangeSet(Vec<KeyRange>);
+pub(crate) struct RangeSet {
+    ranges: Vec<KeyRange>,
+    memory_bytes: usize,
+}
 
 impl RangeSet {
     pub(crate) fn union(ranges: impl IntoIterator<Item = KeyRange>) -> Self {
@@ -117,11 +120,13 @@ impl RangeSet {
             }
             touches
         });
-        Self(sorted)
+        let bytes =
+            |range: &KeyRange| 96 + range.start.len() + range.end.as_ref().map_or(0, Vec::len);
+        Self { memory_bytes: sorted.iter().map(bytes).sum(), ranges: sorted }
     }
 
     pub(crate) fn ranges(&self) -> &[KeyRange] {
-        &self.0
+        &self.ranges
     }
 
     pub(crate) fn containing(&self, key: &[u8]) -> Option<&KeyRange> {
@@ -131,9 +136,9 @@ impl RangeSet {
     pub(crate) fn entered_at(&self, edge: Edge<'_>, direction: Direction) -> Option<&KeyRange> {
         let candidate = match (direction, edge) {
             (Direction::Forward, edge) => self.starting_by(edge?),
-            (Direction::Backward, edge) => {
-                self.0[..self.0.partition_point(|range| is_before(&range.start, edge))].last()
-            }
+            (Direction::Backward, edge) => self.ranges
+                [..self.ranges.partition_point(|range| is_before(&range.start, edge))]
+                .last(),
         };
         candidate.filter(|range| range.is_entered_at(edge, direction))
     }
@@ -149,12 +154,10 @@ impl RangeSet {
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
-        let bytes =
-            |range: &KeyRange| 96 + range.start.len() + range.end.as_ref().map_or(0, Vec::len);
-        self.0.iter().map(bytes).sum()
+        self.memory_bytes
     }
 
     fn starting_by(&self, key: &[u8]) -> Option<&KeyRange> {
-        self.0[..self.0.partition_point(|range| *range.start <= *key)].last()
+        self.ranges[..self.ranges.partition_point(|range| *range.start <= *key)].last()
     }
 }

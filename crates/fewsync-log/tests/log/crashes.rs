@@ -28,7 +28,7 @@ impl Model {
 
     fn step(&mut self, log: &Log, rng: &mut Rng) -> fewsync_log::Result<()> {
         // Equal sizes make a new record end just where an abandoned one begins.
-        let len = [0, 492, 492, 492, rng.usize(..3000), rng.usize(..20_000), rng.usize(..200_000)]
+        let len = [0, 488, 488, 488, rng.usize(..3000), rng.usize(..20_000), rng.usize(..200_000)]
             [rng.usize(..6) + usize::from(rng.u8(..8) == 0)];
         let record = vec![rng.u8(1..); len];
         let end = log.append(&record)?;

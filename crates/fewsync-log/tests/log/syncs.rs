@@ -87,6 +87,9 @@ fn segments_grow_from_small_to_16_mib_and_surplus_ones_go() {
     log.release(end);
     while log.maintain().unwrap() {}
     assert_eq!(sizes_kib(), [16_384, 16_384, 8]);
+    log.close().unwrap();
+    assert_eq!(sizes_kib(), [8]);
+    assert!(commit(&options(&disk).start(end).open("/").unwrap(), b"next") > end);
 }
 
 #[test]

@@ -18,21 +18,12 @@ const MAX_DELTAS: usize = 3;
 const DISTANT_RATIO: u64 = 128;
 const MAX_DISTANT_DELTAS: usize = 6;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
-    /// Keeps the tree in shape.
-    Checkpoint,
-    /// Writes as little as it can, since only one snapshot will read the result.
-    Spill,
-}
-
 /// The flush of one tree.
 pub(crate) struct Flush<'a> {
     pub(crate) writer: &'a mut LeafWriter,
     /// Newest first.
     pub(crate) layers: &'a [Arc<Layer>],
     pub(crate) seq: Seq,
-    pub(crate) purpose: Purpose,
     /// Hears of the layers' bytes as they are dealt with.
     pub(crate) progress: &'a mut dyn FnMut(u64),
 }
@@ -80,7 +71,7 @@ impl Flush<'_> {
             }
         }
         new.retain(|leaf| !leaf.runs.is_empty());
-        if self.purpose == Purpose::Checkpoint { self.join_small(&new) } else { Ok(new) }
+        self.join_small(&new)
     }
 
     fn first_key_from(&self, start: &[u8]) -> Result<Option<Vec<u8>>> {
@@ -126,7 +117,7 @@ impl Flush<'_> {
             let delta = self.writer.write_delta(&mut merge, self.seq, &mut progress)?;
             let runs = delta.into_iter().chain(kept.iter().cloned()).collect();
             leaves[0] = Leaf::new(slice.start, runs, leaf.patience);
-            if leaves[0].is_littered() && self.purpose == Purpose::Checkpoint {
+            if leaves[0].is_littered() {
                 leaves = self.writer.rewrite(&leaves)?;
             }
         } else {
@@ -145,9 +136,6 @@ impl Flush<'_> {
 
     fn plan(&self, runs: &[Arc<Run>], patience: u8, slice: &Slice<'_>, first: &[u8]) -> Plan {
         let Some((base, deltas)) = runs.split_last() else { return Plan::Merge };
-        if self.purpose == Purpose::Spill {
-            return Plan::Delta(0);
-        }
         let small = self.writer.leaf_bytes / 4;
         if base.bytes >= small
             && (slice.end.is_none() || slice.bytes >= small)

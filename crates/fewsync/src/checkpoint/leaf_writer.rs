@@ -5,9 +5,8 @@ use std::sync::Arc;
 use super::Leaf;
 use crate::Result;
 use crate::ids::Seq;
-use crate::range::Direction;
 use crate::read::Merge;
-use crate::run::{Reading, Run, RunBuilder};
+use crate::run::{Run, RunBuilder};
 use crate::store::Store;
 
 /// Progress is reported, and leaves are cut, at steps of about this much.
@@ -64,9 +63,8 @@ impl LeafWriter {
 
     /// Merges neighbouring leaves, or a single one, into bases.
     pub(crate) fn rewrite(&mut self, leaves: &[Arc<Leaf>]) -> Result<Vec<Arc<Leaf>>> {
-        let mut merge = Merge::new(Direction::Forward, &[], None);
-        leaves.iter().for_each(|leaf| merge.add_runs(&leaf.runs, Reading::Bulk));
-        merge.start(None)?;
+        let runs: Vec<_> = leaves.iter().flat_map(|leaf| &leaf.runs).cloned().collect();
+        let mut merge = Merge::of_runs(&runs)?;
         let seq = leaves.iter().map(|leaf| leaf.seq()).max().unwrap_or_default();
         let expected = leaves.iter().map(|leaf| leaf.bytes()).sum();
         self.write_bases(&mut merge, &leaves[0].start, seq, expected, &mut |_| {})

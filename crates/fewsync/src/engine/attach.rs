@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::checkpointer::TreeFlush;
 use super::record::Op;
 use super::{Engine, Turn};
 use crate::Result;
-use crate::checkpoint::{Leaf, LeafWriter, Leaves, Purpose};
+use crate::checkpoint::{Leaf, LeafWriter, Leaves};
 use crate::ids::TreeId;
 use crate::read::{Base, BaseCell};
 
@@ -35,9 +34,13 @@ impl Turn {
         let mut directory = self.view.base.get().directory.clone();
         let mut writer = LeafWriter::new(engine.store());
         for (&tree, changes) in self.view.memtable.iter() {
-            let flush =
-                TreeFlush { tree, changes, seq: self.view.seq, purpose: Purpose::Checkpoint };
-            engine.flush_tree(&mut writer, &mut directory, flush, &mut |_| {})?;
+            engine.flush_tree(
+                &mut writer,
+                &mut directory,
+                (tree, changes),
+                self.view.seq,
+                &mut |_| {},
+            )?;
         }
         trees.into_iter().for_each(|(tree, leaves)| Leaves::set(&mut directory, tree, leaves));
         engine.switch_root(checkpointer, directory.clone(), self.log_end).map_err(|error| {

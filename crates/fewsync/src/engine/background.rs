@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Engine;
-use super::checkpointer::{Checkpointer, TreeFlush};
-use crate::checkpoint::{LeafWriter, Leaves, Purpose};
-use crate::read::{Base, BaseCell, Pin, View};
+use super::checkpointer::Checkpointer;
+use crate::checkpoint::{LeafWriter, Leaves};
+use crate::ids::TreeId;
+use crate::memtable::TreeChanges;
+use crate::read::{Base, Pin, View};
 use crate::{Error, ErrorKind, Result};
 
 impl Engine {
@@ -62,7 +64,7 @@ impl Engine {
             self.published.lock().older.iter().filter_map(|pin| pin.upgrade()).collect();
         let holds_memory = |pin: &&Arc<Pin>| {
             pin.view()
-                .is_ok_and(|view| !view.memtable.is_empty() && view.base.get().frozen.is_empty())
+                .is_ok_and(|view| view.memtable.values().any(TreeChanges::has_entries_in_memory))
         };
         let Some(pin) = pins.iter().filter(holds_memory).min_by_key(|pin| pin.seq).cloned() else {
             return Ok(false);
@@ -70,18 +72,12 @@ impl Engine {
         drop(pins);
 
         let view = pin.view()?;
-        let mut base = Base::clone(&view.base.get());
         let mut writer = LeafWriter::new(self.store());
-        for (&tree, changes) in view.memtable.iter() {
-            // The writer may still be adding to this head, and waits while it is copied.
-            let flush = TreeFlush { tree, changes, seq: view.seq, purpose: Purpose::Spill };
-            self.flush_tree(&mut writer, &mut base.directory, flush, &mut |_| {})?;
-        }
-        pin.replace(Some(View {
-            memtable: Arc::default(),
-            base: BaseCell::new(base),
-            ..View::clone(&view)
-        }));
+        let spill = |(tree, changes): (&TreeId, &TreeChanges)| {
+            Ok((*tree, changes.spill(self.store(), view.seq, &mut writer)?))
+        };
+        let memtable = Arc::new(view.memtable.iter().map(spill).collect::<Result<_>>()?);
+        pin.replace(Some(View { memtable, ..View::clone(&view) }));
         self.state.lock().spills += 1;
         Ok(true)
     }

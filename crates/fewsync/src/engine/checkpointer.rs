@@ -7,7 +7,7 @@ use fewsync_log::{Durability, Position};
 
 use super::Engine;
 use crate::Result;
-use crate::checkpoint::{Directory, Flush, LeafWriter, Leaves, Purpose, Root, encode_directory};
+use crate::checkpoint::{Directory, Flush, LeafWriter, Leaves, Root, encode_directory};
 use crate::ids::{Seq, TreeId};
 use crate::memtable::TreeChanges;
 use crate::read::{Base, Pin, View};
@@ -44,9 +44,13 @@ impl Engine {
             let Some((tree, changes)) = base.frozen.pop_first() else { break };
             let bytes = changes.memory_bytes();
             let mut progress = |bytes: u64| self.update_job(|job| job.done_bytes += bytes as usize);
-            let flush =
-                TreeFlush { tree, changes: &changes, seq: view.seq, purpose: Purpose::Checkpoint };
-            self.flush_tree(&mut writer, &mut base.directory, flush, &mut progress)?;
+            self.flush_tree(
+                &mut writer,
+                &mut base.directory,
+                (tree, &changes),
+                view.seq,
+                &mut progress,
+            )?;
             drop((view.base.replace(base), changes));
             self.update_job(|job| job.freed_bytes += bytes);
         }
@@ -65,11 +69,12 @@ impl Engine {
         &self,
         writer: &mut LeafWriter,
         directory: &mut Directory,
-        TreeFlush { tree, changes, seq, purpose }: TreeFlush<'_>,
+        (tree, changes): (TreeId, &TreeChanges),
+        seq: Seq,
         progress: &mut dyn FnMut(u64),
     ) -> Result<()> {
         let layers = &changes.to_layers(self.store(), seq)?;
-        let leaves = Flush { writer, layers, seq, purpose, progress }.run(directory.get(&tree))?;
+        let leaves = Flush { writer, layers, seq, progress }.run(directory.get(&tree))?;
         Leaves::set(directory, tree, leaves);
         Ok(())
     }
@@ -121,12 +126,4 @@ impl Engine {
         self.state.lock().job.as_mut().map(update);
         self.progressed.notify_all();
     }
-}
-
-/// One tree's changes as of `seq`, on their way into leaves.
-pub(super) struct TreeFlush<'a> {
-    pub(super) tree: TreeId,
-    pub(super) changes: &'a TreeChanges,
-    pub(super) seq: Seq,
-    pub(super) purpose: Purpose,
 }

@@ -34,9 +34,10 @@ use crate::table::Catalog;
 use crate::{Error, ErrorKind, Options, Result, Stats};
 
 pub(crate) struct Engine {
+    /// First, so that it closes while the others still hold the directory's lock.
+    log: Log,
     readers: Arc<Readers>,
     budget: Budget,
-    log: Log,
     data_volume: Volume,
     log_volume: Volume,
     /// `None` while a [`Turn`] has it.
@@ -89,7 +90,7 @@ impl Engine {
     pub(crate) fn open(dir: &Path, options: &Options) -> Result<Arc<Self>> {
         let budget = Budget { total: options.memory_bytes };
         let files = open::open_files(dir, options, budget)?;
-        let readers = Readers::new(files.store);
+        let readers = Readers::new(Arc::clone(&files.store));
         let base = BaseCell::new(Base {
             directory: files.checkpointer.rooted.0.clone(),
             ..Base::default()

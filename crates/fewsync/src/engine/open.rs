@@ -28,8 +28,9 @@ struct Opening<'a> {
 
 /// The files of a database, as its last checkpoint left them.
 pub(super) struct Files {
-    pub(super) store: Arc<Store>,
+    /// Before the store, which holds the lock.
     pub(super) log: Log,
+    pub(super) store: Arc<Store>,
     pub(super) checkpointer: Checkpointer,
     pub(super) data_volume: Volume,
     pub(super) log_volume: Volume,
@@ -39,14 +40,15 @@ pub(super) fn open_files(dir: &Path, options: &Options, budget: Budget) -> Resul
     let (data_volume, log_volume) =
         (options.volume.counted_apart(), options.volume.counted_apart());
     let opening = Opening { dir, options, budget, data_volume, log_volume };
-    let lock = opening.lock()?;
+    // Declared first, so that on an error the log closes while the lock is still held.
+    let lock = Arc::new(opening.lock()?);
     let (mut slots, mut root) = opening.open_root()?;
     let log = match &mut slots {
         Some(slots) if !root.created => opening.finish_creation(slots, &mut root)?,
         None if !root.created => return Err(opening.no_database()),
         _ => opening.open_log(root.log_start, false)?,
     };
-    let store = opening.open_store(&root, lock)?;
+    let store = opening.open_store(&root, Arc::clone(&lock))?;
     let rooted = read_directory(&store, &root, &opening.path(ROOT_FILE))?;
     let checkpointer =
         Checkpointer { slots, root, rooted, perhaps_rooted: Vec::new(), unrooted_bytes: 0 };
@@ -124,7 +126,7 @@ impl Opening<'_> {
             let cause = "it is older than the data file";
             return Err(fewsync_disk::Error::damaged(&self.path(ROOT_FILE), 0, cause).into());
         }
-        volume.sync_parent(self.dir, SyncSite("create.name"))?;
+        volume.sync_ancestors(self.dir, SyncSite("create.name"))?;
         let file = volume.open(&path, Access::Create, policy)?;
         header::write(&file, root.database_id)?;
         file.sync(SyncSite("create.data"))?;
@@ -148,11 +150,15 @@ impl Opening<'_> {
         Ok(options.open(self.dir).map_err(fewsync_disk::Error::missing_is_damage)?)
     }
 
-    fn open_store(&self, root: &Root, lock: DirLock) -> Result<Arc<Store>> {
+    fn open_store(&self, root: &Root, lock: Arc<DirLock>) -> Result<Arc<Store>> {
         let access = if self.options.read_only { Access::Read } else { Access::Write };
         let file = self.data_volume.open(&self.path(DATA_FILE), access, self.options.flush.data());
         let file = file.map_err(fewsync_disk::Error::missing_is_damage)?;
         header::verify(&file, root.database_id)?;
+        if !self.options.read_only {
+            // The last writer may have used an unsafe flush method.
+            file.sync_inherited(SyncSite("open.data"))?;
+        }
         Ok(Store::new(file, lock, self.budget, self.data_volume.nonce()))
     }
 }

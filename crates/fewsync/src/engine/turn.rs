@@ -20,7 +20,7 @@ pub(crate) struct Turn {
 }
 
 impl Engine {
-    pub(super) fn wait_for_turn(self: &Arc<Self>) -> Turn {
+    pub(crate) fn wait_for_turn(self: &Arc<Self>) -> Turn {
         let mut slot = self.writer.lock();
         self.writer_returned.wait_while(&mut slot, |slot| slot.is_none());
         Turn { engine: Arc::clone(self), writer: slot.take() }

@@ -4,12 +4,13 @@ mod head;
 mod head_cursor;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use head::Head;
 pub(crate) use head_cursor::HeadCursor;
 
 use crate::Result;
+use crate::checkpoint::LeafWriter;
 use crate::ids::{Seq, TreeId};
 use crate::key::KeyRef;
 use crate::range::{Direction, KeyRange, RangeSet};
@@ -35,11 +36,23 @@ pub(crate) struct Layer {
     pub(crate) deleted: RangeSet,
     /// How many merges its entries have been through.
     tier: u8,
+    /// The same in the data file. Snapshots that share this layer share that too.
+    spilled: OnceLock<Arc<Layer>>,
 }
 
 impl Layer {
-    pub(crate) fn of(run: Option<Arc<Run>>) -> Arc<Self> {
-        Arc::new(Self { run, deleted: RangeSet::default(), tier: 0 })
+    fn new(run: Option<Arc<Run>>, deleted: RangeSet, tier: u8) -> Arc<Self> {
+        Arc::new(Self { run, deleted, tier, spilled: OnceLock::new() })
+    }
+
+    fn spill(&self, writer: &mut LeafWriter) -> Result<Arc<Self>> {
+        if let Some(spilled) = self.spilled.get() {
+            return Ok(Arc::clone(spilled));
+        }
+        let seq = self.run.as_ref().map_or_else(Seq::default, |run| run.seq);
+        let run =
+            writer.write_delta(&mut Merge::of_runs(self.run.as_slice())?, seq, &mut |_| {})?;
+        Ok(Arc::clone(self.spilled.get_or_init(|| Self::new(run, self.deleted.clone(), self.tier))))
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
@@ -80,8 +93,28 @@ impl TreeChanges {
     pub(crate) fn to_layers(&self, store: &Arc<Store>, seq: Seq) -> Result<Vec<Arc<Layer>>> {
         let mut builder = RunBuilder::in_memory(store);
         self.head.copy_to(&mut builder, seq)?;
-        let head = builder.finish(seq)?.map(|run| Layer::of(Some(run)));
+        let head = builder.finish(seq)?.map(|run| Layer::new(Some(run), RangeSet::default(), 0));
         Ok(head.into_iter().chain(self.layers.iter().cloned()).collect())
+    }
+
+    /// Everything as of `seq`, with the runs in the data file.
+    pub(crate) fn spill(
+        &self,
+        store: &Arc<Store>,
+        seq: Seq,
+        writer: &mut LeafWriter,
+    ) -> Result<Self> {
+        let layers = self
+            .to_layers(store, seq)?
+            .iter()
+            .map(|layer| layer.spill(writer))
+            .collect::<Result<_>>()?;
+        Ok(Self { layers, ..Self::new(store) })
+    }
+
+    pub(crate) fn has_entries_in_memory(&self) -> bool {
+        let mut runs = self.layers.iter().filter_map(|layer| layer.run.as_ref());
+        self.head.memory_bytes() > 0 || runs.any(|run| run.memory_bytes() > 0)
     }
 
     /// Turns the head into a layer, and then deletes `range` if there is one.
@@ -95,8 +128,7 @@ impl TreeChanges {
         self.head = Head::new(&store.pool);
         self.merge_tiers(store, seq)?;
         if range.is_some() {
-            self.layers
-                .insert(0, Arc::new(Layer { run: None, deleted: RangeSet::union(range), tier: 0 }));
+            self.layers.insert(0, Layer::new(None, RangeSet::union(range), 0));
             self.merge_tiers(store, seq)?;
         }
         Ok(())
@@ -116,8 +148,8 @@ impl TreeChanges {
                 None if bytes > store.budget.memtable_merge_bytes() as u64 => break,
                 None => merge_layers(store, group, seq)?,
             };
-            let merged = Layer { run, deleted, tier: group[0].tier + 1 };
-            self.layers.splice(..FAN_IN, [Arc::new(merged)]);
+            let merged = Layer::new(run, deleted, group[0].tier + 1);
+            self.layers.splice(..FAN_IN, [merged]);
         }
         Ok(())
     }

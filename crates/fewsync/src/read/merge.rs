@@ -83,6 +83,14 @@ impl<'a> Merge<'a> {
         Self { direction, start, end, exit, sources, deletes: Vec::new(), ranks }
     }
 
+    /// A started walk over the whole of some runs, past the cache.
+    pub(crate) fn of_runs(runs: &'a [Arc<Run>]) -> Result<Self> {
+        let mut merge = Self::new(Direction::Forward, &[], None);
+        merge.add_runs(runs, Reading::Bulk);
+        merge.start(None)?;
+        Ok(merge)
+    }
+
     pub(crate) fn add_changes(&mut self, changes: &'a TreeChanges, seq: Seq) {
         self.add(Cursor::Head(HeadCursor::new(&changes.head, seq)));
         self.add_layers(&changes.layers);

@@ -36,12 +36,12 @@ pub(crate) struct Store {
     free_map: Mutex<FreeMap>,
     next_id: AtomicU64,
     /// Here, so that the database stays locked for as long as any snapshot can read the file.
-    _lock: DirLock,
+    _lock: Arc<DirLock>,
 }
 
 impl Store {
     /// All pages after the header are free until the directory claims its own.
-    pub(crate) fn new(file: File, lock: DirLock, budget: Budget, first_id: u64) -> Arc<Self> {
+    pub(crate) fn new(file: File, lock: Arc<DirLock>, budget: Budget, first_id: u64) -> Arc<Self> {
         let mut free_map = FreeMap::default();
         free_map.free(Extent { start: 1, pages: (file.size() / PAGE).saturating_sub(1) });
         Arc::new(Self {

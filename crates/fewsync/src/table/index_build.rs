@@ -9,9 +9,9 @@ use crate::checkpoint::{Leaf, LeafWriter};
 use crate::engine::Engine;
 use crate::ids::Seq;
 use crate::key::{KeyRef, PREFIX_BYTES, prefix_of};
-use crate::range::{Direction, KeyRange};
+use crate::range::KeyRange;
 use crate::read::{BatchCursor, Merge, Pin};
-use crate::run::{Content, Reading, Run, RunBuilder};
+use crate::run::{Content, Run, RunBuilder};
 use crate::store::Store;
 
 /// The most runs that are merged at once, from memory and from the data file.
@@ -51,16 +51,9 @@ fn build(pin: &Arc<Pin>, table: &TableDef, index: &IndexDef) -> Result<Vec<Arc<L
     let leaves = sorter.finish()?;
     let mut unique = UniqueCheck::new(table, index);
     for leaf in leaves.iter().filter(|_| index.unique) {
-        merge_of(&leaf.runs)?.drain(|key, _| unique.next(key.bytes).map(|()| true))?;
+        Merge::of_runs(&leaf.runs)?.drain(|key, _| unique.next(key.bytes).map(|()| true))?;
     }
     Ok(leaves)
-}
-
-fn merge_of(runs: &[Arc<Run>]) -> Result<Merge<'_>> {
-    let mut merge = Merge::new(Direction::Forward, &[], None);
-    merge.add_runs(runs, Reading::Bulk);
-    merge.start(None)?;
-    Ok(merge)
 }
 
 /// A key that waits to be sorted. Only what follows its prefix is stored apart.
@@ -125,8 +118,11 @@ impl<'a> Sorter<'a> {
         }
         let mut runs = std::mem::take(&mut self.in_memory);
         for tier in 0.. {
-            let merged =
-                self.writer.write_delta(&mut merge_of(&runs)?, Seq::default(), &mut |_| {})?;
+            let merged = self.writer.write_delta(
+                &mut Merge::of_runs(&runs)?,
+                Seq::default(),
+                &mut |_| {},
+            )?;
             self.on_disk.resize_with(self.on_disk.len().max(tier + 1), Vec::new);
             self.on_disk[tier].extend(merged);
             if self.on_disk[tier].len() < FILE_FAN_IN {
@@ -141,6 +137,12 @@ impl<'a> Sorter<'a> {
         self.sort_chunk()?;
         let runs: Vec<_> = self.on_disk.into_iter().flatten().chain(self.in_memory).collect();
         let expected = runs.iter().map(|run| run.bytes).sum();
-        self.writer.write_bases(&mut merge_of(&runs)?, &[], Seq::default(), expected, &mut |_| {})
+        self.writer.write_bases(
+            &mut Merge::of_runs(&runs)?,
+            &[],
+            Seq::default(),
+            expected,
+            &mut |_| {},
+        )
     }
 }

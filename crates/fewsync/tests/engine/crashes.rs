@@ -150,9 +150,7 @@ fn run(plan: Plan) -> Result<(u64, u64), String> {
     disk.omit_sync(plan.omitted_sync);
     disk.set_short_calls(history.rng.bool());
     disk.set_direct_alignment([1, 512, 4096][history.rng.usize(..3)]);
-    fewsync_disk::Volume::new(disk.clone())
-        .create_dirs("/data/db".as_ref())
-        .map_err(|e| e.to_string())?;
+
     for _ in 0..12 {
         let faulty = history.rng.u8(..4) > 0;
         if faulty {

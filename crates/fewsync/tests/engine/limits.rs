@@ -109,6 +109,7 @@ fn a_full_disk_is_an_error_that_passes_once_there_is_room() {
     let (stored, error) =
         (0u32..).find_map(|n| Some((n, put(&db, n.to_be_bytes(), [1; 1000]).err()?))).unwrap();
     assert_eq!(error.kind(), ErrorKind::Full);
+    db.sync().unwrap();
     db.close().unwrap();
     let db = open(&disk);
     assert_eq!(db.snapshot().tree("t").unwrap().iter().count(), stored as usize);

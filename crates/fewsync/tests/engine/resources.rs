@@ -79,6 +79,26 @@ fn old_snapshots_spill_and_stay_right() {
 }
 
 #[test]
+fn snapshots_of_one_memtable_share_what_they_spill() {
+    let db = open(&SimDisk::new(1));
+    let snapshot = |round: usize| {
+        fill(&db, scattered(4000).skip(round * 40).take(40), 1);
+        db.snapshot()
+    };
+    let held: Vec<_> = (0..100).map(snapshot).collect();
+    db.checkpoint().unwrap();
+    settle(&db);
+    assert!(db.stats().spills > 50);
+    // A copy for each would be 20 MB.
+    assert!(db.stats().data_io.bytes_written < 5 << 20, "{:?}", db.stats());
+    assert!(
+        held.iter()
+            .zip(1..)
+            .all(|(snapshot, n)| snapshot.tree("t").unwrap().iter().count() == 40 * n)
+    );
+}
+
+#[test]
 fn ascending_keys_are_written_once_and_tightly() {
     let db = open(&SimDisk::new(1));
     fill(&db, 0..100_000, 1);

@@ -114,3 +114,30 @@ fn whichever_call_of_a_checkpoint_fails_nothing_is_lost_and_a_failed_sync_is_fin
     // The data file's sync, the root's write and the root's sync.
     assert_eq!(refused, 3);
 }
+
+#[test]
+fn a_safe_opening_makes_durable_what_an_unsafe_one_left_in_the_cache() {
+    let loses = |seed, omitted| {
+        let disk = SimDisk::new(seed);
+        disk.omit_sync(omitted);
+        let db = options(&disk).flush(fewsync::FlushMethod::Nosync).open("/db").unwrap();
+        (0..300u32).for_each(|n| put(&db, n.to_be_bytes(), [1; 500]).unwrap());
+        disk.kill_process();
+        let db = options(&disk).flush(fewsync::FlushMethod::ODsync).open("/db").unwrap();
+        put(&db, "durable", "").unwrap();
+        disk.cut_power();
+        let count = || {
+            options(&disk)
+                .open("/db")?
+                .snapshot()
+                .tree("t")?
+                .iter()
+                .try_fold(0, |n, entry| entry.map(|_| n + 1))
+        };
+        count().ok() != Some(301)
+    };
+    assert!(!(0..20).any(|seed| loses(seed, "")));
+    for site in ["open.data", "log.inherit"] {
+        assert!((0..20).any(|seed| loses(seed, site)), "{site}");
+    }
+}
