@@ -41,9 +41,9 @@ impl Budget {
         self.total / 64
     }
 
-    /// A head of this size, which fits the processor's cache, becomes a run.
+    /// A head of this size, which is still quick to sort, becomes a run.
     pub(crate) fn head_bytes(self) -> usize {
-        (self.total / 16).min(256 * KIB)
+        (self.total / 16).min(512 * KIB)
     }
 
     /// The largest merge of memtable runs. It holds the writer up, and doubles their memory.

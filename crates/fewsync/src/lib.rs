@@ -59,6 +59,11 @@ pub use tree::{Cursor, Entry, Tree, TreeMut};
 /// The format version of the root and the data file, and of the commits in the log.
 const FORMAT_VERSION: u32 = 1;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/library.md")]
+struct DocsExamples;
+
 /// Implements `Debug` for handles whose insides mean nothing to a user.
 macro_rules! opaque_debug {
     ($($handle:ty),*) => {$(

@@ -65,6 +65,10 @@ impl Engine for Embedded {
         Ok(self.db.checkpoint()?)
     }
 
+    fn overlaps_writes(&self) -> bool {
+        false
+    }
+
     fn directory(&self) -> Option<&Path> {
         Some(&self.dir)
     }

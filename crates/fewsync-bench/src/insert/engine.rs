@@ -81,6 +81,12 @@ pub trait Engine: Sync {
     /// Catches up on deferred work before the query steps.
     fn settle(&self) -> Result<()>;
 
+    /// Whether two write transactions can run at once. If not, one thread drives a client's two
+    /// writing connections in turn, as a second could only wait.
+    fn overlaps_writes(&self) -> bool {
+        true
+    }
+
     /// Where its files are, if they are on this machine.
     fn directory(&self) -> Option<&Path> {
         None

@@ -83,41 +83,46 @@ impl<'a> Writers<'a> {
         self.rounds.lock().working == 0
     }
 
+    /// Drives one of the two connections, or both in turn.
     pub(super) fn work(
         &self,
-        role: Role,
-        connection: &mut dyn Connection,
+        connections: &mut [(Role, &mut dyn Connection)],
         meter: &Meter,
     ) -> Result<()> {
         let scored = matches!(self.pace, Pace::For(_));
         let (mut buffer, mut watch) = (Vec::new(), meter.stopwatch());
         let (began, mut burst_began) = (Instant::now(), Instant::now());
-        while let Some(round) = self.begin_round(role, began, meter)? {
-            if role == Role::Inserter {
-                let bytes = self.client.insert(
-                    connection,
-                    self.rows_per_commit,
-                    &mut buffer,
-                    scored.then_some(&mut watch),
-                )?;
-                if scored {
-                    meter.count(self.rows_per_commit as u64, bytes);
+        'rounds: for round in 0u64.. {
+            for (role, connection) in connections.iter_mut() {
+                if !self.begin_round(*role, began, meter)? {
+                    break 'rounds;
                 }
-            } else {
-                if round % ROUNDS_PER_CURSOR_READ == 0 {
-                    self.reread_cursor(connection)?;
+                if *role == Role::Inserter {
+                    let bytes = self.client.insert(
+                        *connection,
+                        self.rows_per_commit,
+                        &mut buffer,
+                        scored.then_some(&mut watch),
+                    )?;
+                    if scored {
+                        meter.count(self.rows_per_commit as u64, bytes);
+                    }
+                } else {
+                    if round % ROUNDS_PER_CURSOR_READ == 0 {
+                        self.reread_cursor(*connection)?;
+                    }
+                    self.client.delete(*connection, self.rows_per_commit)?;
                 }
-                self.client.delete(connection, self.rows_per_commit)?;
+                self.end_round(*role);
             }
-            self.end_round(role);
             self.throttle(round + 1, &mut burst_began);
         }
-        self.rounds.lock().working -= 1;
+        self.rounds.lock().working -= connections.len();
         Ok(())
     }
 
-    /// The round's number, or `None` after the last.
-    fn begin_round(&self, role: Role, began: Instant, meter: &Meter) -> Result<Option<u64>> {
+    /// Says whether there is another round.
+    fn begin_round(&self, role: Role, began: Instant, meter: &Meter) -> Result<bool> {
         let (own, other) = (role as usize, 1 - role as usize);
         let mut rounds = self.rounds.lock();
         loop {
@@ -126,11 +131,11 @@ impl<'a> Writers<'a> {
                 rounds.total = rounds.begun[own].max(rounds.begun[other]).max(1);
             }
             if rounds.begun[own] >= rounds.total {
-                return Ok(None);
+                return Ok(false);
             }
             if rounds.begun[own] < rounds.done[other] + self.max_lead {
                 rounds.begun[own] += 1;
-                return Ok(Some(rounds.done[own]));
+                return Ok(true);
             }
             self.advanced.wait_for(&mut rounds, Duration::from_millis(100));
         }

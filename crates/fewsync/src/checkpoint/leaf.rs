@@ -9,9 +9,10 @@ pub(crate) const DEVICE_READ_HEAT: u64 = 25_000;
 pub(crate) const SEEK_HEAT: u64 = 300;
 pub(crate) const SKIP_HEAT: u64 = 30;
 
-/// What merging costs, likewise.
-const MERGE_HEAT_PER_ENTRY: u64 = 25;
-const MERGE_HEAT_PER_BYTE: u64 = 2;
+/// About an eighth of what merging costs, likewise. It runs on another core, and spares the readers
+/// more than is counted here, because fewer runs leave more room in the cache.
+const MERGE_HEAT_PER_ENTRY: u64 = 4;
+const BYTES_PER_MERGE_HEAT: u64 = 4;
 
 /// The keys from `start` up to the next leaf's: a base run, and a few deltas over it.
 pub(crate) struct Leaf {
@@ -51,8 +52,8 @@ impl Leaf {
         (before + 1..=before + heat).contains(&self.merge_cost())
     }
 
-    /// Whether readers have lost as much time as a merge would take. Merging only then bounds the
-    /// work that they cause by the work that they did.
+    /// Whether readers have lost enough time to earn a merge. This bounds the work that they cause
+    /// by the work that they did.
     pub(crate) fn is_hot(&self) -> bool {
         self.runs.len() > 1 && self.heat.load(Relaxed) >= self.merge_cost()
     }
@@ -63,7 +64,7 @@ impl Leaf {
 
     fn merge_cost(&self) -> u64 {
         let cost =
-            |run: &Arc<Run>| run.entries * MERGE_HEAT_PER_ENTRY + run.bytes * MERGE_HEAT_PER_BYTE;
+            |run: &Arc<Run>| run.entries * MERGE_HEAT_PER_ENTRY + run.bytes / BYTES_PER_MERGE_HEAT;
         self.runs.iter().map(cost).sum()
     }
 }

@@ -190,9 +190,9 @@ impl Writer {
                 .entry(tree)
                 .or_insert(TreeChanges::new(store)),
         };
-        let (before, after) = changes.head.insert(&store.pool, self.view.seq.advance(), key, value);
-        self.bytes += after - before;
-        if after >= store.budget.head_bytes() { self.seal(tree, None) } else { Ok(()) }
+        let (added, filled) = changes.head.insert(&store.pool, self.view.seq.advance(), key, value);
+        self.bytes += added;
+        if filled >= store.budget.head_bytes() { self.seal(tree, None) } else { Ok(()) }
     }
 
     #[inline(never)]

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::head::{Entries, Entry, Head, Place};
+use super::arena::Entry;
+use super::head::{Entries, Head};
+use super::order::Place;
 use crate::ids::Seq;
 use crate::key::{KeyBuf, KeyRef};
 use crate::range::{Direction, Edge};
@@ -50,26 +52,28 @@ impl<'a> HeadCursor<'a> {
     }
 
     pub(crate) fn seek(&mut self, edge: Edge<'_>, direction: Direction) -> bool {
-        let entries = self.head.read();
-        let gap =
-            edge.map_or_else(|| entries.end(), |edge| entries.place_before(KeyRef::new(edge)));
+        let entries = self.head.read(self.seq);
+        let gap = edge.map_or_else(
+            || entries.order.end(),
+            |edge| entries.order.place_before(&entries.arena, KeyRef::new(edge)),
+        );
         self.walk(&entries, gap, direction)
     }
 
     #[inline(never)]
     pub(crate) fn step(&mut self, direction: Direction) -> bool {
-        let entries = self.head.read();
+        let entries = self.head.read(self.seq);
         if entries.version != self.version {
             // The entry is still there: the first that this cursor may see among its key's.
-            let mut gap = entries.place_before(self.key.get());
-            while let Some(at) = entries.slot_after(gap) {
+            let mut gap = entries.order.place_before(&entries.arena, self.key.get());
+            while let Some(at) = entries.order.slot_after(gap) {
                 self.at = at;
                 if entries.entry(at).seq <= self.seq {
                     break;
                 }
                 gap = Place { slot: at.slot + 1, ..at };
             }
-            if entries.slot_after(gap).is_none() {
+            if entries.order.slot_after(gap).is_none() {
                 return false;
             }
         }
@@ -79,8 +83,8 @@ impl<'a> HeadCursor<'a> {
     fn walk(&mut self, entries: &Entries, mut gap: Place, direction: Direction) -> bool {
         loop {
             let next = match direction {
-                Direction::Forward => entries.slot_after(gap),
-                Direction::Backward => entries.slot_before(gap),
+                Direction::Forward => entries.order.slot_after(gap),
+                Direction::Backward => entries.order.slot_before(gap),
             };
             let Some(mut at) = next else { return false };
             let entry = entries.entry(at);
@@ -88,7 +92,7 @@ impl<'a> HeadCursor<'a> {
                 && entry.seq <= dead.seq
                 && dead.range.contains(entry.key.bytes)
             {
-                let page = &entries.pages[at.page];
+                let page = &entries.order.pages[at.page];
                 let far = Place {
                     slot: if direction == Direction::Forward { page.len - 1 } else { 0 },
                     ..at
@@ -106,7 +110,7 @@ impl<'a> HeadCursor<'a> {
     }
 
     fn is_superseded(&self, entries: &Entries, at: Place, key: KeyRef<'_>) -> bool {
-        let newer = entries.slot_before(at).map(|before| entries.entry(before));
+        let newer = entries.order.slot_before(at).map(|before| entries.entry(before));
         newer.is_some_and(|newer| newer.seq <= self.seq && newer.key.compare(key).is_eq())
     }
 

@@ -1,7 +1,9 @@
 //! The changes since a checkpoint: for each tree, a head over dense immutable runs.
 
+mod arena;
 mod head;
 mod head_cursor;
+mod order;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -19,7 +21,7 @@ use crate::run::{Reading, Run, RunBuilder, RunCursor};
 use crate::store::Store;
 
 /// Layers of one tier are merged this many at a time.
-const FAN_IN: usize = 4;
+const FAN_IN: usize = 6;
 
 pub(crate) type Memtable = BTreeMap<TreeId, TreeChanges>;
 
@@ -114,7 +116,7 @@ impl TreeChanges {
 
     pub(crate) fn has_entries_in_memory(&self) -> bool {
         let mut runs = self.layers.iter().filter_map(|layer| layer.run.as_ref());
-        self.head.memory_bytes() > 0 || runs.any(|run| run.memory_bytes() > 0)
+        !self.head.is_empty() || runs.any(|run| run.memory_bytes() > 0)
     }
 
     /// Turns the head into a layer, and then deletes `range` if there is one.
@@ -125,7 +127,7 @@ impl TreeChanges {
         range: Option<KeyRange>,
     ) -> Result<()> {
         self.layers = self.to_layers(store, seq)?;
-        self.head = Head::new(&store.pool);
+        self.head = self.head.successor(&store.pool);
         self.merge_tiers(store, seq)?;
         if range.is_some() {
             self.layers.insert(0, Layer::new(None, RangeSet::union(range), 0));

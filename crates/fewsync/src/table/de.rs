@@ -18,13 +18,13 @@ pub(super) struct RowDeserializer<'a, 'de> {
 }
 
 impl<'de> RowDeserializer<'_, 'de> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn value(&self, column: usize) -> Result<ValueRef<'de>> {
         encoding::decode(self.fields[column], self.table.types[column])
             .ok_or_else(|| self.table.malformed())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn field<T: DeserializeSeed<'de>>(
         &self,
         column: usize,
@@ -109,7 +109,7 @@ struct FieldDeserializer<'de>(ValueRef<'de>);
 impl<'de> de::Deserializer<'de> for FieldDeserializer<'de> {
     type Error = Error;
 
-    #[inline]
+    #[inline(always)]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match self.0 {
             ValueRef::Null => visitor.visit_unit(),

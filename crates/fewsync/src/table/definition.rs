@@ -145,6 +145,7 @@ impl TableDef {
         })
     }
 
+    #[inline]
     pub(super) fn column_name(&self, number: usize) -> &str {
         self.schema.columns.get(number).map_or("(hidden key)", |column| &column.name)
     }
@@ -168,6 +169,7 @@ impl TableDef {
         })
     }
 
+    #[inline]
     pub(super) fn null_fields<'a>(&self) -> Fields<'a> {
         Fields::from_elem(NULL, self.types.len())
     }

@@ -28,7 +28,7 @@ struct Receiver<'a> {
 }
 
 impl Sink for Receiver<'_> {
-    #[inline]
+    #[inline(always)]
     fn put(
         &mut self,
         position: usize,
@@ -79,6 +79,7 @@ impl Encoder {
         value: &(impl Serialize + ?Sized),
     ) -> Result<()> {
         self.fields.clear();
+        self.fields.reserve(128);
         self.spans.clear();
         self.spans.resize(table.types.len(), 0..0);
         ser::serialize(value, &mut Receiver { table, key_only, encoder: self })
@@ -130,7 +131,7 @@ impl Encoder {
             }
         }
         for &column in &table.stored {
-            self.value.extend_from_slice(field(column)?);
+            encoding::append(&mut self.value, field(column)?);
         }
         Ok(())
     }

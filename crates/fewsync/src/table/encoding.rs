@@ -19,7 +19,7 @@ const SIGN: u64 = 1 << 63;
 
 /// The first byte gives the length: 1 to 8 begin negative numbers, longest first; 0x10 to 0x7f are
 /// the numbers up to 111; then come two, three and four bytes in all, and 0xf0 on for longer ones.
-#[inline]
+#[inline(always)]
 pub(super) fn put_integer(out: &mut Vec<u8>, number: i64) {
     let bytes = number.to_be_bytes();
     let significant = |number: i64| 8 - number.leading_zeros() as usize / 8;
@@ -87,7 +87,7 @@ fn float_of(field: &[u8]) -> Option<f64> {
 }
 
 /// Appends a value in the form that it has outside keys.
-#[inline]
+#[inline(always)]
 pub(super) fn put_value(out: &mut Vec<u8>, value: &ValueRef<'_>) {
     let mut put_string = |bytes: &[u8]| {
         put_integer(out, bytes.len() as i64);
@@ -126,13 +126,24 @@ pub(super) fn put_key_field(out: &mut Vec<u8>, kind: ColumnType, field: &[u8]) {
                 if number.is_nan() { f64::from_bits(0x7ff8 << 48) } else { number + 0.0 },
             );
         }
-        // Fields are short, and a loop beats a call.
-        _ => out.extend(field.iter().copied()),
+        _ => append(out, field),
+    }
+}
+
+/// Most fields are a few bytes, and copies of a fixed size need no call.
+#[inline(always)]
+pub(super) fn append(out: &mut Vec<u8>, field: &[u8]) {
+    match *field {
+        [a] => out.push(a),
+        [a, b] => out.extend_from_slice(&[a, b]),
+        [a, b, c] => out.extend_from_slice(&[a, b, c]),
+        [a, b, c, d] => out.extend_from_slice(&[a, b, c, d]),
+        _ => out.extend_from_slice(field),
     }
 }
 
 /// Splits one field off the front.
-#[inline]
+#[inline(always)]
 pub(super) fn take_field<'a>(bytes: &mut &'a [u8], kind: ColumnType) -> Option<&'a [u8]> {
     let len = match (*bytes.first()?, kind) {
         (0, _) | (_, ColumnType::Boolean) => 1,
@@ -154,7 +165,7 @@ pub(super) fn take_field<'a>(bytes: &mut &'a [u8], kind: ColumnType) -> Option<&
 }
 
 /// The value of a field that [`take_field`] gave.
-#[inline]
+#[inline(always)]
 pub(super) fn decode(field: &[u8], kind: ColumnType) -> Option<ValueRef<'_>> {
     if field == NULL {
         return Some(ValueRef::Null);

@@ -20,7 +20,7 @@ impl IndexDef {
         for &column in &self.columns {
             encoding::put_key_field(out, table.types[column], fields[column]);
         }
-        out.extend(key.iter().copied());
+        encoding::append(out, key);
         limits::check("an entry", out.len() - start, MAX_KEY_BYTES).map_err(|error| {
             error.context(
                 error.kind(),

@@ -105,6 +105,7 @@ impl Row {
         Some(encoding::take_integer(key)?.0)
     }
 
+    #[inline]
     pub(super) fn entry(&self) -> (&[u8], &[u8]) {
         self.rows.1.entry(self.number)
     }

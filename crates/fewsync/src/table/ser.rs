@@ -39,7 +39,7 @@ struct Serializer<'a, S> {
 }
 
 impl<'a, S: Sink> Serializer<'a, S> {
-    #[inline]
+    #[inline(always)]
     fn put(self, value: ValueRef<'_>) -> Result<()> {
         self.sink.put(self.position, self.name, Ok(value))
     }
@@ -77,7 +77,7 @@ impl<'a, S: Sink> Serializer<'a, S> {
 
 macro_rules! scalars {
     ($($method:ident($source:ty) => $variant:ident;)*) => {$(
-        #[inline]
+        #[inline(always)]
         fn $method(self, value: $source) -> Result<()> {
             self.put(ValueRef::$variant(value.into()))
         }

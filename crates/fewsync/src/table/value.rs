@@ -147,7 +147,7 @@ impl ValueRef<'_> {
     }
 
     /// The same value in a column of type `wanted`, if nothing is lost.
-    #[inline]
+    #[inline(always)]
     pub(super) fn convert(self, wanted: ColumnType) -> Result<Self> {
         use ColumnType as Type;
         match (self, wanted) {
@@ -158,6 +158,14 @@ impl ValueRef<'_> {
             | (same @ Self::Bytes(_), Type::Bytes)
             | (same @ Self::Boolean(_), Type::Boolean)
             | (same @ Self::Timestamp(_), Type::Timestamp) => Ok(same),
+            (other, _) => other.coerce(wanted),
+        }
+    }
+
+    #[inline(never)]
+    fn coerce(self, wanted: ColumnType) -> Result<Self> {
+        use ColumnType as Type;
+        match (self, wanted) {
             (Self::Integer(number), Type::Float) if number as f64 as i128 == i128::from(number) => {
                 Ok(Self::Float(number as f64))
             }

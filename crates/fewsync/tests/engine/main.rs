@@ -3,6 +3,7 @@
 mod concurrency;
 mod crashes;
 mod damage;
+mod fixtures;
 mod limits;
 mod model;
 mod resources;
