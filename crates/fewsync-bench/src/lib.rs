@@ -3,14 +3,20 @@
 //! A workload is written once, against a small trait that each engine implements.
 #![forbid(unsafe_code)]
 
+mod compare;
 mod error;
 pub mod insert;
 mod machine;
+mod mariadb;
 mod meter;
+mod page;
 mod report;
 
+pub use compare::{Labelled, caveats, step_names};
 pub use error::{Error, Result};
+pub use mariadb::LocalMariaDb;
 pub use meter::{Observer, Progress};
+pub use page::{figure, page};
 pub use report::{Device, EngineCounts, Latency, Report, StepResult, WriteRate};
 
 /// Makes a fresh folder under `dir`. Dropping it removes that folder, and nothing else.

@@ -69,16 +69,34 @@ fn kib(file: &str, label: &str) -> Option<u64> {
     Some(labelled(file, label)?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
 }
 
-pub(crate) fn peak_resident_bytes() -> Option<u64> {
-    kib("/proc/self/status", "VmHWM")
+pub(crate) fn peak_resident_bytes(process: u32) -> Option<u64> {
+    kib(&format!("/proc/{process}/status"), "VmHWM")
 }
 
-/// User and system time of this process.
+/// User, system and interrupt time of all processors.
 pub(crate) fn cpu_seconds() -> Option<f64> {
     const TICKS_PER_SECOND: f64 = 100.0;
-    let stat = fs::read_to_string("/proc/self/stat").ok()?;
-    let ticks = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
-    Some(ticks.map(|ticks| ticks.parse::<f64>().ok()).sum::<Option<f64>>()? / TICKS_PER_SECOND)
+    let stat = fs::read_to_string("/proc/stat").ok()?;
+    let ticks: Vec<_> = stat
+        .lines()
+        .next()?
+        .split_whitespace()
+        .skip(1)
+        .map_while(|ticks| ticks.parse::<f64>().ok())
+        .collect();
+    let [user, nice, system, _idle, _waiting, interrupt, soft_interrupt, ..] = ticks[..] else {
+        return None;
+    };
+    Some((user + nice + system + interrupt + soft_interrupt) / TICKS_PER_SECOND)
+}
+
+/// The size of the files under `dir`.
+pub(crate) fn directory_bytes(dir: &Path) -> Option<u64> {
+    let size = |entry: fs::DirEntry| match entry.metadata().ok()? {
+        metadata if metadata.is_dir() => directory_bytes(&entry.path()),
+        metadata => Some(metadata.len()),
+    };
+    fs::read_dir(dir).ok()?.map(|entry| size(entry.ok()?)).sum()
 }
 
 fn file_system(dir: &Path) -> Option<String> {

@@ -152,7 +152,7 @@ impl Instruments<'_> {
             cpu_seconds: machine::cpu_seconds()
                 .zip(cpu_before)
                 .map(|(after, before)| after - before),
-            peak_resident_bytes: machine::peak_resident_bytes(),
+            peak_resident_bytes: engine.peak_resident_bytes,
             disk_bytes: engine.disk_bytes,
             background_writes: None,
         })

@@ -1,11 +1,11 @@
 //! What a run measured. In JSON, whatever could not be known is `null`.
 
 use hdrhistogram::Histogram;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// One run of a benchmark.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
     /// Which benchmark.
@@ -21,7 +21,7 @@ pub struct Report {
 }
 
 /// One step.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StepResult {
     /// Its name.
@@ -45,10 +45,11 @@ pub struct StepResult {
     /// The kernel's count for the whole disk.
     pub device: Device,
     /// The operations of each whole second.
+    #[serde(default)]
     pub ops_by_second: Vec<u64>,
-    /// User and system time of this process.
+    /// User and system time of the whole machine, so the client's and a local server's.
     pub cpu_seconds: Option<f64>,
-    /// The most memory that this process has had resident so far.
+    /// The most memory that the engine's process has had resident so far.
     pub peak_resident_bytes: Option<u64>,
     /// The size of the engine's files at the end.
     pub disk_bytes: Option<u64>,
@@ -56,8 +57,15 @@ pub struct StepResult {
     pub background_writes: Option<WriteRate>,
 }
 
+impl StepResult {
+    /// False for a query step whose writers fell behind.
+    pub fn is_comparable(&self) -> bool {
+        self.background_writes.is_none_or(|writes| writes.sla_met)
+    }
+}
+
 /// Response times in microseconds.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Latency {
     /// The median.
@@ -81,7 +89,7 @@ impl Latency {
 }
 
 /// A disk's traffic.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Device {
     /// Cache flushes.
@@ -99,7 +107,7 @@ pub struct Device {
 }
 
 /// The insert rate behind a query step, for all clients together.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct WriteRate {
     /// Inserts per second that were asked for.
@@ -122,4 +130,6 @@ pub struct EngineCounts {
     pub bytes_read: Option<u64>,
     /// The size of its files now.
     pub disk_bytes: Option<u64>,
+    /// The most memory that its process has had resident.
+    pub peak_resident_bytes: Option<u64>,
 }

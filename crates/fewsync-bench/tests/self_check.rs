@@ -17,6 +17,7 @@ enum Flaw {
     RangeSkipsTheFirst,
     LookupMissesARow,
     LookupChangesAValue,
+    ColdScanStartsLate,
 }
 
 struct Flawed<T>(T, Flaw);
@@ -78,6 +79,25 @@ impl Connection for Flawed<Box<dyn Connection + '_>> {
         })
     }
 
+    fn make_commits_durable(&mut self) -> Result<()> {
+        self.0.make_commits_durable()
+    }
+
+    fn cold_query(
+        &mut self,
+        product: i32,
+        customer: i32,
+        limit: usize,
+        visit: &mut dyn FnMut(IndexEntry),
+    ) -> Result<()> {
+        self.0.cold_query(
+            product + i32::from(self.1 == Flaw::ColdScanStartsLate),
+            customer,
+            limit,
+            visit,
+        )
+    }
+
     fn point_query(&mut self, keys: &[i64], visit: &mut dyn FnMut(Found<'_>)) -> Result<()> {
         let change = i32::from(self.1 == Flaw::LookupChangesAValue);
         let keys = &keys[usize::from(self.1 == Flaw::LookupMissesARow)..];
@@ -101,16 +121,20 @@ fn run(flaw: Flaw, rows: u64, clients: usize) -> (Report, Result<()>) {
     (settings.write_time, settings.query_time) =
         (Duration::from_millis(200), Duration::from_millis(200));
     settings.settle_time = Duration::ZERO;
+    settings.steps = insert::Step::ALL.to_vec();
     insert::run(&Flawed(engine, flaw), &settings, &mut |_| true)
 }
 
 #[test]
-fn a_right_engine_finishes_all_ten_steps_at_any_size() {
+fn a_right_engine_finishes_every_step_at_any_size() {
     for (rows, clients) in [(1, 1), (30_001, 2)] {
         let (report, outcome) = run(Flaw::None, rows, clients);
         outcome.unwrap();
         let names: Vec<_> = report.results.iter().map(|result| &*result.name).collect();
-        assert_eq!(names.join(" "), "l.i0 l.x l.i1 l.i2 qr100 qp100 qr500 qp500 qr1000 qp1000");
+        assert_eq!(
+            names.join(" "),
+            "l.i0 l.x l.i1 l.i2 qr100 qp100 qr500 qp500 qr1000 qp1000 qcold l.sync"
+        );
         assert_eq!(report.results[1].ops, (rows + 100) * clients as u64);
         assert!(report.results.iter().all(|result| result.ops > 0));
         // This engine keeps its counters to itself.
@@ -132,6 +156,7 @@ fn each_wrong_answer_fails_its_step_and_keeps_those_before() {
         (Flaw::RangeSkipsTheFirst, 4),
         (Flaw::LookupMissesARow, 5),
         (Flaw::LookupChangesAValue, 5),
+        (Flaw::ColdScanStartsLate, 10),
     ];
     for (flaw, finished) in cases {
         let (report, outcome) = run(flaw, 5001, 1);

@@ -268,3 +268,41 @@ fn the_benchmark_writes_its_json_and_removes_only_its_own_folder() {
         assert!(result.pointer("/device/w_await_ms").and(result.get("mib_per_second")).is_some());
     }
 }
+
+#[test]
+fn runs_are_compared_as_ratios_to_the_first() {
+    let folder = Folder::new();
+    folder.ok(
+        "bench insert --rows 1000 --steps l.sync --write-seconds 0.1 --json a.json --html a.html",
+    );
+    let read = |name: &str| fs::read_to_string(folder.0.path().join(name)).unwrap();
+    let mut report: Value = serde_json::from_str(&read("a.json")).unwrap();
+    let durable = &report["results"][2];
+    assert!(
+        durable["syncs"].as_u64() >= durable["ops"].as_u64() && read("a.html").contains("l.sync")
+    );
+
+    report["results"][0]["ops_per_second"] =
+        (report["results"][0]["ops_per_second"].as_f64().unwrap() * 2.0).into();
+    report["settings"]["rows"] = 7.into();
+    folder.write("b.json", format!("\u{feff}{report}"));
+    let out = folder.ok("bench compare a.json b.json --html both.html --json both.json");
+    assert!(
+        out.contains("(2.00x)")
+            && out.contains("b has 7 rows")
+            && read("both.html").contains("2.00×"),
+        "{out}"
+    );
+    folder.fails("bench compare a.json a.html", 1, "a.html: it is not what");
+    folder.fails(
+        "bench insert --engine oracle://me:secret@host/db --json never.json",
+        1,
+        "URL is malformed",
+    );
+    assert!(!folder.0.path().join("never.json").exists());
+
+    let out =
+        folder.ok("bench flush --rows 1000 --steps l.i1 --write-seconds 0.1 --cases auto,fsync");
+    assert!(out.lines().next().unwrap().ends_with("fsync") && out.contains("(1.00x)"), "{out}");
+    folder.fails("bench flush --cases quick", 2, "unknown case");
+}

@@ -58,7 +58,7 @@ impl Engine for Embedded {
     }
 
     fn connect(&self, client: usize) -> Result<Box<dyn Connection + '_>> {
-        Ok(Box::new(Session { db: &self.db, table: format!("pi{client}") }))
+        Ok(Box::new(Session { db: &self.db, table: format!("pi{client}"), durable: false }))
     }
 
     fn settle(&self) -> Result<()> {
@@ -81,6 +81,7 @@ impl Engine for Embedded {
             bytes_written: Some(io.bytes_written),
             bytes_read: Some(io.bytes_read),
             disk_bytes: Some(stats.data_file_bytes + stats.log_file_bytes),
+            peak_resident_bytes: crate::machine::peak_resident_bytes(std::process::id()),
         }
     }
 }
@@ -88,6 +89,7 @@ impl Engine for Embedded {
 struct Session<'a> {
     db: &'a Database,
     table: String,
+    durable: bool,
 }
 
 #[derive(Serialize)]
@@ -132,8 +134,16 @@ impl Connection for Session<'_> {
         Ok(self.db.create_indexes(&self.table, indexes)?)
     }
 
+    fn make_commits_durable(&mut self) -> Result<()> {
+        self.durable = true;
+        Ok(())
+    }
+
     fn insert(&mut self, rows: &[Purchase]) -> Result<()> {
         let mut txn = self.db.write()?;
+        if self.durable {
+            txn.set_durability(Durability::Durable);
+        }
         let mut table = txn.table(&self.table)?;
         for row in rows {
             table.insert(NewRow {
@@ -182,6 +192,21 @@ impl Connection for Session<'_> {
             });
         }
         Ok(())
+    }
+
+    fn cold_query(
+        &mut self,
+        product: i32,
+        customer: i32,
+        limit: usize,
+        visit: &mut dyn FnMut(IndexEntry),
+    ) -> Result<()> {
+        let index = SecondaryIndex::MarketSegment;
+        let scan = Scan::index(index.name()).columns(index.columns()).from((product, customer));
+        Ok(self
+            .read()?
+            .scan(scan.limit(limit))?
+            .try_for_each(|row| row?.decode().map(&mut *visit))?)
     }
 
     fn point_query(&mut self, keys: &[i64], visit: &mut dyn FnMut(Found<'_>)) -> Result<()> {

@@ -81,6 +81,11 @@ pub trait Engine: Sync {
     /// Catches up on deferred work before the query steps.
     fn settle(&self) -> Result<()>;
 
+    /// Removes what the run created, unless that goes with a folder.
+    fn clean_up(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether two write transactions can run at once. If not, one thread drives a client's two
     /// writing connections in turn, as a second could only wait.
     fn overlaps_writes(&self) -> bool {
@@ -106,6 +111,9 @@ pub trait Connection: Send {
     /// Builds the three indexes.
     fn create_indexes(&mut self) -> Result<()>;
 
+    /// Makes each later insert on this connection survive a power cut, or says why it cannot.
+    fn make_commits_durable(&mut self) -> Result<()>;
+
     /// Inserts rows, under keys that ascend from 1 with no gaps.
     fn insert(&mut self, rows: &[Purchase]) -> Result<()>;
 
@@ -124,6 +132,15 @@ pub trait Connection: Send {
         &mut self,
         index: SecondaryIndex,
         constant: i32,
+        limit: usize,
+        visit: &mut dyn FnMut(IndexEntry),
+    ) -> Result<()>;
+
+    /// Visits, in order, the first `limit` entries of the market segment index from these values on.
+    fn cold_query(
+        &mut self,
+        product: i32,
+        customer: i32,
         limit: usize,
         visit: &mut dyn FnMut(IndexEntry),
     ) -> Result<()>;

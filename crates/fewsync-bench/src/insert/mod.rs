@@ -4,14 +4,18 @@ mod client;
 mod data;
 mod embedded;
 mod engine;
+mod flush_methods;
 mod queries;
 mod run;
 mod settings;
+mod sql;
 mod verify;
 mod writes;
 
 pub use data::Purchase;
 pub use embedded::Embedded;
 pub use engine::{Connection, Engine, Found, IndexEntry, SecondaryIndex};
+pub use flush_methods::FlushCase;
 pub use run::run;
 pub use settings::{Settings, Step};
+pub use sql::server;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use fastrand::Rng;
 
 use super::client::{Client, Keys};
+use super::data::CUSTOMERS;
 use super::writes::Writers;
 use super::{Connection, IndexEntry, SecondaryIndex};
 use crate::Result;
@@ -19,8 +20,8 @@ const MAX_SAMPLES: usize = 512;
 /// A range query that no write overlapped, and so has only one right answer.
 pub(super) struct Sample {
     pub(super) index: SecondaryIndex,
-    /// The least value of the first column that it asks for.
-    pub(super) least: i64,
+    /// The least entry that it asks for.
+    pub(super) least: IndexEntry,
     pub(super) keys: Range<i64>,
     pub(super) answer: Vec<IndexEntry>,
 }
@@ -32,32 +33,41 @@ pub(super) struct Queries<'a> {
 }
 
 impl Queries<'_> {
+    /// With `cold`, each query begins at a uniformly random place in one index.
     pub(super) fn ranges(
         mut self,
+        cold: bool,
         connection: &mut dyn Connection,
         samples: &mut Vec<Sample>,
         meter: &Meter,
     ) -> Result<()> {
         let (mut watch, mut answer, mut sample_every) = (meter.stopwatch(), Vec::new(), 1);
         for number in 0u64.. {
-            let index = SecondaryIndex::ALL[self.rng.usize(..3)];
+            let index = if cold {
+                SecondaryIndex::MarketSegment
+            } else {
+                SecondaryIndex::ALL[self.rng.usize(..3)]
+            };
             let constant = self.rng.i32(0..index.spread());
-            let least = i64::from(constant) + i64::from(index.is_strict());
+            let customer = cold.then(|| self.rng.i32(0..CUSTOMERS));
+            let least =
+                [constant + i32::from(index.is_strict()), customer.unwrap_or(0), 0].map(i64::from);
             let before = (number % sample_every == 0).then(|| self.client.keys());
             answer.clear();
-            watch.time(|| {
-                connection
-                    .range_query(index, constant, ROWS_PER_QUERY, &mut |entry| answer.push(entry))
+            let visit = &mut |entry| answer.push(entry);
+            watch.time(|| match customer {
+                Some(customer) => connection.cold_query(constant, customer, ROWS_PER_QUERY, visit),
+                None => connection.range_query(index, constant, ROWS_PER_QUERY, visit),
             })?;
             meter.count(1, 0);
 
             if answer.len() > ROWS_PER_QUERY
                 || !answer.is_sorted()
-                || answer.first().is_some_and(|first| first[0] < least)
+                || answer.first().is_some_and(|first| *first < least)
             {
                 return Err(self
                     .client
-                    .wrong(format_args!("{} from {least} gave {answer:?}", index.name())));
+                    .wrong(format_args!("{} from {least:?} gave {answer:?}", index.name())));
             }
             if let Some(keys) =
                 before.filter(|keys| keys.surely == keys.possibly && *keys == self.client.keys())

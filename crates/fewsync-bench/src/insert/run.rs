@@ -35,6 +35,10 @@ pub fn run(
         };
         Run { engine, settings, instruments, seats, observer, results: &mut results }.all_steps()
     });
+    let outcome = match (outcome, engine.clean_up()) {
+        (Err(first), Err(second)) => Err(Error::Engine(format!("{first}; and {second}").into())),
+        (outcome, cleaned) => outcome.and(cleaned),
+    };
     let mut described = engine.settings();
     let workload: [(&str, Value); 6] = [
         ("rows", settings.rows.into()),
@@ -88,6 +92,10 @@ struct Run<'a, 'o> {
 
 impl Run<'_, '_> {
     fn all_steps(&mut self) -> Result<()> {
+        if self.settings.steps.iter().any(|step| step.work == Work::DurableCommits) {
+            // These connections write only in that step, and a refusal should come before the rest.
+            self.seats.iter_mut().try_for_each(|seat| seat.querier.make_commits_durable())?;
+        }
         let result = self.load()?;
         self.accept(result, Check::Table)?;
         let result = self.build_indexes()?;
@@ -97,7 +105,7 @@ impl Run<'_, '_> {
             Step::ALL.iter().filter(|step| self.settings.steps.contains(step)).collect();
         let mut settled = false;
         for (number, step) in steps.iter().enumerate() {
-            let writes = matches!(step.work, Work::Churn { .. });
+            let writes = matches!(step.work, Work::Churn { .. } | Work::DurableCommits);
             if !writes && !std::mem::replace(&mut settled, true) {
                 self.settle()?;
             }
@@ -144,12 +152,23 @@ impl Run<'_, '_> {
         self.instruments.measure("l.x", Length::Unknown, workers.collect(), self.observer)
     }
 
+    fn commit_durably(&mut self, name: &str) -> Result<StepResult> {
+        let time = self.settings.write_time;
+        let workers = self.seats.iter_mut().map(|seat| -> Worker<'_> {
+            Box::new(move |meter| writes::commit_rows(seat.client, &mut *seat.querier, time, meter))
+        });
+        self.instruments.measure(name, Length::Time(time), workers.collect(), self.observer)
+    }
+
     fn mixed_step(&mut self, step: Step) -> Result<StepResult> {
         let (rows_per_commit, pace, time) = match step.work {
             Work::Churn { rows_per_commit } => {
                 (rows_per_commit, Pace::For(self.settings.write_time), self.settings.write_time)
             }
-            Work::Ranges { inserts_per_second } | Work::Points { inserts_per_second } => {
+            Work::DurableCommits => return self.commit_durably(step.name()),
+            Work::Ranges { inserts_per_second }
+            | Work::ColdRanges { inserts_per_second }
+            | Work::Points { inserts_per_second } => {
                 let rows = self.settings.query_time.as_secs_f64() * inserts_per_second as f64;
                 let rounds = (rows / BACKGROUND_ROWS_PER_COMMIT as f64).ceil() as u64;
                 (
@@ -181,9 +200,12 @@ impl Run<'_, '_> {
             let rng = fastrand::Rng::with_seed(client.seed ^ self.results.len() as u64);
             let queries = Queries { client, writers, rng };
             match step.work {
-                Work::Churn { .. } => {}
-                Work::Ranges { .. } => {
-                    workers.push(Box::new(|meter| queries.ranges(&mut **querier, samples, meter)))
+                Work::Churn { .. } | Work::DurableCommits => {}
+                Work::Ranges { .. } | Work::ColdRanges { .. } => {
+                    let cold = matches!(step.work, Work::ColdRanges { .. });
+                    workers.push(Box::new(move |meter| {
+                        queries.ranges(cold, &mut **querier, samples, meter)
+                    }));
                 }
                 Work::Points { .. } => {
                     workers.push(Box::new(|meter| queries.points(&mut **querier, meter)))

@@ -20,6 +20,8 @@ pub(super) enum Work {
     Churn { rows_per_commit: usize },
     Ranges { inserts_per_second: u64 },
     Points { inserts_per_second: u64 },
+    ColdRanges { inserts_per_second: u64 },
+    DurableCommits,
 }
 
 impl Step {
@@ -33,7 +35,12 @@ impl Step {
         Self { name: "qp500", work: Work::Points { inserts_per_second: 500 } },
         Self { name: "qr1000", work: Work::Ranges { inserts_per_second: 1000 } },
         Self { name: "qp1000", work: Work::Points { inserts_per_second: 1000 } },
+        Self { name: "qcold", work: Work::ColdRanges { inserts_per_second: 1000 } },
+        Self { name: "l.sync", work: Work::DurableCommits },
     ];
+
+    /// Those of the original benchmark, which lacks the last two.
+    pub const ORIGINAL: &[Self] = Self::ALL.split_at(8).0;
 
     /// Its name in results.
     pub fn name(self) -> &'static str {
@@ -75,7 +82,7 @@ pub struct Settings {
     pub clients: usize,
     /// What runs after `l.x`.
     pub steps: Vec<Step>,
-    /// The length of `l.i1` and of `l.i2`.
+    /// The length of each of `l.i1`, `l.i2` and `l.sync`.
     pub write_time: Duration,
     /// The length of each query step, if its writers keep up.
     pub query_time: Duration,
@@ -90,7 +97,7 @@ impl Default for Settings {
         Self {
             rows: 5_000_000,
             clients: 1,
-            steps: Step::ALL.to_vec(),
+            steps: Step::ORIGINAL.to_vec(),
             write_time: Duration::from_secs(10),
             query_time: Duration::from_secs(4),
             settle_time: Duration::from_secs(1),

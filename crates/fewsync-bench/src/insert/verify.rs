@@ -62,17 +62,16 @@ pub(super) fn samples(client: &Client, samples: &[Sample]) -> Result<()> {
         let greatest = sample.answer.get(ROWS_PER_QUERY - 1).map_or(i64::MAX, |entry| entry[0]);
         let lists = (0..).zip(&mut interested[sample.index as usize]);
         lists
-            .filter(|(value, _)| (sample.least..=greatest).contains(value))
+            .filter(|(value, _)| (sample.least[0]..=greatest).contains(value))
             .for_each(|(_, list)| list.push(number));
     }
     let mut expected: Vec<Vec<IndexEntry>> = vec![Vec::new(); samples.len()];
     for (id, row) in client.rows(first.keys.start..last.keys.end) {
         for (index, interested) in SecondaryIndex::ALL.iter().zip(&interested) {
             let entry = index.entry(&row);
-            for &number in interested[entry[0] as usize]
-                .iter()
-                .filter(|number| samples[**number].keys.contains(&id))
-            {
+            for &number in interested[entry[0] as usize].iter().filter(|number| {
+                samples[**number].keys.contains(&id) && samples[**number].least <= entry
+            }) {
                 let best = &mut expected[number];
                 if best.get(ROWS_PER_QUERY - 1).is_none_or(|worst| entry < *worst) {
                     best.truncate(ROWS_PER_QUERY - 1);
@@ -84,7 +83,7 @@ pub(super) fn samples(client: &Client, samples: &[Sample]) -> Result<()> {
     match samples.iter().zip(expected).find(|(sample, expected)| sample.answer != *expected) {
         None => Ok(()),
         Some((Sample { index, least, answer, .. }, expected)) => Err(client.wrong(format_args!(
-            "{} from {least} gave {answer:?}, not {expected:?}",
+            "{} from {least:?} gave {answer:?}, not {expected:?}",
             index.name()
         ))),
     }

@@ -65,6 +65,23 @@ pub(super) fn load(
     Ok(())
 }
 
+/// Inserts one row at a time, each durably.
+pub(super) fn commit_rows(
+    client: &Client,
+    connection: &mut dyn Connection,
+    time: Duration,
+    meter: &Meter,
+) -> Result<()> {
+    let (mut buffer, mut watch, began) = (Vec::new(), meter.stopwatch(), Instant::now());
+    loop {
+        meter.count(1, client.insert(connection, 1, &mut buffer, Some(&mut watch))?);
+        meter.check()?;
+        if began.elapsed() >= time {
+            return Ok(());
+        }
+    }
+}
+
 impl<'a> Writers<'a> {
     pub(super) fn new(client: &'a Client, rows_per_commit: usize, pace: Pace) -> Self {
         let rows = client.keys().surely.count();

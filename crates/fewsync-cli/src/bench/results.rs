@@ -1,0 +1,150 @@
+//! Results as tables, JSON and HTML.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use fewsync_bench::{Labelled, StepResult, figure};
+use serde_json::{Value, json};
+
+use crate::grid::{Grid, printable};
+use crate::{Failure, Result, units};
+
+#[derive(Args)]
+pub struct Files {
+    /// Also write the results as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Also write the results as one self-contained page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+}
+
+fn unwritable(path: &Path, cause: &io::Error) -> Failure {
+    Failure::Other(format!("{}: cannot write: {cause}", path.display()))
+}
+
+impl Files {
+    /// A file that cannot be written should show before a run, and not after it.
+    pub fn check(&self) -> Result {
+        for path in self.json.iter().chain(&self.html) {
+            let is_new = fs::symlink_metadata(path).is_err();
+            let opened = fs::File::options().append(true).create(true).open(path);
+            opened
+                .and_then(|_| if is_new { fs::remove_file(path) } else { Ok(()) })
+                .map_err(|cause| unwritable(path, &cause))?;
+        }
+        Ok(())
+    }
+
+    pub fn report_one(&self, run: Labelled) -> Result {
+        let runs = [run];
+        self.save(&json!(runs[0].report), &runs).and(print_one(&runs))
+    }
+
+    pub fn report_many(&self, runs: &[Labelled]) -> Result {
+        let ratios = |run: &Labelled| {
+            let ratio =
+                |step: &StepResult| (step.name.clone(), json!(run.ratio_to(&runs[0], &step.name)));
+            run.report.results.iter().map(ratio).collect::<serde_json::Map<_, _>>()
+        };
+        let listed: Value = runs
+            .iter()
+            .map(|run| json!({ "label": run.label, "ratios": ratios(run), "report": run.report }))
+            .collect();
+        self.save(&json!({ "benchmark": "compare", "runs": listed }), runs).and(print_many(runs))
+    }
+
+    fn save(&self, json: &Value, runs: &[Labelled]) -> Result {
+        let write = |path: &PathBuf, text: String| {
+            fs::write(path, text).map_err(|cause| unwritable(path, &cause))
+        };
+        let saved = self.json.as_ref().map_or(Ok(()), |path| write(path, format!("{json:#}\n")));
+        saved.and(self.html.as_ref().map_or(Ok(()), |path| write(path, fewsync_bench::page(runs))))
+    }
+}
+
+fn print_one(runs: &[Labelled; 1]) -> Result {
+    let (out, results) = (&mut io::stdout().lock(), &runs[0].report.results);
+    let headings = [
+        "per second",
+        "p50 µs",
+        "p99 µs",
+        "p99.9 µs",
+        "max µs",
+        "syncs",
+        "flushes",
+        "KiB out/op",
+        "KiB in/op",
+        "MiB on disk",
+    ];
+    let mut grid =
+        Grid::new([("step", false)].into_iter().chain(headings.map(|heading| (heading, true))));
+    results.iter().try_for_each(|result| grid.push(out, cells(result)))?;
+    grid.finish(out)?;
+    if let Some(peak) = results.last().and_then(|result| result.peak_resident_bytes) {
+        writeln!(out, "\npeak resident memory: {}", units::size(peak))?;
+    }
+    print_caveats(out, runs)
+}
+
+/// Bytes are the engine's own count where it has one, and else the device's.
+fn cells(result: &StepResult) -> [String; 11] {
+    let whole = |number: Option<u64>| number.map_or("-".into(), units::grouped);
+    let per_op =
+        |bytes: Option<u64>| figure(bytes.map(|bytes| bytes as f64 / 1024.0 / result.ops as f64));
+    let latency = &result.latency_us;
+    [
+        result.name.clone(),
+        figure(Some(result.ops_per_second)),
+        figure(latency.p50),
+        figure(latency.p99),
+        figure(latency.p999),
+        figure(latency.max),
+        whole(result.syncs),
+        whole(result.device.flushes),
+        per_op(result.bytes_written.or(result.device.bytes_written)),
+        per_op(result.bytes_read.or(result.device.bytes_read)),
+        whole(result.disk_bytes.map(|bytes| bytes >> 20)),
+    ]
+}
+
+fn print_many(runs: &[Labelled]) -> Result {
+    let out = &mut io::stdout().lock();
+    let rate = |run: &Labelled, step: &StepResult| {
+        let ratio = run
+            .ratio_to(&runs[0], &step.name)
+            .map_or(String::new(), |ratio| format!(" ({ratio:.2}x)"));
+        figure(Some(step.ops_per_second)) + &ratio
+    };
+    print_grid(out, runs, "per second", rate)?;
+    writeln!(out)?;
+    let flushes = |_: &Labelled, step: &StepResult| {
+        figure(step.device.flushes.map(|flushes| flushes as f64 * 1000.0 / step.ops as f64))
+    };
+    print_grid(out, runs, "flushes per 1,000", flushes)?;
+    print_caveats(out, runs)
+}
+
+fn print_grid(
+    out: &mut impl Write,
+    runs: &[Labelled],
+    title: &str,
+    cell: impl Fn(&Labelled, &StepResult) -> String,
+) -> Result {
+    let mut grid =
+        Grid::new([(title, false)].into_iter().chain(runs.iter().map(|run| (&*run.label, true))));
+    for name in fewsync_bench::step_names(runs) {
+        let cells =
+            runs.iter().map(|run| run.step(name).map_or("-".into(), |step| cell(run, step)));
+        grid.push(out, [name.to_owned()].into_iter().chain(cells))?;
+    }
+    Ok(grid.finish(out)?)
+}
+
+fn print_caveats(out: &mut impl Write, runs: &[Labelled]) -> Result {
+    Ok(fewsync_bench::caveats(runs)
+        .iter()
+        .try_for_each(|caveat| writeln!(out, "note: {}", printable(caveat)))?)
+}

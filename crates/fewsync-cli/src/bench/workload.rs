@@ -1,0 +1,109 @@
+//! The flags of the Insert Benchmark, and its progress.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use clap::Args;
+use fewsync_bench::insert::{Settings, Step};
+use fewsync_bench::{Observer, Progress};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::open::Memory;
+use crate::units::{self, grouped};
+use crate::{Failure, Result, output};
+
+#[derive(Args)]
+pub struct Workload {
+    /// Work in a fresh folder under this one, and remove only that
+    #[arg(long, default_value = ".")]
+    pub dir: PathBuf,
+    /// The rows that each client loads
+    #[arg(long, value_name = "N", default_value_t = Settings::default().rows, value_parser = units::parse_count)]
+    rows: u64,
+    #[command(flatten)]
+    pub memory: Memory,
+    /// The clients, each with a table of its own
+    #[arg(long, value_name = "N", default_value_t = Settings::default().clients)]
+    clients: usize,
+    /// The steps to run after l.i0 and l.x, separated by commas; "all" includes qcold and l.sync
+    #[arg(long, value_name = "NAMES", value_parser = parse_steps)]
+    steps: Option<Steps>,
+    /// The length of each write step after l.x [default: 10]
+    #[arg(long, value_name = "S", value_parser = units::parse_duration)]
+    write_seconds: Option<Duration>,
+    /// The length of each query step [default: 4]
+    #[arg(long, value_name = "S", value_parser = units::parse_duration)]
+    query_seconds: Option<Duration>,
+    /// The rest before the first query step [default: 1]
+    #[arg(long, value_name = "S", value_parser = units::parse_duration)]
+    settle: Option<Duration>,
+    /// Decides the rows and the queries
+    #[arg(long, value_name = "N", default_value_t = Settings::default().seed)]
+    seed: u64,
+}
+
+#[derive(Clone)]
+struct Steps(Vec<Step>);
+
+fn parse_steps(text: &str) -> fewsync_bench::Result<Steps> {
+    if text == "all" {
+        return Ok(Steps(Step::ALL.to_vec()));
+    }
+    let chosen = text.split(',').map(str::trim).filter(|name| !["", "l.i0", "l.x"].contains(name));
+    chosen.map(str::parse).collect::<fewsync_bench::Result<_>>().map(Steps)
+}
+
+impl Workload {
+    pub fn settings(&self, default_steps: &[Step]) -> Result<Settings> {
+        let mut settings = Settings::default();
+        (settings.rows, settings.clients, settings.seed) = (self.rows, self.clients, self.seed);
+        settings.steps = self.steps.clone().map_or(default_steps.to_vec(), |steps| steps.0);
+        settings.write_time = self.write_seconds.unwrap_or(settings.write_time);
+        settings.query_time = self.query_seconds.unwrap_or(settings.query_time);
+        settings.settle_time = self.settle.unwrap_or(settings.settle_time);
+        settings.validate().map_err(|error| Failure::Usage(error.to_string()))?;
+        Ok(settings)
+    }
+}
+
+/// Shows the progress of `work`. A first interrupt lets it clean up, and a second does not wait.
+pub fn watch<T>(work: impl FnOnce(&mut Observer<'_>) -> T) -> T {
+    static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+    // Without the handler an interrupt still ends the run, but leaves its files behind.
+    let _ = ctrlc::set_handler(|| {
+        if INTERRUPTED.swap(true, Relaxed) {
+            std::process::exit(1);
+        }
+    });
+    let style = ProgressStyle::with_template("{msg:32} {wide_bar}").expect("the template is valid");
+    let bar = ProgressBar::new(1000).with_style(style);
+    let outcome = work(&mut |progress| {
+        show(&bar, progress);
+        !INTERRUPTED.load(Relaxed)
+    });
+    bar.finish_and_clear();
+    outcome
+}
+
+fn show(bar: &ProgressBar, progress: Progress<'_>) {
+    match progress {
+        Progress::Running { step, ops, fraction, .. } => {
+            bar.set_position((fraction.unwrap_or(0.0) * 1000.0) as u64);
+            bar.set_message(if ops == 0 {
+                step.into()
+            } else {
+                format!("{step}: {}", grouped(ops))
+            });
+        }
+        Progress::Between(what) => bar.set_message(what.to_owned()),
+        Progress::Finished(result) => bar.suspend(|| {
+            let rate = grouped(result.ops_per_second as u64);
+            output::tell(format_args!(
+                "{:<6} {rate:>11} per second, in {:.1} s",
+                result.name, result.seconds
+            ));
+        }),
+        _ => {}
+    }
+}
