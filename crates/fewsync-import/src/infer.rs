@@ -85,10 +85,12 @@ impl Guess {
     }
 }
 
-/// Mostly digits, and no date or time.
+/// Mostly digits, and no date, time or code.
 fn resembles_a_number(text: &str) -> bool {
     text.len() < 24
         && 2 * text.bytes().filter(u8::is_ascii_digit).count() >= text.chars().count()
+        && !text.starts_with(char::is_alphabetic)
+        && text.matches(char::is_alphabetic).count() < 3
         && text.matches('-').count() < 2
         && !text.contains(['/', ':'])
 }

@@ -7,7 +7,7 @@ use crate::checkpoint::Leaves;
 use crate::ids::TreeId;
 use crate::range::{Direction, KeyRange, is_before};
 use crate::read::{BatchCursor, Pin};
-use crate::run::{Reading, Run, RunCursor};
+use crate::run::{KeyHash, Reading, Run, RunCursor};
 use crate::table::{IndexKeys, TableDef, UniqueCheck};
 use crate::{ErrorKind, Result};
 
@@ -64,7 +64,7 @@ fn check_leaves(leaves: &Leaves) -> Result<()> {
 }
 
 fn check_run(run: &Run) -> Result<()> {
-    run.verify_index()?;
+    run.verify_aids()?;
     let mut cursor = RunCursor::new(run, Reading::Bulk);
     let (mut entries, mut tombstones) = (0, 0);
     let (mut last, mut value) = (Vec::new(), Vec::new());
@@ -74,6 +74,9 @@ fn check_run(run: &Run) -> Result<()> {
         let in_order = if entries == 0 { *key == *run.first } else { *last < *key };
         if !in_order || !cursor.agrees_with_index() {
             return Err(cursor.damage("a key is out of order"));
+        }
+        if !run.passes_filter(KeyHash::of(key))? {
+            return Err(cursor.damage("a key is missing from its run's filter"));
         }
         key.clone_into(&mut last);
         value.clear();

@@ -8,7 +8,7 @@ use crate::Result;
 use crate::engine::{Op, Turn};
 use crate::ids::TreeId;
 use crate::range::{Direction, KeyRange};
-use crate::read::{Batch, BatchCursor, Pin};
+use crate::read::{Batch, BatchCursor, Expect, Pin};
 
 /// A tree as one snapshot sees it. Keys are ordered as byte strings.
 #[derive(Clone)]
@@ -24,7 +24,7 @@ impl Tree {
 
     /// The value of `key`.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
-        self.pin.read(|view| view.get(&self.pin.readers, self.id, key.as_ref()))
+        self.pin.read(|view| view.get(&self.pin.readers, self.id, key.as_ref(), Expect::Present))
     }
 
     /// The value of each key. Blocks that are not cached are read in parallel.

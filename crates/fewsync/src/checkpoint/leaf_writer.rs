@@ -25,6 +25,11 @@ impl LeafWriter {
         Self { builder: RunBuilder::in_file(store), leaf_bytes: store.budget.leaf_bytes(), births }
     }
 
+    /// Whether the runs from now on get a filter.
+    pub(crate) fn set_filters(&mut self, filters: bool) {
+        self.builder.filters = filters;
+    }
+
     /// One run, with its tombstones. `progress` hears of the bytes as they are written.
     pub(crate) fn write_delta(
         &mut self,

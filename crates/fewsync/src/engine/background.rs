@@ -108,7 +108,9 @@ impl Engine {
         let Some((tree, old, number)) = hot else { return Ok(false) };
         self.readers.has_hot_leaf.store(true, Relaxed);
         old[number].cool();
-        let merged = LeafWriter::new(self.store()).rewrite(&old[number..=number])?;
+        let mut writer = LeafWriter::new(self.store());
+        writer.set_filters(self.newest().catalog.wants_filters(tree));
+        let merged = writer.rewrite(&old[number..=number])?;
         checkpointer.unrooted_bytes += old[number].bytes();
         let leaves = [&old[..number], &merged, &old[number + 1..]].concat();
 

@@ -43,6 +43,7 @@ impl Engine {
             let mut base = Base::clone(&view.base.get());
             let Some((tree, changes)) = base.frozen.pop_first() else { break };
             let bytes = changes.memory_bytes();
+            writer.set_filters(view.catalog.wants_filters(tree));
             let mut progress = |bytes: u64| self.update_job(|job| job.done_bytes += bytes as usize);
             self.flush_tree(
                 &mut writer,

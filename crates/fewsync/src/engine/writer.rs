@@ -11,7 +11,7 @@ use crate::ids::TreeId;
 use crate::limits::{self, MAX_KEY_BYTES, MAX_VALUE_BYTES};
 use crate::memtable::TreeChanges;
 use crate::range::KeyRange;
-use crate::read::{Pin, Readers, View};
+use crate::read::{Expect, Pin, Readers, View};
 use crate::table::{Catalog, IndexKeys};
 use crate::{Error, ErrorKind, Result};
 
@@ -82,7 +82,12 @@ impl Writer {
     }
 
     pub(crate) fn get(&self, tree: TreeId, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.view.get(&self.readers, tree, key)
+        self.view.get(&self.readers, tree, key, Expect::Present)
+    }
+
+    /// The same for a key that is likely new.
+    pub(crate) fn get_new(&self, tree: TreeId, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.view.get(&self.readers, tree, key, Expect::Absent)
     }
 
     /// The transaction's state now, for a cursor.

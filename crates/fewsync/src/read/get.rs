@@ -6,16 +6,25 @@ use crate::checkpoint::{DEVICE_READ_HEAT, Leaf};
 use crate::ids::TreeId;
 use crate::key::KeyRef;
 use crate::range::Direction;
-use crate::run::{Reading, RunCursor, fetch_together};
+use crate::run::{KeyHash, Reading, RunCursor, fetch_together};
 
 /// The keys whose blocks are read in one batch.
 const GROUP: usize = 32;
+
+/// What a lookup is likely to find.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Expect {
+    /// The oldest run's filter would only add a read.
+    Present,
+    Absent,
+}
 
 /// A key that the memtables did not settle.
 struct Lookup<'a> {
     number: usize,
     key: KeyRef<'a>,
     leaf: &'a Leaf,
+    expect: Expect,
     /// How many of the leaf's runs have been tried or ruled out.
     tried: usize,
 }
@@ -26,7 +35,9 @@ impl<'a> Lookup<'a> {
         while let Some(run) = self.leaf.runs.get(self.tried) {
             self.tried += 1;
             let mut cursor = RunCursor::new(run, Reading::Cached);
+            let skips_filter = self.expect == Expect::Present && self.tried == self.leaf.runs.len();
             if run.may_hold(self.key.bytes)
+                && (skips_filter || run.passes_filter(KeyHash::of(self.key.bytes))?)
                 && cursor.aim(Some(self.key.bytes), Direction::Forward)?
             {
                 return Ok(Some(cursor));
@@ -42,9 +53,10 @@ impl View {
         readers: &Readers,
         tree: TreeId,
         key: &[u8],
+        expect: Expect,
     ) -> Result<Option<Vec<u8>>> {
         let mut found = [None];
-        self.get_group(readers, tree, &[key], &mut found)?;
+        self.get_group(readers, tree, &[key], expect, &mut found)?;
         let [found] = found;
         Ok(found)
     }
@@ -57,7 +69,7 @@ impl View {
     ) -> Result<Vec<Option<Vec<u8>>>> {
         let mut found = vec![None; keys.len()];
         for (keys, found) in keys.chunks(GROUP).zip(found.chunks_mut(GROUP)) {
-            self.get_group(readers, tree, keys, found)?;
+            self.get_group(readers, tree, keys, Expect::Present, found)?;
         }
         Ok(found)
     }
@@ -67,6 +79,7 @@ impl View {
         readers: &Readers,
         tree: TreeId,
         keys: &[impl AsRef<[u8]>],
+        expect: Expect,
         found: &mut [Option<Vec<u8>>],
     ) -> Result<()> {
         let base = self.base.get();
@@ -80,7 +93,8 @@ impl View {
                 }
             }
             if let Some(leaves) = base.directory.get(&tree) {
-                let mut lookup = Lookup { number, key, leaf: leaves.leaf_for(key.bytes), tried: 0 };
+                let mut lookup =
+                    Lookup { number, key, leaf: leaves.leaf_for(key.bytes), expect, tried: 0 };
                 open.extend(lookup.aim()?.map(|cursor| (lookup, cursor)));
             }
         }

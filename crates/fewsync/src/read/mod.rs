@@ -13,6 +13,7 @@ use parking_lot::RwLock;
 
 pub(crate) use batch::{Batch, BatchCursor};
 pub(crate) use dead_spans::{DeadSpan, DeadSpans};
+pub(crate) use get::Expect;
 pub(crate) use merge::Merge;
 
 use crate::checkpoint::{Directory, Leaf};

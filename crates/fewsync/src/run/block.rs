@@ -38,6 +38,10 @@ impl Block {
         fits.then(|| Arc::new(Self { bytes, entries_end, restarts }))
     }
 
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.bytes.len()
     }

@@ -6,7 +6,7 @@ use fewsync_disk::{AlignedBuf, PAGE_BYTES};
 
 use super::block::Payload;
 use super::block_builder::BlockBuilder;
-use super::{Block, BlockIndex, Body, Content, Run, StoredRun};
+use super::{Block, BlockIndex, Body, Content, KeyHash, Run, StoredRun, filter};
 use crate::Result;
 use crate::ids::{ObjectId, Seq};
 use crate::key::{KeyBuf, KeyRef};
@@ -26,6 +26,9 @@ pub(crate) struct RunBuilder {
     tombstones: u64,
     blobs: Vec<Arc<Blob>>,
     bytes: u64,
+    /// Whether runs in the data file get a filter.
+    pub(crate) filters: bool,
+    hashes: Vec<KeyHash>,
 }
 
 enum Sink {
@@ -56,7 +59,17 @@ impl FileSink {
         self.space.write_at(page, &self.buf[..filled])
     }
 
-    fn finish(&mut self, store: &Arc<Store>, index: BlockIndex) -> Result<StoredRun> {
+    fn finish(
+        &mut self,
+        store: &Arc<Store>,
+        index: BlockIndex,
+        hashes: &[KeyHash],
+    ) -> Result<StoredRun> {
+        let (id, blocks) = (self.id, index.len());
+        let filter_pages = filter::page_count(hashes.len(), blocks);
+        for page in filter::build(hashes, filter_pages, |number| id.block_seed(blocks + number)) {
+            self.next(PAGE_BYTES)?.copy_from_slice(&page);
+        }
         let encoded = index.encode();
         for piece in encoded.chunks(PAGE_BYTES) {
             let (used, padding) = self.next(PAGE_BYTES)?.split_at_mut(piece.len());
@@ -68,7 +81,8 @@ impl FileSink {
         let run = StoredRun::new(
             std::mem::replace(&mut self.space, Space::new(store)),
             seal,
-            index.len(),
+            blocks,
+            filter_pages,
         );
         run.cache_index(&Arc::new(index));
         Ok(run)
@@ -102,6 +116,8 @@ impl RunBuilder {
             tombstones: 0,
             blobs: Vec::new(),
             bytes: 0,
+            filters: false,
+            hashes: Vec::new(),
         }
     }
 
@@ -125,6 +141,9 @@ impl RunBuilder {
         }
         self.block.push(key, shared, payload);
         self.last.set(key);
+        if self.filters {
+            self.hashes.push(KeyHash::of(key.bytes));
+        }
         self.entries += 1;
         self.tombstones += u64::from(content.is_tombstone());
         Ok(())
@@ -142,8 +161,9 @@ impl RunBuilder {
             Sink::Memory(blocks) => {
                 Body::Memory { blocks: std::mem::take(blocks), index: Arc::new(index) }
             }
-            Sink::File(sink) => Body::Stored(sink.finish(&self.store, index)?),
+            Sink::File(sink) => Body::Stored(sink.finish(&self.store, index, &self.hashes)?),
         };
+        self.hashes.clear();
         Ok(Some(Arc::new(Run {
             first: std::mem::take(&mut self.first),
             last: self.last.get().bytes.into(),

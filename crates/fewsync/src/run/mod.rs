@@ -4,6 +4,7 @@ mod block;
 mod block_builder;
 mod builder;
 mod cursor;
+mod filter;
 mod index;
 mod stored;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 pub(crate) use block::Block;
 pub(crate) use builder::RunBuilder;
 pub(crate) use cursor::{Reading, RunCursor, fetch_together};
+pub(crate) use filter::KeyHash;
 pub(crate) use index::BlockIndex;
 use stored::StoredRun;
 
@@ -136,9 +138,16 @@ impl Run {
         })
     }
 
-    /// Reads the block index from the device, even if it is cached.
-    pub(crate) fn verify_index(&self) -> Result<()> {
-        self.stored().map_or(Ok(()), |stored| stored.read_index().map(drop))
+    /// Whether its filter, if it has one, lets the key through.
+    pub(crate) fn passes_filter(&self, hash: KeyHash) -> Result<bool> {
+        self.stored().map_or(Ok(true), |stored| stored.passes_filter(hash))
+    }
+
+    /// Reads the block index and the filter from the device, even if they are cached.
+    pub(crate) fn verify_aids(&self) -> Result<()> {
+        let Some(stored) = self.stored() else { return Ok(()) };
+        (0..stored.filter_pages).try_for_each(|page| stored.read_filter_page(page).map(drop))?;
+        stored.read_index().map(drop)
     }
 
     fn stored(&self) -> Option<&StoredRun> {

@@ -1,4 +1,4 @@
-//! A run in the data file: its blocks and then its index.
+//! A run in the data file: its blocks, any filter, and then its index.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use fewsync_disk::PAGE_BYTES;
 use fewsync_disk::codec::{Decoder, put_bytes, put_varint};
 
-use super::{Block, BlockIndex, Body, Run};
+use super::{Block, BlockIndex, Body, KeyHash, Run};
 use crate::Result;
 use crate::ids::Seq;
 use crate::store::{Blob, PAGE, Seal, Space, Store, StoredBytes, with_scratch};
@@ -20,17 +20,20 @@ pub(super) struct StoredRun {
     /// Its id is the run's.
     index_seal: Seal,
     blocks: usize,
+    /// They are numbered on from the blocks, for their checksums and in the cache.
+    pub(super) filter_pages: usize,
     /// The block after the last that a scan read from the device, and how many that read took.
     next_in_sequence: AtomicUsize,
     last_window: AtomicUsize,
 }
 
 impl StoredRun {
-    pub(super) fn new(space: Space, index_seal: Seal, blocks: usize) -> Self {
+    pub(super) fn new(space: Space, index_seal: Seal, blocks: usize, filter_pages: usize) -> Self {
         Self {
             space,
             index_seal,
             blocks,
+            filter_pages,
             next_in_sequence: usize::MAX.into(),
             last_window: 0.into(),
         }
@@ -53,8 +56,9 @@ impl StoredRun {
         let page = self.space.pages() - self.index_seal.pages();
         let mut bytes = Vec::new();
         self.index_seal.read(&self.space, page, "a block index", &mut bytes)?;
-        let fits =
-            |index: &BlockIndex| index.len() == self.blocks && index.total_pages() as u64 == page;
+        let fits = |index: &BlockIndex| {
+            index.len() == self.blocks && (index.total_pages() + self.filter_pages) as u64 == page
+        };
         let index = BlockIndex::decode(&bytes).filter(fits);
         index.map(Arc::new).ok_or_else(|| self.space.damage(page, "a block index is malformed"))
     }
@@ -107,7 +111,33 @@ impl StoredRun {
         number: usize,
         bytes: &[u8],
     ) -> Result<Arc<Block>> {
-        let damage = |cause| self.space.damage(index.first_page(number) as u64, cause);
+        self.verify_at(index.first_page(number) as u64, number, bytes)
+    }
+
+    pub(super) fn passes_filter(&self, hash: KeyHash) -> Result<bool> {
+        if self.filter_pages == 0 {
+            return Ok(true);
+        }
+        let number = hash.page(self.filter_pages);
+        let read = || {
+            self.read_filter_page(number)
+                .inspect(|page| self.cache_block(self.blocks + number, page))
+        };
+        let page = self.cached_block(self.blocks + number).map_or_else(read, Ok)?;
+        Ok(hash.is_in(page.bytes(), self.filter_pages))
+    }
+
+    pub(super) fn read_filter_page(&self, number: usize) -> Result<Arc<Block>> {
+        let page =
+            self.space.pages() - self.index_seal.pages() - (self.filter_pages - number) as u64;
+        with_scratch(PAGE_BYTES, |buf| {
+            self.space.read_at(page, buf)?;
+            self.verify_at(page, self.blocks + number, buf)
+        })
+    }
+
+    fn verify_at(&self, page: u64, number: usize, bytes: &[u8]) -> Result<Arc<Block>> {
+        let damage = |cause| self.space.damage(page, cause);
         if !Block::has_checksum(bytes, self.index_seal.id.block_seed(number)) {
             return Err(damage("a block fails its checksum"));
         }
@@ -119,7 +149,7 @@ impl StoredRun {
 
 impl Drop for StoredRun {
     fn drop(&mut self) {
-        self.store().cache.forget(self.index_seal.id, self.blocks);
+        self.store().cache.forget(self.index_seal.id, self.blocks + self.filter_pages);
     }
 }
 
@@ -130,7 +160,9 @@ impl Run {
         out.push(UNCOMPRESSED);
         stored.index_seal.encode(out);
         stored.space.encode(out);
-        for number in [stored.blocks as u64, self.entries, self.tombstones] {
+        for number in
+            [stored.filter_pages as u64, stored.blocks as u64, self.entries, self.tombstones]
+        {
             put_varint(out, number);
         }
         put_bytes(out, &self.first);
@@ -144,7 +176,8 @@ impl Run {
     pub(crate) fn decode(store: &Arc<Store>, fields: &mut Decoder<'_>) -> Option<Self> {
         fields.u8().filter(|codec| *codec == UNCOMPRESSED)?;
         let (index_seal, space) = (Seal::decode(fields)?, Space::decode(store, fields)?);
-        let pages = space.pages().checked_sub(index_seal.pages())?;
+        let filter_pages: u32 = fields.varint()?;
+        let pages = space.pages().checked_sub(index_seal.pages() + u64::from(filter_pages))?;
         let blocks = fields.varint().filter(|blocks| (1..=pages).contains(&(*blocks as u64)))?;
         let blob = |fields: &mut Decoder<'_>| {
             StoredBytes::decode(store, fields).map(Blob::Stored).map(Arc::new)
@@ -157,7 +190,7 @@ impl Run {
             blobs: fields.list(blob)?,
             seq: Seq::default(),
             bytes: pages * PAGE,
-            body: Body::Stored(StoredRun::new(space, index_seal, blocks)),
+            body: Body::Stored(StoredRun::new(space, index_seal, blocks, filter_pages as usize)),
         })
     }
 }

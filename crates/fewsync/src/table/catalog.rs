@@ -1,7 +1,7 @@
 //! The names and schemas of a database. They are stored in a tree of their own, so they commit,
 //! roll back and recover as any other data does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fewsync_disk::codec::{Decoder, put_varint};
@@ -56,6 +56,7 @@ impl Definition {
 pub(crate) struct Catalog {
     by_name: BTreeMap<Arc<str>, Definition>,
     tables: BTreeMap<TreeId, Arc<TableDef>>,
+    trees: BTreeSet<TreeId>,
     last_id: u32,
 }
 
@@ -78,7 +79,10 @@ impl Catalog {
         })?;
         let catalog = Arc::make_mut(catalog);
         let last_id = match &definition {
-            Definition::Tree(id) => *id,
+            Definition::Tree(id) => {
+                catalog.trees.insert(*id);
+                *id
+            }
             Definition::Table(table) => {
                 catalog.tables.insert(table.id, Arc::clone(table));
                 table.last_id()
@@ -162,6 +166,12 @@ impl Catalog {
             Definition::Table(table) => Some(table),
             Definition::Tree(_) => None,
         })
+    }
+
+    /// Whether a tree's keys are the user's own, and so are looked up where they may not be. An
+    /// automatic key needs no check, and an index is only scanned.
+    pub(crate) fn wants_filters(&self, id: TreeId) -> bool {
+        self.tables.get(&id).map_or_else(|| self.trees.contains(&id), |table| !table.assigns_keys())
     }
 
     /// What a tree is, for a message.

@@ -108,7 +108,7 @@ impl<'a> TableMut<'a> {
     fn write(&mut self, displace: Displace) -> Result<Option<i64>> {
         let (auto_key, is_new) = self.settle_key()?;
         let old =
-            if is_new { None } else { self.txn.turn.get(self.table.id, &self.encoder.key)? };
+            if is_new { None } else { self.txn.turn.get_new(self.table.id, &self.encoder.key)? };
         if old.is_some() && displace == Displace::Nothing {
             let values = self.table.describe(&self.table.key, &self.encoder.key);
             let message = format!("table {:?} already has a row with {values}", self.table.name);

@@ -50,6 +50,8 @@ fn write(db: &Database) {
     let mut tree = txn.tree("bytes").unwrap();
     ["a", "b", "c", "x", "y"].iter().for_each(|key| tree.put(key, key).unwrap());
     tree.put("large", [7; 33_000]).unwrap();
+    let mut filtered = txn.tree("filtered").unwrap();
+    (0..300u32).for_each(|key| filtered.put(key.to_be_bytes(), [1; 50]).unwrap());
     txn.commit().unwrap();
     for (id, checkpoint) in [(1, true), (2, false)] {
         if checkpoint {
@@ -82,6 +84,8 @@ fn verify(db: &Database) {
     let expected: [(&[u8], &[u8]); 4] =
         [(b"c", b"c"), (b"large", &[7; 33_000]), (b"new", b""), (b"x", b"x")];
     assert!(entries.iter().map(|entry| (entry.key(), entry.value())).eq(expected));
+    assert_eq!(db.snapshot().tree("filtered").unwrap().iter().count(), 300);
+    // This tests each key against its filter too.
     assert_eq!(db.check().unwrap().indexes, 2);
 }
 

@@ -158,9 +158,8 @@ fn a_plain_index_costs_an_insert_no_read_and_a_covering_scan_leaves_the_table_al
 }
 
 #[test]
-fn readers_get_leaves_merged_until_a_lookup_is_one_read() {
-    let disk = SimDisk::new(1);
-    let db = open(&disk);
+fn readers_get_leaves_merged_until_a_short_scan_is_one_read() {
+    let db = open(&SimDisk::new(1));
     fill(&db, scattered(50_000), 1);
     db.checkpoint().unwrap();
     for round in 0..3 {
@@ -169,9 +168,9 @@ fn readers_get_leaves_merged_until_a_lookup_is_one_read() {
     }
     let reads_per_thousand = || {
         let (before, tree) = (db.stats().data_io, db.snapshot().tree("t").unwrap());
-        scattered(50_000)
-            .take(1000)
-            .for_each(|key| assert!(tree.get(key.to_be_bytes()).unwrap().is_some()));
+        for key in scattered(50_000).take(1000) {
+            assert_eq!(tree.range(key.to_be_bytes()..=key.to_be_bytes()).count(), 1);
+        }
         (db.stats().data_io - before).reads
     };
     let at_first = reads_per_thousand();
@@ -181,4 +180,28 @@ fn readers_get_leaves_merged_until_a_lookup_is_one_read() {
     }
     let at_last = reads_per_thousand();
     assert!(at_last < 1100 && at_first > at_last * 5 / 4, "{at_first}, then {at_last}");
+}
+
+#[test]
+fn checking_a_new_primary_key_seldom_reads_and_still_finds_every_duplicate() {
+    let db = open(&SimDisk::new(1));
+    let schema = Schema::new()
+        .column("id", ColumnType::Integer)
+        .column("text", ColumnType::Text)
+        .key(["id"]);
+    let mut txn = db.write().unwrap();
+    txn.create_table("rows", schema).unwrap();
+    txn.commit().unwrap();
+    let (keys, text) = (scattered(50_000).collect::<Vec<_>>(), "x".repeat(100));
+    let mut reads = 0;
+    for keys in keys.chunks(100) {
+        let mut txn = db.write().unwrap();
+        let before = db.stats().data_io;
+        keys.iter().for_each(|key| _ = txn.table("rows").unwrap().insert((key, &text)).unwrap());
+        reads += (db.stats().data_io - before).reads;
+        txn.commit().unwrap();
+    }
+    assert!(reads < 15_000, "{reads}");
+    let mut txn = db.write().unwrap();
+    assert!(keys.iter().all(|key| txn.table("rows").unwrap().insert((key, "")).is_err()));
 }
