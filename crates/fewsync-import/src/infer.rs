@@ -58,13 +58,17 @@ impl Guess {
         }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.values == 0
+    }
+
     /// Where not everything is quoted, `""` is an empty text, which a null would lose.
     fn needs_empty_text(&self) -> bool {
         self.has_empty_text && self.has_bare_value
     }
 
     pub(crate) fn column_type(&self) -> ColumnType {
-        if self.values == 0 || self.needs_empty_text() {
+        if self.is_empty() || self.needs_empty_text() {
             return ColumnType::Text;
         }
         let left = CANDIDATES.into_iter().zip(self.ruled_out).find(|(_, ruled_out)| !ruled_out);

@@ -132,7 +132,7 @@ fn guess(sample: &mut dyn Records) -> (Vec<Guess>, Option<Error>) {
         match sample.next(&mut record) {
             Ok(true) => {
                 guesses.resize_with(
-                    guesses.len().max(record.used()).min(fewsync::limits::MAX_COLUMNS + 1),
+                    guesses.len().max(record.cells.len()).min(fewsync::limits::MAX_COLUMNS + 1),
                     Guess::default,
                 );
                 guesses
@@ -147,6 +147,7 @@ fn guess(sample: &mut dyn Records) -> (Vec<Guess>, Option<Error>) {
 
 fn name_columns(header: &Record, mut guesses: Vec<Guess>) -> Result<Vec<(String, Guess)>> {
     // A separator at the end of each line makes no column, and cells past the header's are errors.
+    while guesses.pop_if(|guess| guess.is_empty()).is_some() {}
     let width = if header.cells.is_empty() {
         guesses.len()
     } else {

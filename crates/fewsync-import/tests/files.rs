@@ -115,6 +115,7 @@ fn text_is_kept_exactly() {
     assert_eq!(loaded("a\tb\n\"Hi\" she said\t1\n"), "a:text b:integer\n\"Hi\" she said|1");
     assert_eq!(loaded("name\nAda\nBo; Cy\nDi\nEd\n"), "name:text\nAda\nBo; Cy\nDi\nEd");
     assert_eq!(loaded("a,b\n\"\",2\n3,\n"), "a:text b:integer\n|2\n3|");
+    assert_eq!(loaded("a,b\n1,\"\"\n2,3"), "a:integer b:text\n1|\n2|3");
     assert_eq!(loaded(",value\n0,a\n1,b\n"), "column_1:integer value:text\n0|a\n1|b");
     assert_eq!(loaded("{\"a\":[1, {\"b\":2}],\"n\":\"7\"}"), "a:text n:text\n[1, {\"b\":2}]|7");
 }

@@ -31,9 +31,9 @@ impl Budget {
         self.total / 8
     }
 
-    /// What memtables leave for caching, after buffers for merges and the log.
+    /// What memtables leave for caching, after buffers for merges, sorts and the log.
     pub(crate) fn cache_bytes(self, memtable_bytes: usize) -> usize {
-        let buffers = (self.total / 12).min(8 * MIB);
+        let buffers = (self.total / 6).min(16 * MIB);
         (self.total - buffers).saturating_sub(memtable_bytes).max(self.total / 16)
     }
 
