@@ -24,3 +24,9 @@ impl From<fewsync::Error> for Error {
         Self::Engine(error.into())
     }
 }
+
+impl From<fewsync_disk::Error> for Error {
+    fn from(error: fewsync_disk::Error) -> Self {
+        Self::Engine(error.into())
+    }
+}

@@ -3,6 +3,7 @@
 //! A workload is written once, against a small trait that each engine implements.
 #![forbid(unsafe_code)]
 
+mod bare;
 mod compare;
 mod error;
 pub mod insert;
@@ -16,8 +17,8 @@ pub use compare::{Labelled, caveats, step_names};
 pub use error::{Error, Result};
 pub use mariadb::LocalMariaDb;
 pub use meter::{Observer, Progress};
-pub use page::{figure, page};
-pub use report::{Device, EngineCounts, Latency, Report, StepResult, WriteRate};
+pub use page::{figure, page, plot};
+pub use report::{Device, EngineCounts, Latency, PerOp, Report, StepResult, WriteRate};
 
 /// Makes a fresh folder under `dir`. Dropping it removes that folder, and nothing else.
 pub fn scratch_dir(dir: &std::path::Path) -> Result<tempfile::TempDir> {

@@ -92,9 +92,11 @@ pub(crate) fn cpu_seconds() -> Option<f64> {
 
 /// The size of the files under `dir`.
 pub(crate) fn directory_bytes(dir: &Path) -> Option<u64> {
-    let size = |entry: fs::DirEntry| match entry.metadata().ok()? {
-        metadata if metadata.is_dir() => directory_bytes(&entry.path()),
-        metadata => Some(metadata.len()),
+    let size = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(metadata) if metadata.is_dir() => directory_bytes(&entry.path()),
+        Ok(metadata) => Some(metadata.len()),
+        // A compaction may remove a file between the listing and this look at it.
+        Err(error) => (error.kind() == std::io::ErrorKind::NotFound).then_some(0),
     };
     fs::read_dir(dir).ok()?.map(|entry| size(entry.ok()?)).sum()
 }

@@ -8,7 +8,7 @@ use hdrhistogram::Histogram;
 use parking_lot::Mutex;
 
 use crate::machine::{self, Disk};
-use crate::{EngineCounts, Error, Latency, Result, StepResult};
+use crate::{EngineCounts, Error, Latency, PerOp, Result, StepResult};
 
 const TICK: Duration = Duration::from_millis(200);
 const TICKS_PER_SECOND: u32 = 5;
@@ -137,6 +137,8 @@ impl Instruments<'_> {
         let since = |field: fn(&EngineCounts) -> Option<u64>| {
             field(&engine)?.checked_sub(field(&engine_before)?)
         };
+        let device = machine::traffic(disk_before, disk_counts());
+        let cpu_seconds = machine::cpu_seconds().zip(cpu_before).map(|(now, before)| now - before);
         Ok(StepResult {
             name: name.into(),
             ops,
@@ -147,11 +149,10 @@ impl Instruments<'_> {
             bytes_written: since(|counts| counts.bytes_written),
             bytes_read: since(|counts| counts.bytes_read),
             latency_us: Latency::of(&meter.nanoseconds.into_inner()),
-            device: machine::traffic(disk_before, disk_counts()),
+            device,
+            per_op: PerOp::of(ops, cpu_seconds, &device),
             ops_by_second: rates,
-            cpu_seconds: machine::cpu_seconds()
-                .zip(cpu_before)
-                .map(|(after, before)| after - before),
+            cpu_seconds,
             peak_resident_bytes: engine.peak_resident_bytes,
             disk_bytes: engine.disk_bytes,
             background_writes: None,

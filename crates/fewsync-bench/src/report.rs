@@ -44,6 +44,9 @@ pub struct StepResult {
     pub latency_us: Latency,
     /// The kernel's count for the whole disk.
     pub device: Device,
+    /// Its costs, divided by `ops`.
+    #[serde(default)]
+    pub per_op: PerOp,
     /// The operations of each whole second.
     #[serde(default)]
     pub ops_by_second: Vec<u64>,
@@ -61,6 +64,14 @@ impl StepResult {
     /// False for a query step whose writers fell behind.
     pub fn is_comparable(&self) -> bool {
         self.background_writes.is_none_or(|writes| writes.sla_met)
+    }
+
+    /// The slowest whole second's operations, as a share of the median second's.
+    pub fn steadiness(&self) -> Option<f64> {
+        let mut seconds = self.ops_by_second.clone();
+        seconds.sort_unstable();
+        let share = *seconds.first()? as f64 / seconds[seconds.len() / 2] as f64;
+        Some(share).filter(|share| share.is_finite())
     }
 }
 
@@ -106,6 +117,39 @@ pub struct Device {
     pub w_await_ms: Option<f64>,
 }
 
+/// What one operation cost the machine.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PerOp {
+    /// Processor time in microseconds.
+    pub cpu_us: Option<f64>,
+    /// The device's cache flushes.
+    pub flushes: Option<f64>,
+    /// Its read requests.
+    pub reads: Option<f64>,
+    /// Its write requests.
+    pub writes: Option<f64>,
+    /// The bytes that it read.
+    pub bytes_read: Option<f64>,
+    /// The bytes that it wrote.
+    pub bytes_written: Option<f64>,
+}
+
+impl PerOp {
+    pub(crate) fn of(ops: u64, cpu_seconds: Option<f64>, device: &Device) -> Self {
+        let divide = |total: Option<f64>| Some(total? / ops as f64).filter(|each| each.is_finite());
+        let count = |total: Option<u64>| divide(total.map(|total| total as f64));
+        Self {
+            cpu_us: divide(cpu_seconds.map(|seconds| seconds * 1e6)),
+            flushes: count(device.flushes),
+            reads: count(device.reads),
+            writes: count(device.writes),
+            bytes_read: count(device.bytes_read),
+            bytes_written: count(device.bytes_written),
+        }
+    }
+}
+
 /// The insert rate behind a query step, for all clients together.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -132,4 +176,15 @@ pub struct EngineCounts {
     pub disk_bytes: Option<u64>,
     /// The most memory that its process has had resident.
     pub peak_resident_bytes: Option<u64>,
+}
+
+impl EngineCounts {
+    /// What can be seen from outside of an engine in this process, whose files are under `dir`.
+    pub fn observed(dir: &std::path::Path) -> Self {
+        Self {
+            disk_bytes: crate::machine::directory_bytes(dir),
+            peak_resident_bytes: crate::machine::peak_resident_bytes(std::process::id()),
+            ..Self::default()
+        }
+    }
 }

@@ -16,6 +16,7 @@ const facts = {
   legend: all('.legend li').map(item => item.textContent),
   rates: [...all('table')[0].rows].slice(1).map(row => [...row.cells].map(cell => cell.textContent)),
   lines: all('polyline').filter(line => line.getBBox().width > 100).length,
+  markers: all('.plot path[fill]').filter(marker => marker.getBBox().height > 5).length,
   overflows: document.documentElement.scrollWidth > innerWidth,
 };
 document.body.textContent = encodeURIComponent(JSON.stringify(facts));
@@ -79,6 +80,7 @@ fn labels_stay_text_ratios_and_lines_show_and_nothing_overflows() {
         "legend": [MARKUP, long],
         "rates": [[MARKUP, "1,000 \u{a0}1.00×", "2,500 \u{a0}2.50×"], ["qr100", "1,000 \u{a0}1.00×", "2,500"]],
         "lines": 4,
+        "markers": 5,
         "overflows": false,
     });
     for width in [500, 1280] {

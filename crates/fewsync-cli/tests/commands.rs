@@ -273,7 +273,7 @@ fn the_benchmark_writes_its_json_and_removes_only_its_own_folder() {
 fn runs_are_compared_as_ratios_to_the_first() {
     let folder = Folder::new();
     folder.ok(
-        "bench insert --rows 1000 --steps l.sync --write-seconds 0.1 --json a.json --html a.html",
+        "bench insert --rows 1000 --steps l.sync --query-seconds 0.1 --json a.json --html a.html",
     );
     let read = |name: &str| fs::read_to_string(folder.0.path().join(name)).unwrap();
     let mut report: Value = serde_json::from_str(&read("a.json")).unwrap();
@@ -305,4 +305,45 @@ fn runs_are_compared_as_ratios_to_the_first() {
         folder.ok("bench flush --rows 1000 --steps l.i1 --write-seconds 0.1 --cases auto,fsync");
     assert!(out.lines().next().unwrap().ends_with("fsync") && out.contains("(1.00x)"), "{out}");
     folder.fails("bench flush --cases quick", 2, "unknown case");
+}
+
+#[test]
+fn rounds_alternate_in_fresh_processes_and_give_their_medians() {
+    let folder = Folder::new();
+    let insert = "insert --rows 1000 --steps bare/sync --query-seconds 0.05";
+    folder
+        .ok(&format!("bench versus --engines fewsync,fewsync --json v.json --svg v.svg {insert}"));
+    let read = |name: &str| fs::read_to_string(folder.0.path().join(name)).unwrap();
+    let saved: Value = serde_json::from_str(&read("v.json")).unwrap();
+    let run = &saved["runs"][1];
+    let rate = |report: &Value| report["results"][2]["ops_per_second"].as_f64().unwrap();
+    let mut rates: Vec<_> = run["rounds"].as_array().unwrap().iter().map(rate).collect();
+    rates.sort_by(f64::total_cmp);
+    assert_eq!(
+        (rates.len(), rates[1], &run["label"]),
+        (3, rate(&run["report"]), &"fewsync (2)".into())
+    );
+    assert!(read("v.svg").contains("bare/sync"));
+    assert!(folder.ok("bench compare v.json").contains("fewsync (2)"));
+
+    let refused = |arguments: &str| {
+        let output = folder.spawn(arguments).wait_with_output().unwrap();
+        (output.status.code(), String::from_utf8(output.stderr).unwrap())
+    };
+    let (code, said) = refused(&format!("bench versus --engines rocksdb {insert}"));
+    assert!(code == Some(2) && said.contains("peers/run"), "{said}");
+    let (code, said) =
+        refused(&format!("bench versus --engines mysql://me:secret@/?socket=none {insert}"));
+    assert!(code != Some(0) && !said.contains("secret"), "{said}");
+}
+
+#[test]
+fn the_queue_benchmark_reports_each_tenth() {
+    let folder = Folder::new();
+    folder.ok("bench queue --depth 10 --pops 1005 --json q.json");
+    let saved: Value =
+        serde_json::from_slice(&fs::read(folder.0.path().join("q.json")).unwrap()).unwrap();
+    let ops =
+        saved["results"].as_array().unwrap().iter().map(|tenth| tenth["ops"].as_u64().unwrap());
+    assert_eq!((ops.clone().count(), ops.sum::<u64>()), (10, 1005));
 }

@@ -43,10 +43,10 @@ impl Budget {
 
     /// A head of this size, which is still quick to sort, becomes a run.
     pub(crate) fn head_bytes(self) -> usize {
-        (self.total / 16).min(512 * KIB)
+        (self.total / 16).min(384 * KIB)
     }
 
-    /// The largest merge of memtable runs. It holds the writer up, and doubles their memory.
+    /// The largest merge of memtable runs. It doubles their memory, and the writer may wait for it.
     pub(crate) fn memtable_merge_bytes(self) -> usize {
         (self.total / 16).min(64 * MIB)
     }
@@ -61,8 +61,23 @@ impl Budget {
         (self.total / 256).clamp(16 * KIB, 256 * KIB) / PAGE_BYTES
     }
 
-    /// What building an index sorts at a time. Sixteen such chunks wait in memory, compressed.
-    pub(crate) fn sort_chunk_bytes(self) -> usize {
-        (self.total / 32).min(256 * MIB)
+    /// The most threads that a sort has memory for.
+    pub(crate) fn sort_threads(self) -> usize {
+        (self.total / (16 * MIB)).clamp(1, 8)
+    }
+
+    /// How many indexes are sorted in one pass over a table.
+    pub(crate) fn sorts_at_once(self) -> usize {
+        (self.total / (4 * MIB)).clamp(1, 4)
+    }
+
+    /// What each of `sorters` may keep in memory as runs.
+    pub(crate) fn sort_bytes(self, sorters: usize) -> usize {
+        (self.total / 2 / sorters).min(256 * MIB)
+    }
+
+    /// How many runs each of `threads` may read at once.
+    pub(crate) fn sort_fan_in(self, threads: usize) -> usize {
+        (self.total / 3 / threads / (self.io_pages() * PAGE_BYTES)).clamp(4, 256)
     }
 }

@@ -16,8 +16,21 @@ pub(crate) fn prefix_of(key: &[u8]) -> u128 {
         let (front, back) = (u64::from_be_bytes(*front), u64::from_be_bytes(*back));
         return u128::from(front) << 64 | u128::from(back) << (128 - 8 * len);
     }
+    if let (Some(front), Some(back)) = (key.first_chunk(), key.last_chunk()) {
+        let (front, back) = (u32::from_be_bytes(*front), u32::from_be_bytes(*back));
+        return u128::from(u64::from(front) << 32 | u64::from(back) << (64 - 8 * len)) << 64;
+    }
     let short = key.iter().fold(0u64, |short, byte| short << 8 | u64::from(*byte));
     u128::from(short << 8 << (56 - 8 * len)) << 64
+}
+
+/// The prefix of the first `len` of `bytes`, with no branch on the length.
+#[inline(always)]
+pub(crate) fn prefix_within(bytes: &[u8], len: usize) -> u128 {
+    match bytes.first_chunk() {
+        Some(whole) => u128::from_be_bytes(*whole) & LEADING[len.min(PREFIX_BYTES)],
+        None => prefix_of(&bytes[..len]),
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

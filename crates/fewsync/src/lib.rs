@@ -36,6 +36,7 @@ mod read;
 mod run;
 mod signal;
 mod snapshot;
+mod sort;
 mod stats;
 mod store;
 mod table;

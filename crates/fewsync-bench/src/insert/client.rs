@@ -78,7 +78,17 @@ impl Client {
     }
 
     pub(super) fn delete(&self, connection: &mut dyn Connection, count: usize) -> Result<()> {
-        let cursor = self.first.begun.fetch_add(count as i64, SeqCst);
+        self.delete_from(connection, count, |first| first)
+    }
+
+    /// Deletes the oldest rows. `cursor` says where the search begins, given the smallest key.
+    pub(super) fn delete_from(
+        &self,
+        connection: &mut dyn Connection,
+        count: usize,
+        cursor: fn(i64) -> i64,
+    ) -> Result<()> {
+        let cursor = cursor(self.first.begun.fetch_add(count as i64, SeqCst));
         let deleted = connection.delete_oldest(cursor, count)?;
         if deleted != count {
             return Err(self.wrong(format_args!(

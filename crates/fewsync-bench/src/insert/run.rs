@@ -8,7 +8,8 @@ use super::client::Client;
 use super::queries::{Queries, Sample};
 use super::settings::Work;
 use super::writes::{self, LOAD_ROWS_PER_COMMIT, Pace, Role, Writers};
-use super::{Connection, Engine, Settings, Step, verify};
+use super::{Connection, Engine, SecondaryIndex, Settings, Step, verify};
+use crate::bare::WrittenFile;
 use crate::machine::{self, Disk};
 use crate::meter::{Instruments, Length, Worker};
 use crate::{Error, Observer, Progress, Report, Result, StepResult, WriteRate};
@@ -35,12 +36,7 @@ pub fn run(
         };
         Run { engine, settings, instruments, seats, observer, results: &mut results }.all_steps()
     });
-    let outcome = match (outcome, engine.clean_up()) {
-        (Err(first), Err(second)) => Err(Error::Engine(format!("{first}; and {second}").into())),
-        (outcome, cleaned) => outcome.and(cleaned),
-    };
-    let mut described = engine.settings();
-    let workload: [(&str, Value); 6] = [
+    let workload = [
         ("rows", settings.rows.into()),
         ("clients", settings.clients.into()),
         ("write_seconds", settings.write_time.as_secs_f64().into()),
@@ -48,9 +44,25 @@ pub fn run(
         ("settle_seconds", settings.settle_time.as_secs_f64().into()),
         ("seed", settings.seed.into()),
     ];
-    described.extend(workload.map(|(name, value)| (name.into(), value)));
+    conclude("insert", engine, workload, results, outcome)
+}
+
+/// Cleans up, and makes the report.
+pub(super) fn conclude(
+    benchmark: &str,
+    engine: &dyn Engine,
+    workload: impl IntoIterator<Item = (&'static str, Value)>,
+    results: Vec<StepResult>,
+    outcome: Result<()>,
+) -> (Report, Result<()>) {
+    let outcome = match (outcome, engine.clean_up()) {
+        (Err(first), Err(second)) => Err(Error::Engine(format!("{first}; and {second}").into())),
+        (outcome, cleaned) => outcome.and(cleaned),
+    };
+    let mut described = engine.settings();
+    described.extend(workload.into_iter().map(|(name, value)| (name.into(), value)));
     let report = Report {
-        benchmark: "insert".into(),
+        benchmark: benchmark.into(),
         settings: described.into(),
         machine: machine::describe(engine.directory()),
         results,
@@ -106,7 +118,7 @@ impl Run<'_, '_> {
         let mut settled = false;
         for (number, step) in steps.iter().enumerate() {
             let writes = matches!(step.work, Work::Churn { .. } | Work::DurableCommits);
-            if !writes && !std::mem::replace(&mut settled, true) {
+            if !writes && step.work != Work::BareCommits && !std::mem::replace(&mut settled, true) {
                 self.settle()?;
             }
             let result = self.mixed_step(**step)?;
@@ -152,8 +164,17 @@ impl Run<'_, '_> {
         self.instruments.measure("l.x", Length::Unknown, workers.collect(), self.observer)
     }
 
+    fn commit_barely(&mut self, name: &str) -> Result<StepResult> {
+        let (file, time) =
+            (WrittenFile::create(&self.settings.bare_dir)?, self.settings.query_time);
+        let instruments =
+            Instruments { disk: Disk::under(&self.settings.bare_dir), engine: &Default::default };
+        let worker: Worker<'_> = Box::new(|meter| file.commit_pages(time, meter));
+        instruments.measure(name, Length::Time(time), vec![worker], self.observer)
+    }
+
     fn commit_durably(&mut self, name: &str) -> Result<StepResult> {
-        let time = self.settings.write_time;
+        let time = self.settings.query_time;
         let workers = self.seats.iter_mut().map(|seat| -> Worker<'_> {
             Box::new(move |meter| writes::commit_rows(seat.client, &mut *seat.querier, time, meter))
         });
@@ -165,6 +186,7 @@ impl Run<'_, '_> {
             Work::Churn { rows_per_commit } => {
                 (rows_per_commit, Pace::For(self.settings.write_time), self.settings.write_time)
             }
+            Work::BareCommits => return self.commit_barely(step.name()),
             Work::DurableCommits => return self.commit_durably(step.name()),
             Work::Ranges { inserts_per_second }
             | Work::ColdRanges { inserts_per_second }
@@ -200,7 +222,7 @@ impl Run<'_, '_> {
             let rng = fastrand::Rng::with_seed(client.seed ^ self.results.len() as u64);
             let queries = Queries { client, writers, rng };
             match step.work {
-                Work::Churn { .. } | Work::DurableCommits => {}
+                Work::Churn { .. } | Work::BareCommits | Work::DurableCommits => {}
                 Work::Ranges { .. } | Work::ColdRanges { .. } => {
                     let cold = matches!(step.work, Work::ColdRanges { .. });
                     workers.push(Box::new(move |meter| {
@@ -240,12 +262,19 @@ impl Run<'_, '_> {
         self.tell(Progress::Between("checking the answers"))?;
         for seat in &mut self.seats {
             verify::samples(seat.client, &std::mem::take(&mut seat.samples))?;
-            if check >= Check::Table {
-                verify::table(seat.client, &mut *seat.querier)?;
-            }
-            if check == Check::Everything {
-                verify::indexes(seat.client, &mut *seat.querier)?;
-            }
+            let Seat { client, deleter, querier, .. } = seat;
+            let (one, others) = SecondaryIndex::ALL.split_at(1);
+            std::thread::scope(|scope| {
+                let others = (check == Check::Everything)
+                    .then(|| scope.spawn(|| verify::indexes(client, others, &mut **deleter)));
+                if check >= Check::Table {
+                    verify::table(client, &mut **querier)?;
+                }
+                others.map_or(Ok(()), |others| {
+                    verify::indexes(client, one, &mut **querier)?;
+                    others.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                })
+            })?;
         }
         self.results.push(result.clone());
         self.tell(Progress::Finished(&result))

@@ -1,11 +1,12 @@
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use crate::{Error, Result};
 
 const MAX_CLIENTS: usize = 256;
-const MAX_ROWS: u64 = 1 << 40;
+pub(super) const MAX_ROWS: u64 = 1 << 40;
 const MAX_TIME: Duration = Duration::from_secs(30 * 86_400);
 
 /// One of the steps that may follow loading and indexing.
@@ -21,6 +22,7 @@ pub(super) enum Work {
     Ranges { inserts_per_second: u64 },
     Points { inserts_per_second: u64 },
     ColdRanges { inserts_per_second: u64 },
+    BareCommits,
     DurableCommits,
 }
 
@@ -36,10 +38,11 @@ impl Step {
         Self { name: "qr1000", work: Work::Ranges { inserts_per_second: 1000 } },
         Self { name: "qp1000", work: Work::Points { inserts_per_second: 1000 } },
         Self { name: "qcold", work: Work::ColdRanges { inserts_per_second: 1000 } },
+        Self { name: "bare/sync", work: Work::BareCommits },
         Self { name: "l.sync", work: Work::DurableCommits },
     ];
 
-    /// Those of the original benchmark, which lacks the last two.
+    /// Those of the original benchmark, which lacks the last three.
     pub const ORIGINAL: &[Self] = Self::ALL.split_at(8).0;
 
     /// Its name in results.
@@ -82,14 +85,16 @@ pub struct Settings {
     pub clients: usize,
     /// What runs after `l.x`.
     pub steps: Vec<Step>,
-    /// The length of each of `l.i1`, `l.i2` and `l.sync`.
+    /// The length of each of `l.i1` and `l.i2`.
     pub write_time: Duration,
-    /// The length of each query step, if its writers keep up.
+    /// The length of each later step, if its writers keep up.
     pub query_time: Duration,
     /// The rest before the first query step.
     pub settle_time: Duration,
     /// Decides every value but the timestamps.
     pub seed: u64,
+    /// Where `bare/sync` makes its folder. It should be on the engine's disk.
+    pub bare_dir: PathBuf,
 }
 
 impl Default for Settings {
@@ -102,6 +107,7 @@ impl Default for Settings {
             query_time: Duration::from_secs(4),
             settle_time: Duration::from_secs(1),
             seed: 1,
+            bare_dir: ".".into(),
         }
     }
 }

@@ -27,17 +27,21 @@ pub(super) fn table(client: &Client, connection: &mut dyn Connection) -> Result<
 }
 
 /// Each index is in order, and has one entry for each row.
-pub(super) fn indexes(client: &Client, connection: &mut dyn Connection) -> Result<()> {
+pub(super) fn indexes(
+    client: &Client,
+    indexes: &[SecondaryIndex],
+    connection: &mut dyn Connection,
+) -> Result<()> {
     let hash = |entry: IndexEntry| entry.iter().fold(0, |hash, value| mix(hash ^ *value as u64));
     let mut expected = [0u64; 3];
     let mut rows = 0;
     for (_, row) in client.rows(client.keys().surely) {
         rows += 1;
-        for (sum, index) in expected.iter_mut().zip(SecondaryIndex::ALL) {
+        for (sum, index) in expected.iter_mut().zip(indexes) {
             *sum = sum.wrapping_add(hash(index.entry(&row)));
         }
     }
-    for (expected, index) in expected.into_iter().zip(SecondaryIndex::ALL) {
+    for (expected, &index) in expected.into_iter().zip(indexes) {
         let (mut sum, mut count, mut last, mut in_order) = (0u64, 0, [i64::MIN; 3], true);
         connection.range_query(index, -1, rows + 1, &mut |entry| {
             in_order &= last <= entry;

@@ -1,8 +1,11 @@
 //! One self-contained HTML page for any number of runs. It has no script, and fetches nothing.
 
 mod chart;
+mod ratios;
 
 use serde_json::Value;
+
+pub use ratios::plot;
 
 use crate::{Labelled, StepResult, caveats, step_names};
 
@@ -103,14 +106,31 @@ fn details(runs: &[Labelled]) -> String {
     )
 }
 
-fn sections(runs: &[Labelled]) -> String {
-    let rate = |run: &Labelled, step: &StepResult| match run
-        .ratio_to(&runs[0], &step.name)
-        .filter(|_| runs.len() > 1)
-    {
-        Some(ratio) => format!("{} &nbsp;<b>{ratio:.2}×</b>", figure(Some(step.ops_per_second))),
-        None => figure(Some(step.ops_per_second)),
+fn scores(runs: &[Labelled]) -> String {
+    let rate = |run: &Labelled, step: &StepResult| {
+        let mut cell = figure(Some(step.ops_per_second));
+        if let Some(ratio) = run.ratio_to(&runs[0], &step.name).filter(|_| runs.len() > 1) {
+            cell += &format!(" &nbsp;<b>{ratio:.2}×</b>");
+        }
+        if let Some((least, most)) = run.spread(&step.name) {
+            cell +=
+                &format!("<br><small>{} to {}</small>", figure(Some(least)), figure(Some(most)));
+        }
+        cell
     };
+    let note = match runs.iter().any(|run| !run.rounds.is_empty()) {
+        true => "Medians, over the slowest and fastest round. Ratios are to the first run.",
+        false => "Higher is better. Ratios are to the first run.",
+    };
+    let plot = if runs.len() > 1 {
+        format!("<div class=\"plot\">{}</div>", plot(runs))
+    } else {
+        String::new()
+    };
+    table(runs, "Operations per second", note, rate) + &plot
+}
+
+fn sections(runs: &[Labelled]) -> String {
     let latency = |_: &Labelled, step: &StepResult| {
         let times = &step.latency_us;
         [times.p50, times.p99, times.p999, times.max].map(figure).join(" / ")
@@ -129,13 +149,14 @@ fn sections(runs: &[Labelled]) -> String {
         format!("{cpu} / {} / {}", mib(step.peak_resident_bytes), mib(step.disk_bytes))
     };
     [
+        scores(runs),
+        charts(runs),
         table(
             runs,
-            "Operations per second",
-            "Higher is better. Ratios are to the first run.",
-            rate,
+            "Steadiness",
+            "The slowest second's rate, as a share of the median second's.",
+            |run, step| figure(run.steadiness(&step.name)),
         ),
-        charts(runs),
         table(
             runs,
             "Latency",
@@ -154,6 +175,11 @@ fn sections(runs: &[Labelled]) -> String {
             "KiB written per operation / KiB read per operation / w_await in ms.",
             traffic,
         ),
+        table(runs, "Device requests", "Writes / reads, per operation.", |_, step| {
+            [step.device.writes, step.device.reads]
+                .map(|count| per_op(step, count, 1.0))
+                .join(" / ")
+        }),
         table(
             runs,
             "Resources",

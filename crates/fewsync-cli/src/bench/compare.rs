@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use fewsync_bench::Labelled;
+use serde_json::{Value, from_value};
 
 use super::results::Files;
 use crate::{Failure, Result};
@@ -14,7 +15,7 @@ use crate::{Failure, Result};
     after_help = "Example:\n  fewsync bench compare mariadb.json fewsync.json --html compare.html"
 )]
 pub struct Compare {
-    /// What `bench insert --json` wrote; a file's name is its run's label
+    /// What any benchmark's --json wrote; the file's name labels a single run
     #[arg(value_name = "RUN.json", required = true)]
     runs: Vec<PathBuf>,
     #[command(flatten)]
@@ -24,10 +25,10 @@ pub struct Compare {
 impl Compare {
     pub fn run(self) -> Result {
         let runs = self.runs.iter().map(|path| self.read(path)).collect::<Result<Vec<_>>>()?;
-        self.files.report_many(&runs)
+        self.files.report_many(&runs.concat())
     }
 
-    fn read(&self, path: &Path) -> Result<Labelled> {
+    fn read(&self, path: &Path) -> Result<Vec<Labelled>> {
         let failure = |cause: String| Failure::Other(format!("{}: {cause}", path.display()));
         let file =
             std::fs::File::open(path).map_err(|cause| failure(format!("cannot read: {cause}")))?;
@@ -38,12 +39,23 @@ impl Compare {
         {
             std::io::BufRead::consume(&mut input, 3);
         }
-        let report = serde_json::from_reader(input).map_err(|cause| {
-            failure(format!("it is not what `bench insert --json` writes: {cause}"))
-        })?;
+        let foreign =
+            |cause| failure(format!("it is not what `bench insert --json` writes: {cause}"));
+        let mut saved: Value = serde_json::from_reader(input).map_err(foreign)?;
+        if let Some(Value::Array(runs)) = saved.get_mut("runs").map(Value::take) {
+            let read = |mut run: Value| {
+                let mut field = |name| run.get_mut(name).map(Value::take).unwrap_or_default();
+                let label: String = from_value(field("label"))?;
+                let mut labelled = Labelled::new(label, from_value(field("report"))?);
+                labelled.rounds = from_value::<Option<_>>(field("rounds"))?.unwrap_or_default();
+                Ok(labelled)
+            };
+            return runs.into_iter().map(read).collect::<serde_json::Result<_>>().map_err(foreign);
+        }
+        let report = from_value(saved).map_err(foreign)?;
         let is_unique =
             self.runs.iter().filter(|other| other.file_stem() == path.file_stem()).count() == 1;
         let label = path.file_stem().filter(|_| is_unique).unwrap_or(path.as_os_str());
-        Ok(Labelled::new(label.to_string_lossy(), report))
+        Ok(vec![Labelled::new(label.to_string_lossy(), report)])
     }
 }

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use fewsync_bench::Labelled;
 use fewsync_bench::insert::{FlushCase, Step};
 
 use super::results::Files;
+use super::rounds::Rounds;
 use super::workload::{Workload, watch};
-use crate::{Failure, Result, output};
+use crate::{Failure, Result};
 
 /// Compare flush methods on the Insert Benchmark's write steps, for fewsync or for MariaDB
 #[derive(Args)]
@@ -22,6 +22,9 @@ pub struct FlushMethods {
     /// The methods to run, in order, separated by commas; one may come twice [default: all]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     cases: Vec<String>,
+    /// How many times each method runs; the medians are reported
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = Rounds::parser())]
+    rounds: u16,
     #[command(flatten)]
     workload: Workload,
     #[command(flatten)]
@@ -33,18 +36,13 @@ impl FlushMethods {
         let (settings, cases) =
             (self.workload.settings(&Step::ORIGINAL[..2])?, self.chosen_cases()?);
         self.files.check()?;
-        let mut runs = Vec::new();
-        let outcome = cases.iter().try_for_each(|case| {
-            output::tell(format_args!("{}:", case.name()));
-            let (report, outcome) = watch(|observer| {
-                case.run(&self.workload.dir, self.workload.memory.bytes, &settings, observer)
-            })?;
-            runs.push(Labelled::new(case.name(), report));
-            outcome
-        });
-        let reported = if runs.is_empty() { Ok(()) } else { self.files.report_many(&runs) };
-        outcome?;
-        reported
+        let Workload { dir, memory, .. } = &self.workload;
+        let rounds = Rounds::new(cases.iter().map(|case| case.name().into()), self.rounds);
+        rounds.run(&self.files, |case| {
+            let (report, outcome) =
+                watch(|observer| cases[case].run(dir, memory.bytes, &settings, observer))?;
+            Ok((report, outcome.map_err(Failure::from)))
+        })
     }
 
     fn chosen_cases(&self) -> Result<Vec<FlushCase>> {

@@ -1,27 +1,37 @@
 //! `bench`.
 
 mod compare;
+mod engine;
 mod flush;
 mod insert;
+mod queue;
 mod results;
+mod rounds;
+mod versus;
 mod workload;
 
 use clap::Subcommand;
+
+pub use engine::{OpenEngine, Peer};
 
 use crate::Result;
 
 #[derive(Subcommand)]
 pub enum Bench {
     Insert(insert::Insert),
+    Queue(queue::Queue),
     Flush(flush::FlushMethods),
+    Versus(versus::Versus),
     Compare(compare::Compare),
 }
 
 impl Bench {
-    pub fn run(self) -> Result {
+    pub fn run(self, peers: &[Peer]) -> Result {
         match self {
-            Self::Insert(command) => command.run(),
+            Self::Insert(command) => command.run(peers),
+            Self::Queue(command) => command.run(peers),
             Self::Flush(command) => command.run(),
+            Self::Versus(command) => command.run(),
             Self::Compare(command) => command.run(),
         }
     }

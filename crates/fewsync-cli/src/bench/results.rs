@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use fewsync_bench::{Labelled, StepResult, figure};
+use fewsync_bench::{Labelled, Report, StepResult, figure};
 use serde_json::{Value, json};
 
 use crate::grid::{Grid, printable};
@@ -19,6 +19,9 @@ pub struct Files {
     /// Also write the results as one self-contained page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Also write a plot of the ratios to the first run
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
 }
 
 fn unwritable(path: &Path, cause: &io::Error) -> Failure {
@@ -28,7 +31,7 @@ fn unwritable(path: &Path, cause: &io::Error) -> Failure {
 impl Files {
     /// A file that cannot be written should show before a run, and not after it.
     pub fn check(&self) -> Result {
-        for path in self.json.iter().chain(&self.html) {
+        for path in self.json.iter().chain(&self.html).chain(&self.svg) {
             let is_new = fs::symlink_metadata(path).is_err();
             let opened = fs::File::options().append(true).create(true).open(path);
             opened
@@ -38,9 +41,13 @@ impl Files {
         Ok(())
     }
 
-    pub fn report_one(&self, run: Labelled) -> Result {
-        let runs = [run];
-        self.save(&json!(runs[0].report), &runs).and(print_one(&runs))
+    /// Reports the steps that finished, and then fails if the run did.
+    pub fn report_one(&self, (report, outcome): (Report, fewsync_bench::Result<()>)) -> Result {
+        let label = report.settings["engine"].as_str().unwrap_or_default().to_owned();
+        let runs = [Labelled::new(label, report)];
+        let reported = self.save(&json!(runs[0].report), &runs).and(print_one(&runs));
+        outcome?;
+        reported
     }
 
     pub fn report_many(&self, runs: &[Labelled]) -> Result {
@@ -51,17 +58,19 @@ impl Files {
         };
         let listed: Value = runs
             .iter()
-            .map(|run| json!({ "label": run.label, "ratios": ratios(run), "report": run.report }))
+            .map(|run| json!({ "label": run.label, "ratios": ratios(run), "report": run.report, "rounds": run.rounds }))
             .collect();
         self.save(&json!({ "benchmark": "compare", "runs": listed }), runs).and(print_many(runs))
     }
 
     fn save(&self, json: &Value, runs: &[Labelled]) -> Result {
-        let write = |path: &PathBuf, text: String| {
-            fs::write(path, text).map_err(|cause| unwritable(path, &cause))
+        let write = |path: &Option<PathBuf>, text: &dyn Fn() -> String| {
+            let Some(path) = path else { return Ok(()) };
+            fs::write(path, text()).map_err(|cause| unwritable(path, &cause))
         };
-        let saved = self.json.as_ref().map_or(Ok(()), |path| write(path, format!("{json:#}\n")));
-        saved.and(self.html.as_ref().map_or(Ok(()), |path| write(path, fewsync_bench::page(runs))))
+        write(&self.json, &|| format!("{json:#}\n"))
+            .and(write(&self.html, &|| fewsync_bench::page(runs)))
+            .and(write(&self.svg, &|| fewsync_bench::plot(runs) + "\n"))
     }
 }
 
@@ -83,7 +92,7 @@ fn print_one(runs: &[Labelled; 1]) -> Result {
         Grid::new([("step", false)].into_iter().chain(headings.map(|heading| (heading, true))));
     results.iter().try_for_each(|result| grid.push(out, cells(result)))?;
     grid.finish(out)?;
-    if let Some(peak) = results.last().and_then(|result| result.peak_resident_bytes) {
+    if let Some(peak) = results.iter().filter_map(|result| result.peak_resident_bytes).max() {
         writeln!(out, "\npeak resident memory: {}", units::size(peak))?;
     }
     print_caveats(out, runs)

@@ -26,13 +26,13 @@ pub struct Workload {
     /// The clients, each with a table of its own
     #[arg(long, value_name = "N", default_value_t = Settings::default().clients)]
     clients: usize,
-    /// The steps to run after l.i0 and l.x, separated by commas; "all" includes qcold and l.sync
+    /// The steps to run after l.i0 and l.x, separated by commas; "all" adds qcold, bare/sync and l.sync
     #[arg(long, value_name = "NAMES", value_parser = parse_steps)]
     steps: Option<Steps>,
-    /// The length of each write step after l.x [default: 10]
+    /// The length of each of l.i1 and l.i2 [default: 10]
     #[arg(long, value_name = "S", value_parser = units::parse_duration)]
     write_seconds: Option<Duration>,
-    /// The length of each query step [default: 4]
+    /// The length of each later step [default: 4]
     #[arg(long, value_name = "S", value_parser = units::parse_duration)]
     query_seconds: Option<Duration>,
     /// The rest before the first query step [default: 1]
@@ -62,6 +62,7 @@ impl Workload {
         settings.write_time = self.write_seconds.unwrap_or(settings.write_time);
         settings.query_time = self.query_seconds.unwrap_or(settings.query_time);
         settings.settle_time = self.settle.unwrap_or(settings.settle_time);
+        settings.bare_dir.clone_from(&self.dir);
         settings.validate().map_err(|error| Failure::Usage(error.to_string()))?;
         Ok(settings)
     }
@@ -100,7 +101,7 @@ fn show(bar: &ProgressBar, progress: Progress<'_>) {
         Progress::Finished(result) => bar.suspend(|| {
             let rate = grouped(result.ops_per_second as u64);
             output::tell(format_args!(
-                "{:<6} {rate:>11} per second, in {:.1} s",
+                "{:<9} {rate:>11} per second, in {:.1} s",
                 result.name, result.seconds
             ));
         }),

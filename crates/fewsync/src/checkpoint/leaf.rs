@@ -6,7 +6,7 @@ use crate::run::Run;
 
 /// What a reader loses to a leaf's deltas, in rough nanoseconds.
 pub(crate) const DEVICE_READ_HEAT: u64 = 25_000;
-pub(crate) const SEEK_HEAT: u64 = 300;
+pub(crate) const SEEK_HEAT: u64 = 1000;
 pub(crate) const SKIP_HEAT: u64 = 30;
 
 /// About an eighth of what merging costs, likewise. It runs on another core, and spares the readers

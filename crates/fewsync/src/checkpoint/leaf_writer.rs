@@ -5,12 +5,32 @@ use std::sync::Arc;
 use super::Leaf;
 use crate::Result;
 use crate::ids::Seq;
+use crate::key::KeyRef;
 use crate::read::Merge;
-use crate::run::{Run, RunBuilder};
+use crate::run::{Content, Run, RunBuilder};
 use crate::store::Store;
 
 /// Progress is reported, and leaves are cut, at steps of about this much.
 const STEP_BYTES: u64 = 128 << 10;
+
+/// Entries in key order.
+pub(crate) trait Ascending {
+    fn is_over(&self) -> bool;
+
+    /// Visits each entry until `visit` gives `false`, and moves past all that it visited.
+    fn drain(&mut self, visit: impl FnMut(KeyRef<'_>, Content<'_>) -> Result<bool>) -> Result<()>;
+}
+
+impl Ascending for Merge<'_> {
+    fn is_over(&self) -> bool {
+        self.current().is_none()
+    }
+
+    #[inline(always)]
+    fn drain(&mut self, visit: impl FnMut(KeyRef<'_>, Content<'_>) -> Result<bool>) -> Result<()> {
+        Merge::drain(self, visit)
+    }
+}
 
 /// After an error it must be dropped.
 pub(crate) struct LeafWriter {
@@ -33,7 +53,7 @@ impl LeafWriter {
     /// One run, with its tombstones. `progress` hears of the bytes as they are written.
     pub(crate) fn write_delta(
         &mut self,
-        merge: &mut Merge<'_>,
+        merge: &mut impl Ascending,
         seq: Seq,
         progress: &mut dyn FnMut(u64),
     ) -> Result<Option<Arc<Run>>> {
@@ -44,7 +64,7 @@ impl LeafWriter {
     /// Leaves of one run each, without tombstones. `expected` is their total size, at most.
     pub(crate) fn write_bases(
         &mut self,
-        merge: &mut Merge<'_>,
+        merge: &mut impl Ascending,
         start: &[u8],
         seq: Seq,
         expected: u64,
@@ -77,12 +97,12 @@ impl LeafWriter {
 
     fn fill(
         &mut self,
-        merge: &mut Merge<'_>,
+        merge: &mut impl Ascending,
         limit: u64,
         keep_tombstones: bool,
         progress: &mut dyn FnMut(u64),
     ) -> Result<()> {
-        while merge.current().is_some() && self.builder.bytes() < limit {
+        while !merge.is_over() && self.builder.bytes() < limit {
             let before = self.builder.bytes();
             let step_end = limit.min(before + STEP_BYTES);
             merge.drain(|key, content| {

@@ -9,5 +9,5 @@ mod root;
 pub(crate) use directory::{Directory, Leaves, decode_directory, encode_directory};
 pub(crate) use flush::Flush;
 pub(crate) use leaf::{DEVICE_READ_HEAT, Leaf, SEEK_HEAT, SKIP_HEAT};
-pub(crate) use leaf_writer::LeafWriter;
+pub(crate) use leaf_writer::{Ascending, LeafWriter};
 pub(crate) use root::{ROOT_FORMAT, Root};

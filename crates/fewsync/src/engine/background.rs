@@ -32,7 +32,9 @@ impl Engine {
             self.progressed.notify_all();
             return done.map(|()| true);
         }
-        Ok(self.freeze_for_readers() || self.merge_for_readers(checkpointer)?)
+        Ok(self.readers.chores.run_one(self.store())
+            || self.freeze_for_readers()
+            || self.merge_for_readers(checkpointer)?)
     }
 
     pub(super) fn run_thread(self: &Arc<Self>) {

@@ -16,6 +16,8 @@ use crate::store::{Space, StoredBytes};
 /// Free space at the end of the file is kept up to this share, since it would soon be wanted again.
 const SLACK_PERCENT: u64 = 25;
 
+const CHORES_PER_STEP: usize = 2;
+
 /// Whoever holds it is the only one to change leaves or the root.
 pub(super) struct Checkpointer {
     /// `None` if the database is read-only.
@@ -44,7 +46,17 @@ impl Engine {
             let Some((tree, changes)) = base.frozen.pop_first() else { break };
             let bytes = changes.memory_bytes();
             writer.set_filters(view.catalog.wants_filters(tree));
-            let mut progress = |bytes: u64| self.update_job(|job| job.done_bytes += bytes as usize);
+            let mut progress = |bytes: u64| {
+                let mut lags = false;
+                self.update_job(|job| {
+                    job.done_bytes += bytes as usize;
+                    lags = job.lags;
+                });
+                // A few at most, or a busy writer could keep the checkpoint from going on.
+                for _ in (0..CHORES_PER_STEP).filter(|_| !lags) {
+                    self.readers.chores.run_one(self.store());
+                }
+            };
             self.flush_tree(
                 &mut writer,
                 &mut base.directory,

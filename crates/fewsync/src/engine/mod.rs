@@ -10,6 +10,7 @@ mod open;
 mod pacing;
 mod record;
 mod turn;
+mod upkeep;
 mod writer;
 
 use std::path::Path;
@@ -29,6 +30,7 @@ use writer::{Writer, remember_pin};
 
 use crate::budget::Budget;
 use crate::read::{Base, BaseCell, Pin, Readers, View};
+use crate::sort::Crew;
 use crate::store::Store;
 use crate::table::Catalog;
 use crate::{Error, ErrorKind, Options, Result, Stats};
@@ -160,6 +162,14 @@ impl Engine {
 
     pub(crate) fn store(&self) -> &Arc<Store> {
         &self.readers.store
+    }
+
+    /// The threads for a sort. With no background threads there is only the caller.
+    pub(crate) fn crew(&self) -> Crew {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        // One more than the cores keeps them busy while a thread waits for the device.
+        let wanted = if self.state.lock().has_thread { cores + 1 } else { 1 };
+        Crew::new(wanted.min(self.budget.sort_threads()))
     }
 
     pub(crate) fn newest(&self) -> Arc<Pin> {

@@ -145,7 +145,7 @@ impl Opening<'_> {
             .read_only(self.options.read_only)
             .start(start)
             .segment_bytes(self.budget.log_bytes() / 4)
-            .spare_bytes(self.budget.log_bytes())
+            .spare_bytes(self.budget.log_bytes() / 2)
             .background_thread(self.options.background_threads);
         Ok(options.open(self.dir).map_err(fewsync_disk::Error::missing_is_damage)?)
     }

@@ -21,6 +21,8 @@ pub(super) struct Job {
     pub(super) bytes: usize,
     pub(super) done_bytes: usize,
     pub(super) freed_bytes: usize,
+    /// A writer has had to wait for it, so its thread has no time to spare.
+    pub(super) lags: bool,
 }
 
 impl Job {
@@ -46,7 +48,13 @@ impl Engine {
                 Some((memory, log))
                     if writer.bytes >= memory || writer.log_end - writer.log_start >= log =>
                 {
-                    self.await_progress(&mut state)?;
+                    state.job.iter_mut().for_each(|job| job.lags = true);
+                    let chore = || self.readers.chores.run_one(self.store());
+                    if self.readers.chores.is_empty() {
+                        self.await_progress(&mut state)?;
+                    } else {
+                        MutexGuard::unlocked(&mut state, chore);
+                    }
                 }
                 _ => break,
             }
@@ -78,12 +86,14 @@ impl Engine {
         writer.view.base = Arc::clone(&state.base);
         writer.view.seq.advance();
         writer.log_start = writer.log_end;
+        writer.chores = Default::default();
         state.job = Some(Job {
             view: writer.view.clone(),
             log_end: writer.log_end,
             bytes: std::mem::take(&mut writer.bytes),
             done_bytes: 0,
             freed_bytes: 0,
+            lags: false,
         });
         state.active_bytes = 0;
         writer.keep_changes().for_each(drop);

@@ -47,15 +47,19 @@ impl<'a> Op<'a> {
     /// What it adds to a record, at most.
     #[inline]
     pub(crate) fn size(self) -> usize {
-        6 + self.parts().1.iter().flatten().map(|part| 4 + part.len()).sum::<usize>()
+        let [first, second, third] =
+            self.parts().1.map(|part| part.map_or(0, |part| 4 + part.len()));
+        6 + first + second + third
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode(self, tree: TreeId, out: &mut Vec<u8>) {
         let (code, parts) = self.parts();
         out.push(code);
         put_varint(out, tree.0.into());
-        parts.into_iter().flatten().for_each(|part| put_bytes(out, part));
+        for part in parts.into_iter().flatten() {
+            put_bytes(out, part);
+        }
     }
 
     pub(crate) fn decode(fields: &mut Decoder<'a>) -> Option<(TreeId, Self)> {

@@ -56,6 +56,7 @@ impl Turn {
         let changed = !self.record.is_empty();
         if changed {
             engine.state.lock().check()?;
+            self.install_finished()?;
             self.log_end = engine.log.append(&self.record)?;
         }
         self.keep_changes().for_each(|pin| engine.watch(pin));

@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use fewsync_log::Position;
 
 use super::record::Op;
+use super::upkeep::Awaited;
 use crate::ids::TreeId;
 use crate::limits::{self, MAX_KEY_BYTES, MAX_VALUE_BYTES};
 use crate::memtable::TreeChanges;
@@ -52,6 +53,7 @@ pub(crate) struct Writer {
     pub(super) log_end: Position,
     /// Where the memtable's first commit begins.
     pub(super) log_start: Position,
+    pub(super) chores: Awaited,
     old_keys: IndexKeys,
     new_keys: IndexKeys,
 }
@@ -76,6 +78,7 @@ impl Writer {
             promises: Promises::default(),
             log_end: log_start,
             log_start,
+            chores: Awaited::default(),
             old_keys: IndexKeys::default(),
             new_keys: IndexKeys::default(),
         }
@@ -155,16 +158,19 @@ impl Writer {
                     MAX_KEY_BYTES + 1,
                 )?;
                 self.view.seq.advance();
-                self.seal(
+                self.delete_range(
                     tree,
-                    Some(KeyRange { start: start.to_vec(), end: end.map(<[u8]>::to_vec) }),
+                    KeyRange { start: start.to_vec(), end: end.map(<[u8]>::to_vec) },
                 )
             }
             Op::Row { key, old, new } => {
                 check_sizes("a primary key", key, "a row", new)?;
+                let table = self.view.catalog.table_by_id(tree)?;
+                if table.indexes.is_empty() {
+                    return self.insert(tree, key, new);
+                }
                 let (mut old_keys, mut new_keys) =
                     (std::mem::take(&mut self.old_keys), std::mem::take(&mut self.new_keys));
-                let table = self.view.catalog.table_by_id(tree)?;
                 old_keys.derive(table, key, old)?;
                 new_keys.derive(table, key, new)?;
                 self.insert(tree, key, new)?;
@@ -197,19 +203,7 @@ impl Writer {
         };
         let (added, filled) = changes.head.insert(&store.pool, self.view.seq.advance(), key, value);
         self.bytes += added;
-        if filled >= store.budget.head_bytes() { self.seal(tree, None) } else { Ok(()) }
-    }
-
-    #[inline(never)]
-    fn seal(&mut self, tree: TreeId, deleted: Option<KeyRange>) -> Result<()> {
-        let store = &self.readers.store;
-        let changes = Arc::make_mut(&mut self.view.memtable).entry(tree);
-        let changes = changes.or_insert_with(|| TreeChanges::new(store));
-        let before = changes.memory_bytes();
-        changes.seal(store, self.view.seq, deleted)?;
-        self.bytes = (self.bytes + changes.memory_bytes()).saturating_sub(before);
-        store.rebalance();
-        Ok(())
+        if filled >= store.budget.head_bytes() { self.seal(tree) } else { Ok(()) }
     }
 
     /// Ends the transaction with its changes kept. Gives the cursors that outlive it.

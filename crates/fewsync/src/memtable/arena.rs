@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use crate::ids::Seq;
-use crate::key::{KeyRef, prefix_of};
+use crate::key::{KeyRef, PREFIX_BYTES, prefix_of};
 use crate::run::Content;
 use crate::store::Blob;
 
@@ -83,7 +83,14 @@ impl Arena {
         self.bytes.extend_from_slice(&seq.0.to_le_bytes());
         self.bytes.extend_from_slice(&rest.to_le_bytes());
         self.bytes.pop();
-        self.bytes.extend_from_slice(key);
+        if key.len() <= PREFIX_BYTES {
+            // A copy of a fixed size, cut back afterwards, needs no call.
+            let end = self.bytes.len() + key.len();
+            self.bytes.extend_from_slice(&{ slot.prefix }.to_be_bytes());
+            self.bytes.truncate(end);
+        } else {
+            self.bytes.extend_from_slice(key);
+        }
         if !inline.is_empty() {
             self.bytes.extend_from_slice(inline);
         }

@@ -70,6 +70,13 @@ impl Head {
         RwLockWriteGuard::downgrade(entries)
     }
 
+    /// Puts a head that is being read in order now, so that no reader has to wait for a copy to end.
+    pub(crate) fn prepare_for_copy(&self, seq: Seq) {
+        if !self.0.read().order.pages.is_empty() {
+            drop(self.read(seq));
+        }
+    }
+
     pub(crate) fn memory_bytes(&self) -> usize {
         self.0.read().memory_bytes()
     }
@@ -93,9 +100,12 @@ impl Head {
             .map(|value| Blob::in_memory(pool, value));
         let entries = &mut *self.0.write();
         let before = entries.memory_bytes();
+        let room = (entries.arena.capacity(), entries.unsorted.capacity());
         entries.unsorted.push(entries.arena.push(seq, key, value, blob));
         entries.count += 1;
-        entries.update_charge();
+        if room != (entries.arena.capacity(), entries.unsorted.capacity()) {
+            entries.update_charge();
+        }
         (entries.memory_bytes() - before, entries.filled_bytes())
     }
 
@@ -120,7 +130,10 @@ impl Head {
     pub(crate) fn copy_to(&self, builder: &mut RunBuilder, seq: Seq) -> Result<()> {
         let entries = self.0.read();
         let mut last: Option<KeyRef<'_>> = None;
-        for slot in entries.all_in_order() {
+        let ascends = entries.order.pages.is_empty()
+            && entries.unsorted.is_sorted_by(|one, next| { one.prefix } < { next.prefix });
+        let sorted = (!ascends).then(|| entries.all_in_order());
+        for &slot in sorted.as_ref().unwrap_or(&entries.unsorted) {
             let entry = entries.arena.entry(slot);
             if entry.seq <= seq && last.is_none_or(|last| last.compare(entry.key).is_ne()) {
                 builder.push(entry.key, entry.content)?;

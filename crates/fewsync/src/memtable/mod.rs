@@ -1,15 +1,19 @@
 //! The changes since a checkpoint: for each tree, a head over dense immutable runs.
 
 mod arena;
+mod chores;
 mod head;
 mod head_cursor;
+mod merges;
 mod order;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use chores::{Chores, Sealing};
 pub(crate) use head::Head;
 pub(crate) use head_cursor::HeadCursor;
+pub(crate) use merges::LayerMerge;
 
 use crate::Result;
 use crate::checkpoint::LeafWriter;
@@ -20,14 +24,13 @@ use crate::read::Merge;
 use crate::run::{Reading, Run, RunBuilder, RunCursor};
 use crate::store::Store;
 
-/// Layers of one tier are merged this many at a time.
-const FAN_IN: usize = 6;
-
 pub(crate) type Memtable = BTreeMap<TreeId, TreeChanges>;
 
 #[derive(Clone)]
 pub(crate) struct TreeChanges {
     pub(crate) head: Arc<Head>,
+    /// The head before, until it is a layer.
+    pub(crate) sealing: Option<Arc<Sealing>>,
     /// Newest first.
     pub(crate) layers: Vec<Arc<Layer>>,
 }
@@ -47,6 +50,12 @@ impl Layer {
         Arc::new(Self { run, deleted, tier, spilled: OnceLock::new() })
     }
 
+    fn of_head(head: &Head, store: &Arc<Store>, seq: Seq) -> Result<Option<Arc<Self>>> {
+        let mut builder = RunBuilder::in_memory(store);
+        head.copy_to(&mut builder, seq)?;
+        Ok(builder.finish(seq)?.map(|run| Self::new(Some(run), RangeSet::default(), 0)))
+    }
+
     fn spill(&self, writer: &mut LeafWriter) -> Result<Arc<Self>> {
         if let Some(spilled) = self.spilled.get() {
             return Ok(Arc::clone(spilled));
@@ -64,18 +73,25 @@ impl Layer {
 
 impl TreeChanges {
     pub(crate) fn new(store: &Store) -> Self {
-        Self { head: Head::new(&store.pool), layers: Vec::new() }
+        Self { head: Head::new(&store.pool), sealing: None, layers: Vec::new() }
+    }
+
+    /// Newest first.
+    pub(crate) fn heads(&self) -> impl Iterator<Item = &Head> {
+        [&*self.head].into_iter().chain(self.sealing.as_ref().map(|sealing| &*sealing.head))
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
-        self.head.memory_bytes()
+        self.heads().map(Head::memory_bytes).sum::<usize>()
             + self.layers.iter().map(|layer| layer.memory_bytes()).sum::<usize>()
     }
 
     /// `Some` if these changes settle what `key` holds as of `seq`.
     pub(crate) fn get(&self, key: KeyRef<'_>, seq: Seq) -> Result<Option<Option<Vec<u8>>>> {
-        if let Some(found) = self.head.get(key, seq)? {
-            return Ok(Some(found));
+        for head in self.heads() {
+            if let Some(found) = head.get(key, seq)? {
+                return Ok(Some(found));
+            }
         }
         for layer in &self.layers {
             if let Some(run) = layer.run.as_deref().filter(|run| run.may_hold(key.bytes)) {
@@ -93,10 +109,9 @@ impl TreeChanges {
 
     /// Everything as of `seq`, in layers alone.
     pub(crate) fn to_layers(&self, store: &Arc<Store>, seq: Seq) -> Result<Vec<Arc<Layer>>> {
-        let mut builder = RunBuilder::in_memory(store);
-        self.head.copy_to(&mut builder, seq)?;
-        let head = builder.finish(seq)?.map(|run| Layer::new(Some(run), RangeSet::default(), 0));
-        Ok(head.into_iter().chain(self.layers.iter().cloned()).collect())
+        let sealed = self.sealing.as_ref().map_or(Ok(None), |sealing| sealing.finish(store))?;
+        let heads = [Layer::of_head(&self.head, store, seq)?, sealed];
+        Ok(heads.into_iter().flatten().chain(self.layers.iter().cloned()).collect())
     }
 
     /// Everything as of `seq`, with the runs in the data file.
@@ -116,52 +131,34 @@ impl TreeChanges {
 
     pub(crate) fn has_entries_in_memory(&self) -> bool {
         let mut runs = self.layers.iter().filter_map(|layer| layer.run.as_ref());
-        !self.head.is_empty() || runs.any(|run| run.memory_bytes() > 0)
+        self.heads().any(|head| !head.is_empty()) || runs.any(|run| run.memory_bytes() > 0)
     }
 
-    /// Turns the head into a layer, and then deletes `range` if there is one.
-    pub(crate) fn seal(
+    /// Starts a new head. The old one stays readable until its sealing is installed.
+    pub(crate) fn begin_sealing(&mut self, store: &Arc<Store>, seq: Seq) -> Result<Arc<Sealing>> {
+        self.install_sealing(store)?;
+        self.head.prepare_for_copy(seq);
+        let successor = self.head.successor(&store.pool);
+        let sealing = Sealing::new(std::mem::replace(&mut self.head, successor), seq);
+        Ok(Arc::clone(self.sealing.insert(sealing)))
+    }
+
+    pub(crate) fn install_sealing(&mut self, store: &Arc<Store>) -> Result<()> {
+        let layer = self.sealing.as_ref().map_or(Ok(None), |sealing| sealing.finish(store))?;
+        self.layers.splice(..0, layer);
+        self.sealing = None;
+        Ok(())
+    }
+
+    pub(crate) fn delete_range(
         &mut self,
         store: &Arc<Store>,
         seq: Seq,
-        range: Option<KeyRange>,
+        range: KeyRange,
     ) -> Result<()> {
-        self.layers = self.to_layers(store, seq)?;
-        self.head = self.head.successor(&store.pool);
-        self.merge_tiers(store, seq)?;
-        if range.is_some() {
-            self.layers.insert(0, Layer::new(None, RangeSet::union(range), 0));
-            self.merge_tiers(store, seq)?;
-        }
+        self.begin_sealing(store, seq)?;
+        self.install_sealing(store)?;
+        self.layers.insert(0, Layer::new(None, RangeSet::union([range]), 0));
         Ok(())
     }
-
-    fn merge_tiers(&mut self, store: &Arc<Store>, seq: Seq) -> Result<()> {
-        while let Some(group) = self.layers.get(..FAN_IN)
-            && group.iter().all(|layer| layer.tier == group[0].tier)
-        {
-            let ascending: Vec<_> =
-                group.iter().rev().filter_map(|layer| layer.run.as_deref()).collect();
-            let deleted = group.iter().flat_map(|layer| layer.deleted.ranges()).cloned();
-            let deleted = RangeSet::union(deleted);
-            let bytes: u64 = ascending.iter().map(|run| run.bytes).sum();
-            let run = match Run::concatenate(&ascending).filter(|_| deleted.ranges().is_empty()) {
-                Some(run) => Some(Arc::new(run)),
-                None if bytes > store.budget.memtable_merge_bytes() as u64 => break,
-                None => merge_layers(store, group, seq)?,
-            };
-            let merged = Layer::new(run, deleted, group[0].tier + 1);
-            self.layers.splice(..FAN_IN, [merged]);
-        }
-        Ok(())
-    }
-}
-
-fn merge_layers(store: &Arc<Store>, layers: &[Arc<Layer>], seq: Seq) -> Result<Option<Arc<Run>>> {
-    let mut merge = Merge::new(Direction::Forward, &[], None);
-    merge.add_layers(layers);
-    merge.start(None)?;
-    let mut builder = RunBuilder::in_memory(store);
-    merge.drain(|key, content| builder.push(key, content).map(|()| true))?;
-    builder.finish(seq)
 }

@@ -92,7 +92,7 @@ impl<'a> Merge<'a> {
     }
 
     pub(crate) fn add_changes(&mut self, changes: &'a TreeChanges, seq: Seq) {
-        self.add(Cursor::Head(HeadCursor::new(&changes.head, seq)));
+        changes.heads().for_each(|head| self.add(Cursor::Head(HeadCursor::new(head, seq))));
         self.add_layers(&changes.layers);
     }
 

@@ -18,7 +18,7 @@ pub(crate) use merge::Merge;
 
 use crate::checkpoint::{Directory, Leaf};
 use crate::ids::{Seq, TreeId};
-use crate::memtable::{Memtable, TreeChanges};
+use crate::memtable::{Chores, Memtable, TreeChanges};
 use crate::signal::Signal;
 use crate::store::Store;
 use crate::table::Catalog;
@@ -28,6 +28,7 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct Readers {
     pub(crate) store: Arc<Store>,
     pub(crate) dead_spans: DeadSpans,
+    pub(crate) chores: Chores,
     /// Wakes the background thread.
     pub(crate) signal: Signal,
     /// Readers have lost enough time on some leaf to pay for merging it.
@@ -41,6 +42,7 @@ impl Readers {
         Arc::new(Self {
             dead_spans: DeadSpans::new(store.budget.dead_span_bytes()),
             store,
+            chores: Chores::default(),
             signal: Signal::default(),
             has_hot_leaf: false.into(),
             memtable_heat: 0.into(),

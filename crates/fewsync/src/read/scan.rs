@@ -93,7 +93,7 @@ impl Scan<'_> {
         let extra_reads = u64::from(merge.device_reads()).saturating_sub(1).min(extra_runs);
         let (complete, skipped) = self.collect(&mut merge)?;
 
-        readers.charge_memtable(in_memory.saturating_sub(1) as u64 * SEEK_HEAT);
+        readers.charge_memtable(in_memory.saturating_sub(1) as u64 * SEEK_HEAT / 2);
         if let Some(leaf) = leaf.filter(|_| extra_runs > 0) {
             let heat =
                 extra_runs * SEEK_HEAT + extra_reads * DEVICE_READ_HEAT + skipped * SKIP_HEAT;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fewsync_disk::checksum;
 use fewsync_disk::codec::Decoder;
 
-use crate::key::{KeyBuf, KeyRef, prefix_of};
+use crate::key::{KeyBuf, KeyRef, prefix_within};
 use crate::store::Buffer;
 
 /// The end of the entries, the number of restarts, and the checksum.
@@ -63,11 +63,12 @@ impl Block {
         Some(self.restart(low))
     }
 
-    #[inline]
+    #[inline(always)]
     fn restart_is_before(&self, offset: usize, key: KeyRef<'_>) -> Option<bool> {
         let header = Header::decode(self.bytes.get(offset..)?)?;
-        let bytes = self.bytes.get(offset + header.len..)?.get(..header.added)?;
-        Some(KeyRef { bytes, prefix: prefix_of(bytes) }.compare(key).is_lt())
+        let rest = self.bytes.get(offset + header.len..)?;
+        let bytes = rest.get(..header.added)?;
+        Some(KeyRef { bytes, prefix: prefix_within(rest, header.added) }.compare(key).is_lt())
     }
 }
 

@@ -109,12 +109,16 @@ impl Run {
         pages_before(end).saturating_sub(pages_before(Some(start))) as u64 * PAGE
     }
 
-    /// Chains runs in memory without copying them, if each ends before the next begins.
+    /// Whether each ends before the next begins, and none has a large value.
+    pub(crate) fn is_chain(runs: &[&Self]) -> bool {
+        runs.windows(2).all(|pair| pair[0].last < pair[1].first)
+            && runs.iter().all(|run| run.blobs.is_empty())
+    }
+
+    /// Joins a [chain](Self::is_chain) of runs in memory without copying them.
     pub(crate) fn concatenate(ascending: &[&Self]) -> Option<Self> {
         let (oldest, newest) = (ascending.first()?, ascending.last()?);
-        if ascending.windows(2).any(|pair| pair[0].last >= pair[1].first)
-            || ascending.iter().any(|run| !run.blobs.is_empty())
-        {
+        if !Self::is_chain(ascending) {
             return None;
         }
         let (mut all_blocks, mut joined) = (Vec::new(), BlockIndex::default());

@@ -7,12 +7,15 @@ use serde::de::{self, DeserializeSeed, Visitor};
 use serde::forward_to_deserialize_any;
 
 use super::value::ValueRef;
-use super::{TableDef, encoding, timestamp};
+use super::{ColumnType, TableDef, encoding, timestamp};
 use crate::{Error, Result};
 
 pub(super) struct RowDeserializer<'a, 'de> {
     pub(super) table: &'de TableDef,
+    /// By column. It is empty if the columns are to be taken from `unsplit`.
     pub(super) fields: &'a [&'de [u8]],
+    /// A key and a value whose next fields are `columns`.
+    pub(super) unsplit: [&'de [u8]; 2],
     /// Those that are still to come.
     pub(super) columns: &'a [usize],
 }
@@ -32,6 +35,23 @@ impl<'de> RowDeserializer<'_, 'de> {
     ) -> Result<T::Value> {
         seed.deserialize(FieldDeserializer(self.value(column)?))
             .map_err(|error| self.table.blame(column, &error))
+    }
+
+    #[inline(always)]
+    fn take<T: DeserializeSeed<'de>>(&mut self, column: usize, seed: T) -> Result<T::Value> {
+        let bytes = &mut self.unsplit[usize::from(self.unsplit[0].is_empty())];
+        let (table, kind) = (self.table, self.table.types[column]);
+        let decoded = if kind == ColumnType::Integer
+            && let Some((number, rest)) = encoding::take_integer(bytes)
+        {
+            *bytes = rest;
+            seed.deserialize(FieldDeserializer(ValueRef::Integer(number)))
+        } else {
+            let value =
+                encoding::take_field(bytes, kind).and_then(|field| encoding::decode(field, kind));
+            seed.deserialize(FieldDeserializer(value.ok_or_else(|| table.malformed())?))
+        };
+        decoded.map_err(|error| table.blame(column, &error))
     }
 }
 
@@ -86,7 +106,9 @@ impl<'de> de::SeqAccess<'de> for RowDeserializer<'_, 'de> {
 
     #[inline]
     fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
-        self.columns.split_off_first().map(|column| self.field(*column, seed)).transpose()
+        let Some(&column) = self.columns.split_off_first() else { return Ok(None) };
+        if self.fields.is_empty() { self.take(column, seed) } else { self.field(column, seed) }
+            .map(Some)
     }
 }
 

@@ -139,7 +139,13 @@ impl TableDef {
     }
 
     pub(super) fn column(&self, name: &str) -> Result<usize> {
-        self.numbers.get(name).copied().ok_or_else(|| {
+        let columns = &self.schema.columns;
+        // Among a few names, most differ in length, which is quicker to see than their order.
+        let found = match columns.len() {
+            ..=16 => columns.iter().position(|column| column.name == name),
+            _ => self.numbers.get(name).copied(),
+        };
+        found.ok_or_else(|| {
             let known = listed(self.schema.columns.iter().map(|column| &*column.name));
             Error::invalid(format!("table {:?} has no column {name:?}; it has {known}", self.name))
         })

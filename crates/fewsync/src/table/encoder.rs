@@ -10,14 +10,17 @@ use super::ser::{self, Sink};
 use super::value::ValueRef;
 use crate::{Error, Result};
 
-/// Reusable buffers. The results stand in `key` and `value`.
+/// Reusable buffers for one table. The results are `key` and [`value`](Self::value).
 #[derive(Default)]
 pub(super) struct Encoder {
     fields: Vec<u8>,
     /// Where each column's field is. It is empty if the user gave none.
     spans: Vec<Range<usize>>,
+    /// For each position, the struct field that was last found to be in its place in a row.
+    known_names: Vec<&'static str>,
     pub(super) key: Vec<u8>,
-    pub(super) value: Vec<u8>,
+    /// Where in `fields` the value is.
+    value: Range<usize>,
 }
 
 /// Receives the fields of a row, or with `key_only` of a primary key.
@@ -29,7 +32,53 @@ struct Receiver<'a> {
 
 impl Sink for Receiver<'_> {
     #[inline(always)]
+    fn is_in_place(&mut self, position: usize, name: &'static str) -> bool {
+        let known = self.encoder.known_names.get(position);
+        !self.key_only
+            && (known.is_some_and(|known| std::ptr::eq(*known, name)) || self.learn(position, name))
+    }
+
+    #[inline(always)]
     fn put(
+        &mut self,
+        position: usize,
+        name: Option<&str>,
+        value: Result<ValueRef<'_>>,
+    ) -> Result<()> {
+        match value {
+            Ok(value)
+                if name.is_none()
+                    && !self.key_only
+                    && self
+                        .table
+                        .schema
+                        .columns
+                        .get(position)
+                        .is_some_and(|column| value.fits(column.column_type)) =>
+            {
+                self.encoder.put(position, &value);
+                Ok(())
+            }
+            other => self.put_any(position, name, other),
+        }
+    }
+}
+
+impl Receiver<'_> {
+    #[inline(never)]
+    fn learn(&mut self, position: usize, name: &'static str) -> bool {
+        let column = self.table.schema.columns.get(position);
+        let is_in_place = column.is_some_and(|column| column.name == name);
+        let known = &mut self.encoder.known_names;
+        if is_in_place && position <= known.len() {
+            known.truncate(position);
+            known.push(name);
+        }
+        is_in_place
+    }
+
+    #[inline(never)]
+    fn put_any(
         &mut self,
         position: usize,
         name: Option<&str>,
@@ -48,17 +97,10 @@ impl Sink for Receiver<'_> {
             (_, None) => return Err(self.too_many()),
         };
         let value = value.and_then(|value| value.convert(table.types[column]));
-        let start = self.encoder.fields.len();
-        encoding::put_value(
-            &mut self.encoder.fields,
-            &value.map_err(|error| table.blame(column, &error))?,
-        );
-        self.encoder.spans[column] = start..self.encoder.fields.len();
+        self.encoder.put(column, &value.map_err(|error| table.blame(column, &error))?);
         Ok(())
     }
-}
 
-impl Receiver<'_> {
     #[cold]
     fn too_many(&self) -> Error {
         let table = self.table;
@@ -72,6 +114,13 @@ impl Receiver<'_> {
 }
 
 impl Encoder {
+    #[inline(always)]
+    fn put(&mut self, column: usize, value: &ValueRef<'_>) {
+        let start = self.fields.len();
+        encoding::put_value(&mut self.fields, value);
+        self.spans[column] = start..self.fields.len();
+    }
+
     fn receive(
         &mut self,
         table: &TableDef,
@@ -80,8 +129,8 @@ impl Encoder {
     ) -> Result<()> {
         self.fields.clear();
         self.fields.reserve(128);
-        self.spans.clear();
         self.spans.resize(table.types.len(), 0..0);
+        self.spans.fill(0..0);
         ser::serialize(value, &mut Receiver { table, key_only, encoder: self })
     }
 
@@ -114,25 +163,54 @@ impl Encoder {
         self.assemble(table)
     }
 
+    #[inline]
+    pub(super) fn value(&self) -> &[u8] {
+        &self.fields[self.value.clone()]
+    }
+
     fn assemble(&mut self, table: &TableDef) -> Result<()> {
         self.key.clear();
-        self.value.clear();
-        let field = |column: usize| match &self.fields[self.spans[column].clone()] {
-            [] | NULL if !table.schema.columns[column].nullable => {
-                Err(table.blame(column, &Error::invalid("it needs a value, and is not nullable")))
-            }
-            [] => Ok(NULL),
-            field => Ok(field),
-        };
         let first = &self.fields[self.spans[table.key[0]].clone()];
         if !(table.assigns_keys() && matches!(first, [] | NULL)) {
             for &column in &table.key {
-                encoding::put_key_field(&mut self.key, table.types[column], field(column)?);
+                let span = self.given(table, column)?;
+                let field = if span.is_empty() { NULL } else { &self.fields[span] };
+                encoding::put_key_field(&mut self.key, table.types[column], field);
             }
         }
+        // Fields that came whole and in order are the value as they lie.
+        let start = table.stored.first().map_or(0, |first| self.spans[*first].start);
+        let mut end = Some(start);
         for &column in &table.stored {
-            encoding::append(&mut self.value, field(column)?);
+            let span = self.given(table, column)?;
+            end = (end == Some(span.start) && !span.is_empty()).then_some(span.end);
         }
+        self.value = end.map_or_else(|| self.gather(table), |end| start..end);
         Ok(())
+    }
+
+    #[inline(always)]
+    fn given(&self, table: &TableDef, column: usize) -> Result<Range<usize>> {
+        let span = self.spans[column].clone();
+        if (span.is_empty() || self.fields[span.start] == NULL[0])
+            && !table.schema.columns[column].nullable
+        {
+            return Err(
+                table.blame(column, &Error::invalid("it needs a value, and is not nullable"))
+            );
+        }
+        Ok(span)
+    }
+
+    #[inline(never)]
+    fn gather(&mut self, table: &TableDef) -> Range<usize> {
+        let start = self.fields.len();
+        for &column in &table.stored {
+            match self.spans[column].clone() {
+                span if span.is_empty() => self.fields.extend_from_slice(NULL),
+                span => self.fields.extend_from_within(span),
+            }
+        }
+        start..self.fields.len()
     }
 }

@@ -21,21 +21,25 @@ const SIGN: u64 = 1 << 63;
 /// the numbers up to 111; then come two, three and four bytes in all, and 0xf0 on for longer ones.
 #[inline(always)]
 pub(super) fn put_integer(out: &mut Vec<u8>, number: i64) {
-    let bytes = number.to_be_bytes();
+    let (len, mark) = match number {
+        0..=111 => return out.push(0x10 + number as u8),
+        112..0x4000 => (2, 0x80),
+        0x4000..0x20_0000 => (3, 0xc0),
+        0x20_0000..0x1000_0000 => (4, 0xe0),
+        _ => return put_long_integer(out, number),
+    };
+    let end = out.len() + len;
+    out.extend(((number as u32) << (32 - 8 * len) | mark << 24).to_be_bytes());
+    out.truncate(end);
+}
+
+fn put_long_integer(out: &mut Vec<u8>, number: i64) {
     let significant = |number: i64| 8 - number.leading_zeros() as usize / 8;
-    match number {
-        0..=111 => out.push(0x10 + number as u8),
-        112..0x4000 => out.extend_from_slice(&[0x80 | bytes[6], bytes[7]]),
-        0x4000..0x20_0000 => out.extend_from_slice(&[0xc0 | bytes[5], bytes[6], bytes[7]]),
-        0x20_0000..0x1000_0000 => {
-            out.extend_from_slice(&[0xe0 | bytes[4], bytes[5], bytes[6], bytes[7]])
-        }
-        _ => {
-            let len = if number < 0 { significant(!number).max(1) } else { significant(number) };
-            out.push(if number < 0 { 9 - len as u8 } else { 0xec + len as u8 });
-            out.extend_from_slice(&bytes[8 - len..]);
-        }
-    }
+    let len = if number < 0 { significant(!number).max(1) } else { significant(number) };
+    out.push(if number < 0 { 9 - len as u8 } else { 0xec + len as u8 });
+    let end = out.len() + len;
+    out.extend((number << (64 - 8 * len)).to_be_bytes());
+    out.truncate(end);
 }
 
 /// The length of an integer by its first byte, or zero where none begins so.
@@ -63,16 +67,34 @@ fn integer_len(bytes: &[u8]) -> Option<usize> {
 }
 
 /// The integer at the front, and what follows it.
-#[inline]
+#[inline(always)]
 pub(super) fn take_integer(bytes: &[u8]) -> Option<(i64, &[u8])> {
-    let (field, rest) = bytes.split_at_checked(integer_len(bytes)?)?;
-    let high = match field[0] {
-        1..=8 => -1,
-        first @ 0x10..=0x7f => i64::from(first - 0x10),
-        first @ 0x80..=0xef => i64::from(first & (0xff >> field.len())),
-        _ => 0,
+    let (number, rest) = match *bytes {
+        [first @ 0x10..=0x7f, ref rest @ ..] => (u32::from(first - 0x10), rest),
+        [first @ 0x80..=0xbf, a, ref rest @ ..] => {
+            (u32::from_be_bytes([0, 0, first & 0x3f, a]), rest)
+        }
+        [first @ 0xc0..=0xdf, a, b, ref rest @ ..] => {
+            (u32::from_be_bytes([0, first & 0x1f, a, b]), rest)
+        }
+        [first @ 0xe0..=0xef, a, b, c, ref rest @ ..] => {
+            (u32::from_be_bytes([first & 0xf, a, b, c]), rest)
+        }
+        _ => return take_long_integer(bytes),
     };
+    Some((number.into(), rest))
+}
+
+fn take_long_integer(bytes: &[u8]) -> Option<(i64, &[u8])> {
+    let (field, rest) = bytes.split_at_checked(integer_len(bytes)?)?;
+    let high = if field[0] <= 8 { -1 } else { 0 };
     Some((field[1..].iter().fold(high, |number, byte| number << 8 | i64::from(*byte)), rest))
+}
+
+#[inline(always)]
+fn put_string(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_integer(out, bytes.len() as i64);
+    out.extend_from_slice(bytes);
 }
 
 fn put_float(out: &mut Vec<u8>, number: f64) {
@@ -89,14 +111,10 @@ fn float_of(field: &[u8]) -> Option<f64> {
 /// Appends a value in the form that it has outside keys.
 #[inline(always)]
 pub(super) fn put_value(out: &mut Vec<u8>, value: &ValueRef<'_>) {
-    let mut put_string = |bytes: &[u8]| {
-        put_integer(out, bytes.len() as i64);
-        out.extend_from_slice(bytes);
-    };
     match value {
-        ValueRef::Text(text) => put_string(text.as_bytes()),
-        ValueRef::Bytes(bytes) => put_string(bytes),
-        ValueRef::Null => out.extend_from_slice(NULL),
+        ValueRef::Text(text) => put_string(out, text.as_bytes()),
+        ValueRef::Bytes(bytes) => put_string(out, bytes),
+        ValueRef::Null => out.push(NULL[0]),
         ValueRef::Integer(number) => put_integer(out, *number),
         ValueRef::Float(number) => put_float(out, *number),
         ValueRef::Boolean(truth) => out.push(1 + u8::from(*truth)),
@@ -108,8 +126,27 @@ pub(super) fn put_value(out: &mut Vec<u8>, value: &ValueRef<'_>) {
 }
 
 /// Appends the key form of a field that is in either form.
-#[inline]
+#[inline(always)]
 pub(super) fn put_key_field(out: &mut Vec<u8>, kind: ColumnType, field: &[u8]) {
+    match kind {
+        ColumnType::Text | ColumnType::Bytes | ColumnType::Float => put_changed(out, kind, field),
+        _ => append(out, field),
+    }
+}
+
+/// Appends a value in key form.
+pub(super) fn put_key_value(out: &mut Vec<u8>, kind: ColumnType, value: &ValueRef<'_>) {
+    let start = out.len();
+    put_value(out, value);
+    if matches!(kind, ColumnType::Text | ColumnType::Bytes | ColumnType::Float) {
+        let plain = out.split_off(start);
+        put_changed(out, kind, &plain);
+    }
+}
+
+/// For the types whose two forms differ.
+#[inline(never)]
+fn put_changed(out: &mut Vec<u8>, kind: ColumnType, field: &[u8]) {
     match kind {
         ColumnType::Text | ColumnType::Bytes if field[0] > PRESENT => {
             out.push(PRESENT);
@@ -135,9 +172,10 @@ pub(super) fn put_key_field(out: &mut Vec<u8>, kind: ColumnType, field: &[u8]) {
 pub(super) fn append(out: &mut Vec<u8>, field: &[u8]) {
     match *field {
         [a] => out.push(a),
-        [a, b] => out.extend_from_slice(&[a, b]),
-        [a, b, c] => out.extend_from_slice(&[a, b, c]),
-        [a, b, c, d] => out.extend_from_slice(&[a, b, c, d]),
+        [a, b] => out.extend([a, b]),
+        [a, b, c] => out.extend([a, b, c]),
+        [a, b, c, d] => out.extend([a, b, c, d]),
+        [a, b, c, d, e, f] => out.extend([a, b, c, d, e, f]),
         _ => out.extend_from_slice(field),
     }
 }

@@ -95,7 +95,7 @@ impl Table {
                 scan.limit,
             ),
             direction: scan.direction(),
-            shape: Shape { table: Arc::clone(table), index: index.filter(|_| covers), columns },
+            shape: Shape::new(table, index.filter(|_| covers), columns),
             fetch: index.filter(|_| !covers).map(|index| Fetch {
                 index,
                 entries: Batch::default(),

@@ -19,15 +19,26 @@ pub(super) struct Shape {
     pub(super) index: Option<usize>,
     /// The columns that the user asked for.
     pub(super) columns: SmallVec<[usize; 8]>,
+    /// Whether they are the first in an entry, in its order.
+    in_order: bool,
 }
 
 impl Shape {
+    pub(super) fn new(
+        table: &Arc<TableDef>,
+        index: Option<usize>,
+        columns: SmallVec<[usize; 8]>,
+    ) -> Self {
+        let (first, second) = match index {
+            Some(index) => (&table.indexes[index].columns, &table.key),
+            None => (&table.key, &table.stored),
+        };
+        let in_order = first.iter().chain(second).take(columns.len()).eq(&columns);
+        Self { table: Arc::clone(table), index, columns, in_order }
+    }
+
     pub(super) fn whole(table: &Arc<TableDef>) -> Self {
-        Self {
-            table: Arc::clone(table),
-            index: None,
-            columns: (0..table.schema.columns.len()).collect(),
-        }
+        Self::new(table, None, (0..table.schema.columns.len()).collect())
     }
 
     pub(super) fn rows(&self, batch: Batch) -> RowIter {
@@ -75,6 +86,15 @@ impl Row {
     /// have every column.
     #[inline]
     pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        let Shape { table, columns, in_order, .. } = &self.rows.0;
+        if *in_order {
+            return T::deserialize(RowDeserializer {
+                table,
+                fields: &[],
+                unsplit: self.entry().into(),
+                columns,
+            });
+        }
         self.with_fields(|fields| T::deserialize(fields))
     }
 
@@ -115,7 +135,7 @@ impl Row {
         &'a self,
         work: impl FnOnce(RowDeserializer<'_, 'a>) -> Result<T>,
     ) -> Result<T> {
-        let (Shape { table, index, columns }, (key, value)) = (&self.rows.0, self.entry());
+        let (Shape { table, index, columns, .. }, (key, value)) = (&self.rows.0, self.entry());
         let mut fields = table.null_fields();
         match index {
             None => table.split_row(key, value, &mut fields)?,
@@ -124,7 +144,7 @@ impl Row {
                 table.take_fields(&table.key, key, &mut fields)?;
             }
         }
-        work(RowDeserializer { table, fields: &fields, columns })
+        work(RowDeserializer { table, fields: &fields, unsplit: [&[]; 2], columns })
     }
 }
 

@@ -114,7 +114,7 @@ impl<'a> Scan<'a> {
     pub(super) fn range(&self, table: &TableDef, leading: &[usize]) -> Result<KeyRange> {
         let encode = |bound: &Result<Bound>| {
             let bound = bound.as_ref().map_err(Error::clone)?;
-            let (mut key, mut field) = (Vec::with_capacity(32), Vec::with_capacity(32));
+            let mut key = Vec::with_capacity(32);
             let mut columns = leading.iter().chain(&table.key);
             for value in &bound.values {
                 let &column = columns.next().ok_or_else(|| {
@@ -124,12 +124,8 @@ impl<'a> Scan<'a> {
                     ))
                 })?;
                 let value = ValueRef::from(value).convert(table.types[column]);
-                field.clear();
-                encoding::put_value(
-                    &mut field,
-                    &value.map_err(|error| table.blame(column, &error))?,
-                );
-                encoding::put_key_field(&mut key, table.types[column], &field);
+                let value = value.map_err(|error| table.blame(column, &error))?;
+                encoding::put_key_value(&mut key, table.types[column], &value);
             }
             key.extend(bound.after.then_some(AFTER));
             Ok::<_, Error>(key)

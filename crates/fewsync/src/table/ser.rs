@@ -10,6 +10,11 @@ use super::{Timestamp, timestamp};
 use crate::{Error, Result};
 
 pub(super) trait Sink {
+    /// Whether a struct's field may as well be given by position alone.
+    fn is_in_place(&mut self, _position: usize, _name: &'static str) -> bool {
+        false
+    }
+
     /// Takes the field at `position`, or the error that came of serializing it.
     fn put(
         &mut self,
@@ -134,10 +139,12 @@ impl<'a, S: Sink> ser::Serializer for Serializer<'a, S> {
         self.serialize_str(letter.encode_utf8(&mut [0; 4]))
     }
 
+    #[inline(always)]
     fn serialize_none(self) -> Result<()> {
         self.put(ValueRef::Null)
     }
 
+    #[inline(always)]
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<()> {
         value.serialize(self)
     }
@@ -189,6 +196,7 @@ impl<'a, S: Sink> ser::Serializer for Serializer<'a, S> {
         self.fields("a nested map")
     }
 
+    #[inline(always)]
     fn serialize_struct(self, name: &'static str, _: usize) -> Result<Compound<'a, S>> {
         if name == "SystemTime" {
             Ok(self.compound(Kind::SystemTime))
@@ -266,20 +274,36 @@ impl Sink for Gathered {
 }
 
 impl<S: Sink> Compound<'_, S> {
-    #[inline]
+    #[inline(always)]
     fn element<T: Serialize + ?Sized>(&mut self, name: Option<&str>, value: &T) -> Result<()> {
         let (position, level) = (self.count, Level::Field);
         self.count += 1;
         if self.kind == Kind::Fields {
             return value.serialize(Serializer { sink: self.outer.sink, position, name, level });
         }
+        self.gather(position, name, value)
+    }
+
+    #[inline(never)]
+    fn gather<T: Serialize + ?Sized>(
+        &mut self,
+        position: usize,
+        name: Option<&str>,
+        value: &T,
+    ) -> Result<()> {
+        let level = Level::Field;
         let gathered =
             value.serialize(Serializer { sink: &mut self.gathered, position, name, level });
         self.gathered.is_not_bytes |= gathered.is_err();
         Ok(())
     }
 
+    #[inline(always)]
     fn finish(self) -> Result<()> {
+        if self.kind == Kind::Fields { Ok(()) } else { self.put_gathered() }
+    }
+
+    fn put_gathered(self) -> Result<()> {
         let [seconds, nanos] = self.gathered.first_numbers;
         match self.kind {
             Kind::Fields => Ok(()),
@@ -322,13 +346,15 @@ impl<S: Sink> ser::SerializeStruct for Compound<'_, S> {
     type Ok = ();
     type Error = Error;
 
-    #[inline]
+    #[inline(always)]
     fn serialize_field<T: Serialize + ?Sized>(
         &mut self,
         name: &'static str,
         value: &T,
     ) -> Result<()> {
-        self.element(Some(name), value)
+        let is_in_place =
+            self.kind == Kind::Fields && self.outer.sink.is_in_place(self.count, name);
+        self.element((!is_in_place).then_some(name), value)
     }
 
     fn end(self) -> Result<()> {

@@ -49,6 +49,11 @@ impl Timestamp {
     }
 
     pub(super) fn from_total_nanos(total: i128) -> Option<Self> {
+        // Dividing 64 bits is much quicker, and serves from 1970 to 2554.
+        if let Ok(total) = u64::try_from(total) {
+            let second = NANOS_PER_SECOND as u64;
+            return Self::new((total / second) as i64, (total % second) as u32);
+        }
         let seconds = total.div_euclid(NANOS_PER_SECOND).try_into().ok()?;
         Self::new(seconds, total.rem_euclid(NANOS_PER_SECOND) as u32)
     }

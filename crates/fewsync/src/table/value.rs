@@ -146,20 +146,24 @@ impl ValueRef<'_> {
         }
     }
 
+    /// Whether a column of type `wanted` holds it as it is.
+    #[inline(always)]
+    pub(super) fn fits(&self, wanted: ColumnType) -> bool {
+        match self {
+            Self::Null => true,
+            Self::Integer(_) => wanted == ColumnType::Integer,
+            Self::Float(_) => wanted == ColumnType::Float,
+            Self::Text(_) => wanted == ColumnType::Text,
+            Self::Bytes(_) => wanted == ColumnType::Bytes,
+            Self::Boolean(_) => wanted == ColumnType::Boolean,
+            Self::Timestamp(_) => wanted == ColumnType::Timestamp,
+        }
+    }
+
     /// The same value in a column of type `wanted`, if nothing is lost.
     #[inline(always)]
     pub(super) fn convert(self, wanted: ColumnType) -> Result<Self> {
-        use ColumnType as Type;
-        match (self, wanted) {
-            (same @ Self::Null, _)
-            | (same @ Self::Integer(_), Type::Integer)
-            | (same @ Self::Float(_), Type::Float)
-            | (same @ Self::Text(_), Type::Text)
-            | (same @ Self::Bytes(_), Type::Bytes)
-            | (same @ Self::Boolean(_), Type::Boolean)
-            | (same @ Self::Timestamp(_), Type::Timestamp) => Ok(same),
-            (other, _) => other.coerce(wanted),
-        }
+        if self.fits(wanted) { Ok(self) } else { self.coerce(wanted) }
     }
 
     #[inline(never)]

@@ -105,8 +105,26 @@ impl<'a> TableMut<'a> {
     }
 
     /// Writes the row in the encoder.
+    #[inline]
     fn write(&mut self, displace: Displace) -> Result<Option<i64>> {
         let (auto_key, is_new) = self.settle_key()?;
+        if is_new && !self.table.indexes.iter().any(|index| index.unique) {
+            let op = Op::Row { key: &self.encoder.key, old: None, new: Some(self.encoder.value()) };
+            self.txn.turn.change(self.table.id, op)?;
+        } else {
+            self.write_among_others(displace, is_new)?;
+        }
+        if let Some(key) = auto_key.filter(|_| is_new)
+            && let Some(counter) = self.txn.turn.counters.get_mut(&self.table.id)
+        {
+            *counter = Counter { next: key.checked_add(1), changed: true };
+        }
+        Ok(auto_key)
+    }
+
+    /// Writes a row that may meet others, by its primary key or in a unique index.
+    #[inline(never)]
+    fn write_among_others(&mut self, displace: Displace, is_new: bool) -> Result<()> {
         let old =
             if is_new { None } else { self.txn.turn.get_new(self.table.id, &self.encoder.key)? };
         if old.is_some() && displace == Displace::Nothing {
@@ -121,16 +139,12 @@ impl<'a> TableMut<'a> {
 
         let (table, turn, key) = (&*self.table, &mut self.txn.turn, &self.encoder.key[..]);
         let old = old.as_deref().map(|old| indexed_part(table, key, old)).transpose()?;
-        let op = Op::Row { key, old: old.as_deref(), new: Some(&self.encoder.value) };
+        let op = Op::Row { key, old: old.as_deref(), new: Some(self.encoder.value()) };
         let removals = rivals.iter().map(|(key, old)| Op::Row { key, old: Some(old), new: None });
         turn.check_room(op.size() + removals.clone().map(Op::size).sum::<usize>())?;
         // The new row goes first, because only it can still be refused.
         turn.change(table.id, op)?;
-        removals.into_iter().try_for_each(|removal| turn.change(table.id, removal))?;
-        if let Some(key) = auto_key.filter(|_| is_new) {
-            turn.counters.insert(table.id, Counter { next: key.checked_add(1), changed: true });
-        }
-        Ok(auto_key)
+        removals.into_iter().try_for_each(|removal| turn.change(table.id, removal))
     }
 
     /// Assigns a key if the row needs one. Gives the automatic key, and whether no row ever had it.
@@ -169,7 +183,7 @@ impl<'a> TableMut<'a> {
             return Ok(rivals);
         }
         let mut entries = IndexKeys::default();
-        entries.derive(table, &self.encoder.key, Some(&self.encoder.value))?;
+        entries.derive(table, &self.encoder.key, Some(self.encoder.value()))?;
         for (index, (_, entry)) in
             table.indexes.iter().zip(entries.iter()).filter(|(index, _)| index.unique)
         {

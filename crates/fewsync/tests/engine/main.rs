@@ -4,6 +4,7 @@ mod concurrency;
 mod crashes;
 mod damage;
 mod fixtures;
+mod index_builds;
 mod limits;
 mod model;
 mod resources;

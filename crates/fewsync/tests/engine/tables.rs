@@ -223,3 +223,38 @@ fn building_a_unique_index_over_duplicates_builds_nothing() {
     insert(&db, ("c", ())).unwrap();
     assert_eq!(db.check().unwrap().indexes, 1);
 }
+
+#[test]
+fn structs_with_their_fields_in_any_order_may_take_turns() {
+    #[derive(serde::Serialize)]
+    struct InOrder {
+        a: i64,
+        b: i64,
+        c: Option<i64>,
+    }
+    #[derive(serde::Serialize)]
+    struct Shuffled {
+        a: i64,
+        c: i64,
+        b: i64,
+    }
+    #[derive(serde::Serialize)]
+    struct Short {
+        b: i64,
+        a: i64,
+    }
+    let db = open(&SimDisk::new(1));
+    let integer = ColumnType::Integer;
+    let schema = Schema::new().column("a", integer).column("b", integer).nullable("c", integer);
+    let mut txn = db.write().unwrap();
+    let mut table = txn.create_table("t", schema.key(["a"])).unwrap();
+    table.insert(InOrder { a: 1, b: 2, c: Some(3) }).unwrap();
+    table.insert(Shuffled { a: 4, c: 6, b: 5 }).unwrap();
+    table.insert(Short { b: 8, a: 7 }).unwrap();
+    table.insert(InOrder { a: 9, b: -10, c: None }).unwrap();
+    let rows = table.view().scan(Scan::all()).unwrap().map(|row| row.unwrap().decode().unwrap());
+    assert_eq!(
+        rows.collect::<Vec<(i64, i64, Option<i64>)>>(),
+        [(1, 2, Some(3)), (4, 5, Some(6)), (7, 8, None), (9, -10, None)]
+    );
+}

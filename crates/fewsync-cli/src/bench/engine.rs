@@ -1,0 +1,80 @@
+//! The flags that choose the database under test.
+
+use std::path::Path;
+
+use clap::Args;
+use fewsync::Durability;
+use fewsync_bench::insert::{self, Embedded, Engine};
+
+use crate::open::{Flush, durability_parser};
+use crate::{Failure, Result, output};
+
+/// Creates a database in an empty folder, with a memory budget in bytes.
+pub type OpenEngine = fn(&Path, usize, Durability) -> fewsync_bench::Result<Box<dyn Engine>>;
+
+/// Another engine in this process.
+#[derive(Clone, Copy, Debug)]
+pub enum Peer {
+    /// For `bench insert` and `bench queue`.
+    Database(&'static str, OpenEngine),
+}
+
+#[derive(Args)]
+pub struct Subject {
+    /// fewsync, a peer, or a mysql:// or postgres:// URL; the password may be in MYSQL_PWD or PGPASSWORD
+    #[arg(long, value_name = "URL", default_value = "fewsync")]
+    engine: String,
+    /// What a commit survives when it returns; the original benchmark uses written
+    #[arg(long, value_name = "LEVEL", default_value = "written", ignore_case = true, value_parser = durability_parser())]
+    durability: Durability,
+    #[command(flatten)]
+    flush: Flush,
+}
+
+impl Subject {
+    /// Lends the engine to `work`. An embedded one is in a fresh folder under `dir`.
+    pub fn with<T>(
+        &self,
+        peers: &[Peer],
+        dir: &Path,
+        memory_bytes: usize,
+        work: impl FnOnce(&dyn Engine) -> T,
+    ) -> Result<T> {
+        if !self.engine.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+            let server = insert::server(&self.engine)?;
+            output::tell(format_args!(
+                "note: the server's own memory, durability and flush settings apply, and are recorded"
+            ));
+            return Ok(work(&*server));
+        }
+        let peer = self.peer(peers)?;
+        let scratch = fewsync_bench::scratch_dir(dir)?;
+        if let Some(open) = peer {
+            return Ok(work(&*open(scratch.path(), memory_bytes, self.durability)?));
+        }
+        let engine =
+            Embedded::create(scratch.path(), memory_bytes, self.durability, self.flush.settings())?;
+        if engine.settings()["direct_io"] == false {
+            output::tell(format_args!(
+                "warning: without direct I/O, the page cache adds to the engine's memory"
+            ));
+        }
+        Ok(work(&engine))
+    }
+
+    /// `None` for fewsync itself.
+    fn peer(&self, peers: &[Peer]) -> Result<Option<OpenEngine>> {
+        let peers = peers.iter().map(|Peer::Database(name, open)| (*name, Some(*open)));
+        let known: Vec<_> = [("fewsync", None)].into_iter().chain(peers).collect();
+        let found = known.iter().find(|(name, _)| name.eq_ignore_ascii_case(&self.engine));
+        found.map(|(_, open)| *open).ok_or_else(|| {
+            let names: Vec<_> = known.iter().map(|(name, _)| *name).collect();
+            Failure::Usage(format!(
+                "unknown engine {:?}; give a mysql:// or postgres:// URL, or one of {}{}",
+                self.engine,
+                names.join(", "),
+                if names.len() == 1 { " (peers/run adds other embedded engines)" } else { "" }
+            ))
+        })
+    }
+}

@@ -1,0 +1,64 @@
+//! The `fewsync` command. It parses arguments and prints; the libraries do the work.
+//!
+//! It is a library only so that the benchmark's peers can be built into it, and has no stable API.
+#![doc(hidden)]
+#![forbid(unsafe_code)]
+
+mod bench;
+mod failure;
+mod grid;
+mod inspect;
+mod keys;
+mod load;
+mod open;
+mod output;
+mod rows;
+mod units;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+pub use bench::{OpenEngine, Peer};
+use failure::{Failure, Result};
+
+/// Durable writes with the fewest device flushes.
+#[derive(Parser)]
+#[command(name = "fewsync", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Load(load::Load),
+    Get(rows::Get),
+    Scan(rows::ScanRows),
+    Delete(rows::Delete),
+    Stat(inspect::Stat),
+    Check(inspect::Check),
+    /// Run a benchmark
+    #[command(subcommand)]
+    Bench(bench::Bench),
+}
+
+/// Runs the command. `peers` are more engines for `bench`.
+pub fn main(peers: &[Peer]) -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Load(command) => command.run(),
+        Command::Get(command) => command.run(),
+        Command::Scan(command) => command.run(),
+        Command::Delete(command) => command.run(),
+        Command::Stat(command) => command.run(),
+        Command::Check(command) => command.run(),
+        Command::Bench(command) => command.run(peers),
+    };
+    let (message, code) = match outcome {
+        Ok(()) | Err(Failure::ClosedPipe) => return ExitCode::SUCCESS,
+        Err(Failure::Usage(message)) => (message, 2),
+        Err(Failure::Other(message)) => (message, 1),
+    };
+    output::tell(format_args!("error: {message}"));
+    ExitCode::from(code)
+}
