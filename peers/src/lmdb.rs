@@ -27,7 +27,7 @@ impl Store for Lmdb {
     }
 
     fn settings(&self) -> Value {
-        json!({ "engine": "lmdb", "version": heed::lmdb_version().string, "page_cache": true, "flags": "MDB_NOSYNC" })
+        json!({ "engine": "lmdb", "version": heed::lmdb_version().string, "page_cache": true, "caveat": "its written commits use MDB_NOSYNC, under which a power cut may damage it" })
     }
 
     fn tree(&self, name: &str, _: bool) -> Outcome<Self::Tree> {

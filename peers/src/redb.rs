@@ -23,7 +23,7 @@ impl Store for Redb {
     }
 
     fn settings(&self) -> Value {
-        json!({ "engine": "redb", "version": crate::locked_version("redb"), "page_cache": true })
+        json!({ "engine": "redb", "version": crate::locked_version("redb"), "page_cache": true, "caveat": "its written commits do not survive the process until the next timed sync" })
     }
 
     fn tree(&self, name: &str, _: bool) -> Outcome<String> {

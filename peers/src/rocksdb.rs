@@ -93,6 +93,7 @@ impl<const COMPRESSED: bool> Store for Rocks<COMPRESSED> {
             "engine": "rocksdb",
             "version": version,
             "page_cache": false,
+        "caveat": "it is built without io_uring, so it reads the blocks of a batch one by one",
             "compression": if COMPRESSED { "lz4" } else { "none" },
             "write_buffer_size": self.write_buffer_bytes(),
         })

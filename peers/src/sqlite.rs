@@ -58,8 +58,9 @@ impl Engine for Sqlite {
     }
 
     fn connect(&self, client: usize) -> Result<Box<dyn Connection + '_>> {
-        let db = attempt(|| connect(&self.dir, self.memory_bytes / 3))?;
-        let mut session = Session { db, table: format!("pi{client}") };
+        let db = attempt(|| connect(&self.dir, self.memory_bytes / 2))?;
+        let mut session =
+            Session { db, table: format!("pi{client}"), ticker: &self.ticker, durable: false };
         if self.durability == Durability::Durable {
             session.make_commits_durable()?;
         }
@@ -87,12 +88,14 @@ impl Engine for Sqlite {
     }
 }
 
-struct Session {
+struct Session<'a> {
+    ticker: &'a Ticker,
+    durable: bool,
     db: rusqlite::Connection,
     table: String,
 }
 
-impl Session {
+impl Session<'_> {
     fn query(
         &self,
         sql: &str,
@@ -142,7 +145,7 @@ impl Session {
     }
 }
 
-impl Connection for Session {
+impl Connection for Session<'_> {
     fn create_table(&mut self) -> Result<()> {
         let sql = format!(
             "create table {} (transactionid integer primary key, dateandtime integer,
@@ -162,6 +165,7 @@ impl Connection for Session {
     }
 
     fn make_commits_durable(&mut self) -> Result<()> {
+        self.durable = true;
         attempt(|| Ok(self.db.execute_batch("pragma synchronous = full")?))
     }
 
@@ -183,7 +187,9 @@ impl Connection for Session {
                 ])?;
             }
             drop(statement);
-            Ok(txn.commit()?)
+            txn.commit()?;
+            self.ticker.note_commit(self.durable);
+            Ok(())
         })
     }
 
@@ -193,7 +199,9 @@ impl Connection for Session {
              (select transactionid from {0} where transactionid >= ? order by 1 limit {count})",
             self.table
         );
-        attempt(|| Ok(self.db.prepare_cached(&sql)?.execute([from])?))
+        let deleted = attempt(|| Ok(self.db.prepare_cached(&sql)?.execute([from])?));
+        self.ticker.note_commit(self.durable);
+        deleted
     }
 
     fn first_key(&mut self) -> Result<Option<i64>> {

@@ -22,7 +22,7 @@ impl Labelled {
 
     /// Names the repetitions of a run, if there are any. Each step is that of the round with the
     /// median rate, or the slower of the middle two. Each latency is a median of its own, and
-    /// the memory is the most of any round.
+    /// the memory and the writers' rate are the worst of any round.
     pub fn median(label: impl Into<String>, rounds: Vec<Report>) -> Option<Self> {
         let mut run = Self::new(label, rounds.first()?.clone());
         run.report.error = rounds.iter().find_map(|round| round.error.clone());
@@ -42,6 +42,10 @@ impl Labelled {
                     p999: middle(|times| times.p999),
                     max: middle(|times| times.max),
                 },
+                background_writes: all
+                    .iter()
+                    .filter_map(|one| one.background_writes)
+                    .min_by(|one, other| one.achieved.total_cmp(&other.achieved)),
                 peak_resident_bytes: all.iter().filter_map(|one| one.peak_resident_bytes).max(),
                 ..all[(all.len() - 1) / 2].clone()
             };
@@ -98,13 +102,17 @@ pub fn caveats(runs: &[Labelled]) -> Vec<String> {
         if report.benchmark != first.benchmark {
             caveats.push(format!("{label} is a different benchmark from the first run"));
         }
-        for name in ["rows", "clients"] {
+        for name in ["rows", "clients", "memory_bytes", "durability"] {
             if let Some((own, firsts)) =
                 report.settings.get(name).zip(first.settings.get(name)).filter(|(a, b)| a != b)
             {
-                caveats.push(format!("{label} has {own} {name}, and the first run has {firsts}"));
+                caveats.push(format!("{label} has {name} {own}, and the first run has {firsts}"));
             }
         }
+        if report.settings["page_cache"] == true {
+            caveats.push(format!("{label} had the page cache besides its own memory"));
+        }
+        caveats.extend(report.settings["caveat"].as_str().map(|text| format!("{label}: {text}")));
         let missed = report.results.iter().filter(|result| !result.is_comparable());
         caveats.extend(missed.map(|result| {
             format!(

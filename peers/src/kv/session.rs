@@ -52,6 +52,7 @@ impl<'a, S: Store> Session<'a, S> {
 
     fn commit(&mut self) -> Result<()> {
         let written = self.engine.store.write(&self.trees, &self.changes, self.durable);
+        self.engine.ticker.note_commit(self.durable);
         self.changes.puts.iter_mut().for_each(Vec::clear);
         self.changes.deletes.iter_mut().for_each(Vec::clear);
         attempt(|| written)

@@ -86,8 +86,8 @@ pub trait Engine: Sync {
         Ok(())
     }
 
-    /// Whether two write transactions can run at once. If not, one thread drives a client's two
-    /// writing connections in turn, as a second could only wait.
+    /// Whether two write transactions can run at once. If not, one thread and one connection insert
+    /// and delete in turn, as a second could only wait.
     fn overlaps_writes(&self) -> bool {
         true
     }

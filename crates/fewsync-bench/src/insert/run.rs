@@ -208,16 +208,15 @@ impl Run<'_, '_> {
         let mut workers: Vec<Worker<'_>> = Vec::new();
         for (seat, writers) in self.seats.iter_mut().zip(&all_writers) {
             let Seat { client, inserter, deleter, querier, samples } = seat;
-            let (inserter, deleter): (&mut dyn Connection, &mut dyn Connection) =
-                (&mut **inserter, &mut **deleter);
-            let both = [(Role::Inserter, inserter), (Role::Deleter, deleter)];
-            let threads = if self.engine.overlaps_writes() {
-                both.map(|one| vec![one]).into()
+            if self.engine.overlaps_writes() {
+                workers.push(Box::new(|meter| {
+                    writers.work(&[Role::Inserter], &mut **inserter, meter)
+                }));
+                workers
+                    .push(Box::new(|meter| writers.work(&[Role::Deleter], &mut **deleter, meter)));
             } else {
-                vec![Vec::from(both)]
-            };
-            for mut connections in threads {
-                workers.push(Box::new(move |meter| writers.work(&mut connections, meter)));
+                let both = &[Role::Inserter, Role::Deleter];
+                workers.push(Box::new(|meter| writers.work(both, &mut **inserter, meter)));
             }
             let rng = fastrand::Rng::with_seed(client.seed ^ self.results.len() as u64);
             let queries = Queries { client, writers, rng };

@@ -100,23 +100,24 @@ impl<'a> Writers<'a> {
         self.rounds.lock().working == 0
     }
 
-    /// Drives one of the two connections, or both in turn.
+    /// Plays one of the two roles, or both in turn.
     pub(super) fn work(
         &self,
-        connections: &mut [(Role, &mut dyn Connection)],
+        roles: &[Role],
+        connection: &mut dyn Connection,
         meter: &Meter,
     ) -> Result<()> {
         let scored = matches!(self.pace, Pace::For(_));
         let (mut buffer, mut watch) = (Vec::new(), meter.stopwatch());
         let (began, mut burst_began) = (Instant::now(), Instant::now());
         'rounds: for round in 0u64.. {
-            for (role, connection) in connections.iter_mut() {
+            for role in roles {
                 if !self.begin_round(*role, began, meter)? {
                     break 'rounds;
                 }
                 if *role == Role::Inserter {
                     let bytes = self.client.insert(
-                        *connection,
+                        connection,
                         self.rows_per_commit,
                         &mut buffer,
                         scored.then_some(&mut watch),
@@ -126,15 +127,15 @@ impl<'a> Writers<'a> {
                     }
                 } else {
                     if round % ROUNDS_PER_CURSOR_READ == 0 {
-                        self.reread_cursor(*connection)?;
+                        self.reread_cursor(connection)?;
                     }
-                    self.client.delete(*connection, self.rows_per_commit)?;
+                    self.client.delete(connection, self.rows_per_commit)?;
                 }
                 self.end_round(*role);
             }
             self.throttle(round + 1, &mut burst_began);
         }
-        self.rounds.lock().working -= connections.len();
+        self.rounds.lock().working -= roles.len();
         Ok(())
     }
 

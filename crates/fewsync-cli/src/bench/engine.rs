@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use clap::Args;
-use fewsync::Durability;
+use fewsync::{Durability, FlushSettings};
 use fewsync_bench::insert::{self, Embedded, Engine};
 
 use crate::open::{Flush, durability_parser};
@@ -48,6 +48,14 @@ impl Subject {
             return Ok(work(&*server));
         }
         let peer = self.peer(peers)?;
+        if peer.is_some()
+            && (self.flush.settings() != FlushSettings::default()
+                || self.durability == Durability::Buffered)
+        {
+            return Err(Failure::Usage(
+                "a peer runs at durable or written, and has no flush method or switch".into(),
+            ));
+        }
         let scratch = fewsync_bench::scratch_dir(dir)?;
         if let Some(open) = peer {
             return Ok(work(&*open(scratch.path(), memory_bytes, self.durability)?));

@@ -42,6 +42,13 @@ impl Versus {
         {
             return Err(Failure::Usage(format!("put {flag} before the benchmark's name")));
         }
+        // A URL in the wrong place would be repeated, with any password, by the run that refuses it.
+        let is_url = |word: &OsString| word.to_string_lossy().contains("://");
+        if self.engines.iter().any(String::is_empty) || self.benchmark.iter().any(is_url) {
+            return Err(Failure::Usage(
+                "give every engine in --engines, with a comma and no space between two".into(),
+            ));
+        }
         // A URL may hold a password, so only its scheme is shown.
         let labels = self.engines.iter().map(|engine| {
             engine.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '-').collect()

@@ -11,13 +11,14 @@ use std::sync::Arc;
 
 use chunk::Chunk;
 pub(crate) use crew::Crew;
+use fewsync_disk::PAGE_BYTES;
 use tournament::Tournament;
 
 use crate::Result;
 use crate::checkpoint::{Leaf, LeafWriter};
 use crate::ids::Seq;
 use crate::run::{Run, RunBuilder};
-use crate::store::Store;
+use crate::store::{Charge, Store};
 
 /// How much more than one chunk waits in memory, as runs.
 const CHUNKS_IN_MEMORY: usize = 6;
@@ -27,6 +28,8 @@ pub(crate) struct Sorter<'a> {
     store: &'a Arc<Store>,
     memory_bytes: usize,
     chunk: Chunk,
+    /// Makes the cache give way to the chunk.
+    _charge: Charge,
     in_memory: Vec<Arc<Run>>,
     sorted: Sorted,
 }
@@ -41,8 +44,16 @@ pub(crate) struct Sorted {
 
 impl<'a> Sorter<'a> {
     pub(crate) fn new(store: &'a Arc<Store>, memory_bytes: usize) -> Self {
-        let chunk = Chunk::new(memory_bytes / CHUNKS_IN_MEMORY);
-        Self { store, memory_bytes, chunk, in_memory: Vec::new(), sorted: Sorted::default() }
+        let chunk_bytes = memory_bytes / CHUNKS_IN_MEMORY;
+        let (chunk, _charge) = (Chunk::new(chunk_bytes), store.borrow_from_cache(chunk_bytes));
+        Self {
+            store,
+            memory_bytes,
+            chunk,
+            _charge,
+            in_memory: Vec::new(),
+            sorted: Sorted::default(),
+        }
     }
 
     #[inline]
@@ -87,6 +98,9 @@ impl Sorted {
     }
 
     pub(crate) fn into_leaves(mut self, store: &Arc<Store>, crew: Crew) -> Result<Vec<Arc<Leaf>>> {
+        let stored = self.runs.iter().filter(|run| run.memory_bytes() == 0).count();
+        let read_at_once = stored.min(store.budget.sort_fan_in(crew.size())) * crew.size();
+        let _charge = store.borrow_from_cache(read_at_once * store.budget.io_pages() * PAGE_BYTES);
         self.reduce(store, crew)?;
         let bytes: u64 = self.runs.iter().map(|run| run.bytes).sum();
         let parts = crew.size().min((bytes / store.budget.leaf_bytes() / 2) as usize).max(1);

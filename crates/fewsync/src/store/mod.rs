@@ -64,6 +64,14 @@ impl Store {
         self.cache.resize(self.budget.cache_bytes(self.pool.memtable_bytes()));
     }
 
+    /// Shrinks the cache by `bytes` for as long as the result lives.
+    pub(crate) fn borrow_from_cache(&self, bytes: usize) -> Charge {
+        let mut charge = Charge::new(&self.pool);
+        charge.set(bytes);
+        self.rebalance();
+        charge
+    }
+
     pub(crate) fn free_bytes(&self) -> u64 {
         self.free_map.lock().free_pages() * PAGE
     }

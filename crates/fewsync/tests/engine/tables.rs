@@ -244,7 +244,7 @@ fn structs_with_their_fields_in_any_order_may_take_turns() {
         a: i64,
     }
     let db = open(&SimDisk::new(1));
-    let integer = ColumnType::Integer;
+    let integer = fewsync::ColumnType::Integer;
     let schema = Schema::new().column("a", integer).column("b", integer).nullable("c", integer);
     let mut txn = db.write().unwrap();
     let mut table = txn.create_table("t", schema.key(["a"])).unwrap();
