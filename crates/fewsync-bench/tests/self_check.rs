@@ -133,7 +133,7 @@ fn a_right_engine_finishes_every_step_at_any_size() {
         let names: Vec<_> = report.results.iter().map(|result| &*result.name).collect();
         assert_eq!(
             names.join(" "),
-            "l.i0 l.x l.i1 l.i2 qr100 qp100 qr500 qp500 qr1000 qp1000 qcold l.sync"
+            "l.i0 l.x l.i1 l.i2 qr100 qp100 qr500 qp500 qr1000 qp1000 qcold bare/sync l.sync"
         );
         assert_eq!(report.results[1].ops, (rows + 100) * clients as u64);
         assert!(report.results.iter().all(|result| result.ops > 0));

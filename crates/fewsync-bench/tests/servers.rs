@@ -160,7 +160,7 @@ fn exercise<S: Server>(engine: &str, durability_setting: &str, refusal: &str) {
     let (report, outcome) =
         insert::run(&*insert::server(&url).unwrap(), &settings(), &mut |_| true);
     outcome.unwrap();
-    assert_eq!(names(&report).len(), 12);
+    assert_eq!(names(&report).len(), 13);
     assert_eq!(report.settings["engine"], engine);
     assert!(
         report.settings["version"].is_string() && report.settings[durability_setting].is_string()

@@ -289,7 +289,7 @@ fn runs_are_compared_as_ratios_to_the_first() {
     let out = folder.ok("bench compare a.json b.json --html both.html --json both.json");
     assert!(
         out.contains("(2.00x)")
-            && out.contains("b has 7 rows")
+            && out.contains("b has rows 7")
             && read("both.html").contains("2.00×"),
         "{out}"
     );
