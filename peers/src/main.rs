@@ -3,6 +3,8 @@
 mod fjall;
 mod kv;
 mod lmdb;
+mod okaywal;
+mod raft_engine;
 mod redb;
 mod rocksdb;
 mod sqlite;
@@ -19,6 +21,8 @@ fn main() -> std::process::ExitCode {
         Peer::Database("redb", kv::open::<redb::Redb>),
         Peer::Database("lmdb", kv::open::<lmdb::Lmdb>),
         Peer::Database("sqlite", sqlite::open),
+        Peer::Log("raft-engine", raft_engine::open),
+        Peer::Log("okaywal", okaywal::open),
     ])
 }
 
@@ -33,4 +37,8 @@ fn attempt<T>(work: impl FnOnce() -> Outcome<T>) -> Result<T> {
 fn locked_version(name: &str) -> Option<&'static str> {
     let (_, rest) = include_str!("../Cargo.lock").split_once(&format!("name = \"{name}\"\n"))?;
     rest.split('"').nth(1)
+}
+
+fn object(settings: serde_json::Value) -> serde_json::Map<String, serde_json::Value> {
+    settings.as_object().cloned().unwrap_or_default()
 }

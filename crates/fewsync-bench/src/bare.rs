@@ -1,6 +1,7 @@
 //! What the device does with nothing of ours in the way.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use fewsync_disk::{Access, AlignedBuf, File, FilePolicy, PAGE_BYTES, SyncSite, Volume};
@@ -47,5 +48,48 @@ impl WrittenFile {
             }
         }
         Ok(())
+    }
+}
+
+/// A file whose space is set aside and not yet written.
+pub(crate) struct ReservedFile {
+    file: File,
+    next: AtomicU64,
+    piece: AlignedBuf,
+    _dir: tempfile::TempDir,
+}
+
+impl ReservedFile {
+    pub(crate) const WRITES_IN_FLIGHT: usize = 8;
+    const PIECE_BYTES: u64 = 1 << 20;
+
+    pub(crate) fn create(dir: &Path, bytes: u64) -> Result<Self> {
+        let dir = scratch_dir(dir)?;
+        let file =
+            Volume::default().open(&dir.path().join("bare"), Access::Create, FilePolicy::DIRECT)?;
+        file.reserve(bytes.next_multiple_of(Self::PIECE_BYTES))?;
+        file.sync(SITE)?;
+        Ok(Self { file, next: 0.into(), piece: noise(Self::PIECE_BYTES as usize), _dir: dir })
+    }
+
+    /// Fills it with direct writes, several at a time, and then syncs it once.
+    pub(crate) fn stream(&self, meter: &Meter) -> Result<()> {
+        let write = || {
+            let mut watch = meter.stopwatch();
+            let offsets =
+                std::iter::repeat_with(|| self.next.fetch_add(Self::PIECE_BYTES, Relaxed));
+            offsets.take_while(|at| *at < self.file.size()).try_for_each(|at| {
+                watch.time(|| self.file.write(&self.piece, at))?;
+                meter.count(1, Self::PIECE_BYTES);
+                meter.check()
+            })
+        };
+        std::thread::scope(|scope| {
+            let writers = [(); Self::WRITES_IN_FLIGHT].map(|()| scope.spawn(write));
+            writers.into_iter().try_for_each(|writer| {
+                writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
+        })?;
+        Ok(self.file.sync(SITE)?)
     }
 }

@@ -7,10 +7,12 @@ mod bare;
 mod compare;
 mod error;
 pub mod insert;
+pub mod log;
 mod machine;
 mod mariadb;
 mod meter;
 mod page;
+pub mod probe;
 mod report;
 
 pub use compare::{Labelled, caveats, step_names};

@@ -1,7 +1,7 @@
 //! What Linux says about the machine and this process. Elsewhere everything is unknown.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
@@ -18,7 +18,19 @@ pub(crate) struct DiskCounts(Vec<u64>);
 
 impl Disk {
     pub(crate) fn under(dir: &Path) -> Option<Self> {
-        let device = fs::metadata(dir).ok()?.dev();
+        // btrfs gives its files a device number of its own, so its mount must say.
+        let source = || {
+            Some(
+                fs::metadata(Mount::of(dir)?.source)
+                    .ok()
+                    .filter(|file| file.file_type().is_block_device())?
+                    .rdev(),
+            )
+        };
+        Self::numbered(fs::metadata(dir).ok()?.dev()).or_else(|| Self::numbered(source()?))
+    }
+
+    fn numbered(device: u64) -> Option<Self> {
         let major = (device >> 8) & 0xfff | (device >> 32) & !0xfff;
         let minor = device & 0xff | (device >> 12) & 0xffff_ff00;
         let path = fs::canonicalize(format!("/sys/dev/block/{major}:{minor}")).ok()?;
@@ -33,6 +45,19 @@ impl Disk {
             .map(|field| field.parse().ok())
             .collect::<Option<_>>();
         fields.map(DiskCounts)
+    }
+
+    pub(crate) fn name(&self) -> Option<String> {
+        Some(self.0.file_name()?.to_str()?.into())
+    }
+
+    /// `write back` or `write through`, as the kernel believes.
+    pub(crate) fn write_cache(&self) -> Option<String> {
+        self.attribute("queue/write_cache")
+    }
+
+    pub(crate) fn has_fua(&self) -> Option<bool> {
+        self.attribute("queue/fua").map(|flag| flag == "1")
     }
 
     fn attribute(&self, name: &str) -> Option<String> {
@@ -101,29 +126,39 @@ pub(crate) fn directory_bytes(dir: &Path) -> Option<u64> {
     fs::read_dir(dir).ok()?.map(|entry| size(entry.ok()?)).sum()
 }
 
-fn file_system(dir: &Path) -> Option<String> {
-    let (dir, mounts) =
-        (fs::canonicalize(dir).ok()?, fs::read_to_string("/proc/self/mounts").ok()?);
-    let mounts = mounts.lines().filter_map(|line| {
-        let mut fields = line.split(' ').skip(1);
-        Some((fields.next()?.replace("\\040", " "), fields.next()?))
-    });
-    let (_, kind) =
-        mounts.filter(|(point, _)| dir.starts_with(point)).max_by_key(|(point, _)| point.len())?;
-    Some(kind.into())
+/// The mount that holds a folder.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Mount {
+    source: String,
+    pub(crate) file_system: String,
+    pub(crate) options: Vec<String>,
+}
+
+impl Mount {
+    pub(crate) fn of(dir: &Path) -> Option<Self> {
+        let (dir, mounts) = (fs::canonicalize(dir).ok()?, fs::read("/proc/self/mounts").ok()?);
+        let mounts = String::from_utf8_lossy(&mounts);
+        let mounts = mounts.lines().filter_map(|line| {
+            let mut fields = line.split(' ').map(|field| field.replace("\\040", " "));
+            let (source, point, file_system) = (fields.next()?, fields.next()?, fields.next()?);
+            let options = fields.next()?.split(',').map(String::from).collect();
+            Some((point, Self { source, file_system, options }))
+        });
+        let holders = mounts.filter(|(point, _)| dir.starts_with(point));
+        Some(holders.max_by_key(|(point, _)| point.len())?.1)
+    }
 }
 
 pub(crate) fn describe(dir: Option<&Path>) -> Value {
     let disk = dir.and_then(Disk::under);
-    let queue = |name: &str| disk.as_ref()?.attribute(&format!("queue/{name}"));
     json!({
         "os": std::env::consts::OS,
         "kernel": fs::read_to_string("/proc/sys/kernel/osrelease").ok().as_deref().map(str::trim),
         "cpu": labelled("/proc/cpuinfo", "model name"),
         "cores": std::thread::available_parallelism().ok(),
         "memory_bytes": kib("/proc/meminfo", "MemTotal"),
-        "file_system": dir.and_then(file_system),
-        "write_cache": queue("write_cache"),
-        "fua": queue("fua").map(|flag| flag == "1"),
+        "file_system": dir.and_then(Mount::of).map(|mount| mount.file_system),
+        "write_cache": disk.as_ref().and_then(Disk::write_cache),
+        "fua": disk.as_ref().and_then(Disk::has_fua),
     })
 }

@@ -84,8 +84,12 @@ impl Stopwatch<'_> {
     pub(crate) fn time<T>(&mut self, statement: impl FnOnce() -> T) -> T {
         let began = Instant::now();
         let result = statement();
-        self.nanoseconds.saturating_record(began.elapsed().as_nanos() as u64);
+        self.record(began.elapsed());
         result
+    }
+
+    pub(crate) fn record(&mut self, time: Duration) {
+        self.nanoseconds.saturating_record(time.as_nanos() as u64);
     }
 }
 

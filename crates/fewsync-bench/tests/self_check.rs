@@ -142,6 +142,7 @@ fn a_right_engine_finishes_every_step_at_any_size() {
             report
                 .results
                 .iter()
+                .filter(|result| result.name != "bare/sync")
                 .all(|result| result.syncs.is_none() && result.device.flushes.is_none())
         );
     }

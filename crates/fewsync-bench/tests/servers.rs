@@ -165,7 +165,13 @@ fn exercise<S: Server>(engine: &str, durability_setting: &str, refusal: &str) {
     assert!(
         report.settings["version"].is_string() && report.settings[durability_setting].is_string()
     );
-    assert!(report.results.iter().all(|result| result.ops > 0 && result.disk_bytes > Some(0)));
+    assert!(
+        report
+            .results
+            .iter()
+            .filter(|result| result.name != "bare/sync")
+            .all(|result| result.ops > 0 && result.disk_bytes > Some(0))
+    );
     assert!(!serde_json::to_string(&report).unwrap().contains(PASSWORD));
     assert_eq!(server.tables(), ["pi1"]);
 

@@ -12,6 +12,8 @@ mod keys;
 mod load;
 mod open;
 mod output;
+mod probe;
+mod progress;
 mod rows;
 mod units;
 
@@ -19,7 +21,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-pub use bench::{OpenEngine, Peer};
+pub use bench::Peer;
 use failure::{Failure, Result};
 
 /// Durable writes with the fewest device flushes.
@@ -38,6 +40,7 @@ enum Command {
     Delete(rows::Delete),
     Stat(inspect::Stat),
     Check(inspect::Check),
+    Probe(probe::ProbeDir),
     /// Run a benchmark
     #[command(subcommand)]
     Bench(bench::Bench),
@@ -52,6 +55,7 @@ pub fn main(peers: &[Peer]) -> ExitCode {
         Command::Delete(command) => command.run(),
         Command::Stat(command) => command.run(),
         Command::Check(command) => command.run(),
+        Command::Probe(command) => command.run(),
         Command::Bench(command) => command.run(peers),
     };
     let (message, code) = match outcome {

@@ -347,3 +347,34 @@ fn the_queue_benchmark_reports_each_tenth() {
         saved["results"].as_array().unwrap().iter().map(|tenth| tenth["ops"].as_u64().unwrap());
     assert_eq!((ops.clone().count(), ops.sum::<u64>()), (10, 1005));
 }
+
+#[test]
+fn the_log_benchmark_runs_only_the_named_cases() {
+    let folder = Folder::new();
+    let cases = "commit/threads=1,commit/threads=8,stream/size=1000,reused/size=131072,commit/behind-stream,bare/stream";
+    folder.ok(&format!("bench log --cases {cases} --bytes 3MB --seconds 0.1 --json l.json"));
+    assert_eq!(fs::read_dir(folder.0.path()).unwrap().count(), 1);
+    let saved: Value =
+        serde_json::from_slice(&fs::read(folder.0.path().join("l.json")).unwrap()).unwrap();
+    let results = saved["results"].as_array().unwrap();
+    assert!(results.iter().map(|result| &result["name"]).eq(cases.split(',')));
+    assert!(results[0]["syncs"].as_u64() >= results[0]["ops"].as_u64());
+    assert_eq!((&results[2]["ops"], &results[5]["syncs"]), (&3000.into(), &Value::Null));
+    folder.fails("bench log --cases commit/threads=0", 2, "up to 1024");
+}
+
+#[test]
+fn a_probe_judges_each_method_and_leaves_nothing() {
+    let folder = Folder::new();
+    let found: Value = serde_json::from_str(&folder.ok("probe . --json")).unwrap();
+    assert_eq!(fs::read_dir(folder.0.path()).unwrap().count(), 0);
+    assert!(
+        found["commits"].as_array().unwrap().iter().all(|way| way["latency_us"]["p50"].is_number())
+    );
+    assert_eq!(
+        (&found["methods"][6]["method"], &found["methods"][6]["safe"]),
+        (&"nosync".into(), &false.into())
+    );
+    assert!(folder.ok("probe .").contains("it never syncs"));
+    folder.fails("probe missing", 1, "missing: there is no such directory");
+}

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::fmt::Debug;
-use std::io;
+use std::io::{self, IoSlice};
 use std::path::Path;
 
 /// The name of a place in the code that syncs. The simulator can leave one out.
@@ -19,6 +19,8 @@ pub enum Access {
     Write,
     /// Read and write an empty file, replacing the contents of any that exists.
     Create,
+    /// Read and write a new file, or fail if the name is taken.
+    CreateNew,
 }
 
 /// How a [`Disk`] is to open a file.
@@ -31,6 +33,8 @@ pub struct OpenMode {
     pub direct: bool,
     /// Make each write durable before it returns, where the system allows that.
     pub write_through: bool,
+    /// The Unix mode bits of a file that this creates, if not the default.
+    pub permissions: Option<u32>,
 }
 
 /// One read of a batch.
@@ -63,6 +67,10 @@ pub trait Disk: Debug + Send + Sync {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file.
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// A file's Unix mode bits, where there is such a thing.
+    fn permissions(&self, _path: &Path) -> io::Result<Option<u32>> {
+        Ok(None)
+    }
     /// Makes a directory's entries durable.
     fn sync_dir(&self, dir: &Path, site: SyncSite) -> io::Result<()>;
     /// Locks a directory, or fails at once with [`io::ErrorKind::WouldBlock`].
@@ -77,8 +85,16 @@ pub trait DiskFile: Debug + Send + Sync {
     fn read_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize>;
     /// Writes some bytes.
     fn write_at(&self, buf: &[u8], offset: u64) -> io::Result<usize>;
+    /// Writes some bytes of several buffers, end to end. The first is not empty.
+    fn write_gathered_at(&self, bufs: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {
+        self.write_at(&bufs[0], offset)
+    }
     /// Makes the file's bytes and size durable, as `fdatasync` does.
     fn sync(&self, site: SyncSite) -> io::Result<()>;
+    /// Makes the rest of its metadata durable too, as `fsync` does.
+    fn sync_all(&self, site: SyncSite) -> io::Result<()> {
+        self.sync(site)
+    }
     /// The file's size.
     fn size(&self) -> io::Result<u64>;
     /// Cuts the file, or extends it with zeros.

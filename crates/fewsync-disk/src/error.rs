@@ -14,6 +14,8 @@ pub enum ErrorKind {
     Io,
     /// There is no such file or directory.
     NotFound,
+    /// The name is taken.
+    AlreadyExists,
     /// The disk or a quota is full.
     Full,
     /// A sync failed. What it covered may or may not be durable, and no later sync can tell.
@@ -28,6 +30,14 @@ pub enum ErrorKind {
     ReadOnly,
     /// A request lies outside a stated limit.
     Limit,
+    /// The log has been closed.
+    Closed,
+    /// The records were dropped from the front of the log.
+    Dropped,
+    /// The records were cut from the end of the log.
+    Cut,
+    /// No record of the log begins at the position.
+    InvalidPosition,
 }
 
 /// A failure, with the file that it concerns. Clones share one cause.
@@ -83,6 +93,7 @@ impl Error {
     pub(crate) fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
         let kind = match cause.kind() {
             io::ErrorKind::NotFound => ErrorKind::NotFound,
+            io::ErrorKind::AlreadyExists => ErrorKind::AlreadyExists,
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::Full,
             _ => ErrorKind::Io,
         };
@@ -118,3 +129,16 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::NotFound => io::ErrorKind::NotFound,
+            ErrorKind::AlreadyExists => io::ErrorKind::AlreadyExists,
+            ErrorKind::Full => io::ErrorKind::StorageFull,
+            ErrorKind::Damaged => io::ErrorKind::InvalidData,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}

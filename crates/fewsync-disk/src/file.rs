@@ -1,4 +1,4 @@
-use std::io;
+use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -101,18 +101,28 @@ impl File {
     }
 
     /// Writes all of `buf` at `offset`.
-    pub fn write(&self, mut buf: &[u8], mut offset: u64) -> Result<()> {
+    pub fn write(&self, buf: &[u8], offset: u64) -> Result<()> {
+        self.write_gathered(&mut [IoSlice::new(buf)], offset)
+    }
+
+    /// Writes all of `bufs`, end to end, at `offset`. A direct write has them all in flight at once.
+    pub fn write_gathered(&self, mut bufs: &mut [IoSlice<'_>], mut offset: u64) -> Result<()> {
         self.check_usable()?;
-        self.counters.count_write(buf.len());
+        self.counters.count_write(bufs.iter().map(|buf| buf.len()).sum());
         let through = self.raw.writes_through();
-        while !buf.is_empty() {
+        IoSlice::advance_slices(&mut bufs, 0);
+        while !bufs.is_empty() {
             if through {
                 self.counters.count_sync();
             }
-            let cause = match self.raw.write_at(buf, offset) {
+            let written = match &*bufs {
+                [only] => self.raw.write_at(only, offset),
+                several => self.raw.write_gathered_at(several, offset),
+            };
+            let cause = match written {
                 Ok(0) => io::ErrorKind::WriteZero.into(),
                 Ok(count) => {
-                    buf = &buf[count..];
+                    IoSlice::advance_slices(&mut bufs, count);
                     offset += count as u64;
                     self.note_size(offset);
                     continue;
@@ -145,6 +155,14 @@ impl File {
         }
         self.counters.count_sync();
         self.raw.sync(site).map_err(|cause| self.fail(&cause))
+    }
+
+    /// Makes the file and all its metadata durable, whatever its policy, as `fsync` does.
+    pub fn sync_all(&self, site: SyncSite) -> Result<()> {
+        let _turn = self.sync_turn.lock();
+        self.check_usable()?;
+        self.counters.count_sync();
+        self.raw.sync_all(site).map_err(|cause| self.fail(&cause))
     }
 
     /// Makes durable what other handles or processes wrote, even if this one writes through.

@@ -126,12 +126,18 @@ pub struct FilePolicy {
     pub write_through: bool,
     /// When a sync is obeyed.
     pub sync: SyncPolicy,
+    /// The Unix mode bits of a new file, if not the default.
+    pub permissions: Option<u32>,
 }
 
 impl FilePolicy {
     /// Through the page cache, and synced on request.
-    pub const BUFFERED: Self =
-        Self { buffering: Buffering::On, write_through: false, sync: SyncPolicy::Always };
+    pub const BUFFERED: Self = Self {
+        buffering: Buffering::On,
+        write_through: false,
+        sync: SyncPolicy::Always,
+        permissions: None,
+    };
 
     /// Past the page cache, and synced on request.
     pub const DIRECT: Self = Self { buffering: Buffering::Off, ..Self::BUFFERED };
@@ -144,7 +150,8 @@ impl FilePolicy {
         self
     }
 
-    fn is_safe(self) -> bool {
+    /// Whether a sync of such a file makes it durable.
+    pub fn is_safe(self) -> bool {
         self.write_through || self.sync == SyncPolicy::Always
     }
 }

@@ -1,4 +1,16 @@
-//! The only code in fewsync that touches stored files.
+//! Durable file operations with the fewest syncs, and the only code in fewsync that touches stored files.
+//!
+//! ```
+//! # let dir = tempfile::tempdir()?;
+//! # let (settings, index) = (dir.path().join("settings"), dir.path().join("index"));
+//! fewsync_disk::durable_replace(&settings, "old or new, never a mixture")?;
+//!
+//! let mut batch = fewsync_disk::Batch::new();
+//! batch.create(&index, "new")?;
+//! batch.remove(&settings)?;
+//! batch.commit()?; // One sync of the directory for both.
+//! # Ok::<(), std::io::Error>(())
+//! ```
 //!
 //! A [`Disk`] is the raw device: [`OsDisk`], or `SimDisk` with the `sim` feature. A [`Volume`] and
 //! its [`File`]s wrap one, and add what every caller needs: whole reads and writes, errors that
@@ -11,6 +23,7 @@
 //! or be short. Any stored byte may rot. A sync covers only the file that it is called on.
 
 mod aligned;
+mod batch;
 mod checksum;
 pub mod codec;
 mod counters;
@@ -25,6 +38,9 @@ mod slot_file;
 mod volume;
 
 pub use aligned::AlignedBuf;
+pub use batch::{
+    Batch, durable_create, durable_create_dir_all, durable_remove, durable_rename, durable_replace,
+};
 pub use checksum::checksum;
 pub use counters::IoCounts;
 pub use disk::{Access, DirLock, Disk, DiskFile, OpenMode, ReadRequest, SyncSite};

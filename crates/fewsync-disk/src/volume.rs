@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use crate::counters::Counters;
 use crate::{
-    Access, Buffering, DirLock, Disk, Error, ErrorKind, File, FilePolicy, IoCounts, OpenMode,
-    OsDisk, Result, SyncSite,
+    Access, Batch, Buffering, DirLock, Disk, Error, ErrorKind, File, FilePolicy, IoCounts,
+    OpenMode, OsDisk, Result, SyncSite,
 };
 
 /// A [`Disk`] with counters. Clones share both.
 #[derive(Clone, Debug)]
 pub struct Volume {
-    disk: Arc<dyn Disk>,
+    pub(crate) disk: Arc<dyn Disk>,
     counters: Arc<Counters>,
 }
 
@@ -34,6 +34,11 @@ impl Volume {
         Self { disk: Arc::clone(&self.disk), counters: Arc::default() }
     }
 
+    /// An empty batch of durable changes to files on this disk.
+    pub fn batch(&self) -> Batch {
+        Batch::on(self.clone())
+    }
+
     /// The I/O so far.
     pub fn counts(&self) -> IoCounts {
         self.counters.read()
@@ -50,6 +55,7 @@ impl Volume {
             access,
             direct: policy.buffering == Buffering::Off,
             write_through: policy.write_through && access != Access::Read,
+            permissions: policy.permissions,
         };
         let raw = self.disk.open(path, mode).map_err(|cause| Error::io("open", path, &cause))?;
         File::new(raw, path, policy.sync, Arc::clone(&self.counters))
@@ -105,7 +111,9 @@ impl Volume {
     /// A directory that cannot be read or synced at all holds no name that fewsync made.
     pub fn sync_ancestors(&self, path: &Path, site: SyncSite) -> Result<()> {
         use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
-        for parent in path.ancestors().filter_map(parent_of) {
+        // A path such as `.` has names above it too.
+        let whole = std::path::absolute(path);
+        for parent in whole.as_deref().unwrap_or(path).ancestors().filter_map(parent_of) {
             self.counters.count_sync();
             match self.disk.sync_dir(parent, site) {
                 Err(cause)
@@ -135,6 +143,6 @@ impl Volume {
     }
 }
 
-fn parent_of(path: &Path) -> Option<&Path> {
+pub(crate) fn parent_of(path: &Path) -> Option<&Path> {
     path.parent().map(|parent| if parent.as_os_str().is_empty() { Path::new(".") } else { parent })
 }

@@ -7,6 +7,7 @@ use parking_lot::MutexGuard;
 
 use crate::Position;
 use crate::state::{Shared, State};
+use crate::writer::Purpose;
 
 /// Below this a timed wait costs more than the flush that it might save.
 const SLOW_SYNC: Duration = Duration::from_micros(400);
@@ -27,16 +28,18 @@ pub(crate) struct Group {
 }
 
 impl Shared {
-    /// Returns once the log is durable up to `wanted`.
+    /// Returns once the log has been durable up to `wanted`, or to its end if that is less.
     pub(crate) fn sync(&self, wanted: Position) -> Result<()> {
         let mut state = self.state.lock();
+        let (wanted, epoch) = (wanted.min(state.pending.whole()), state.identity.epoch);
         if wanted > state.group.covered.max(state.durable) {
             state.group.joined += 1;
             if state.group.joined >= state.group.expected {
                 self.gathered.notify_one();
             }
         }
-        while state.durable < wanted {
+        // A cut makes everything durable before it begins a new epoch.
+        while state.durable < wanted && state.identity.epoch == epoch {
             state.check()?;
             if state.group.has_leader {
                 self.synced.wait(&mut state);
@@ -46,6 +49,11 @@ impl Shared {
                 state.group.has_leader = false;
                 self.synced.notify_all();
                 led?;
+                let durable = state.durable;
+                let wakers = state.wakers.take_through(durable);
+                drop(state);
+                wakers.into_iter().for_each(std::task::Waker::wake);
+                return Ok(());
             }
         }
         Ok(())
@@ -60,10 +68,10 @@ impl Shared {
         {}
 
         let began = Instant::now();
-        let end = state.pending.end();
+        let end = state.pending.whole();
         let members = std::mem::take(&mut state.group.joined);
         state.group.covered = end;
-        MutexGuard::unlocked(state, || self.write_out(end, true))?;
+        MutexGuard::unlocked(state, || self.write_out(Purpose::Sync(end)))?;
 
         let (written, dirty) = (state.written, std::mem::take(&mut state.dirty));
         MutexGuard::unlocked(state, || {

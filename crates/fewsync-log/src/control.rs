@@ -33,11 +33,19 @@ pub(crate) struct Control {
     pub(crate) closed: bool,
     /// This epoch skips syncs, so the next must not trust what it calls durable.
     pub(crate) unsynced: bool,
+    /// Where the wanted records begin. `None` if the log is part of a store that remembers that.
+    pub(crate) start: Option<Position>,
     /// The segment files that exist durably. No other has ever held a record that is still wanted.
     pub(crate) files: BTreeSet<FileNumber>,
 }
 
 impl Control {
+    /// Makes `start` the log's end, and `tail` its last segment.
+    pub(crate) fn begin_epoch(&mut self, epoch: Epoch, start: Position, tail: Link) {
+        (self.epoch, self.epoch_start, self.tail) = (epoch, start, tail);
+        (self.confirmed, self.closed) = (start, false);
+    }
+
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut bitmap = vec![0; self.files.last().map_or(0, |last| last.0 as usize / 8 + 1)];
         for file in &self.files {
@@ -49,7 +57,8 @@ impl Control {
             &self.epoch_start.get().to_le_bytes(),
             &self.tail.encode(),
             &self.confirmed.get().to_le_bytes(),
-            &[self.closed.into(), self.unsynced.into()],
+            &[self.closed.into(), self.unsynced.into(), self.start.is_some().into()],
+            &self.start.unwrap_or_default().get().to_le_bytes(),
             &bitmap,
         ]
         .concat()
@@ -65,6 +74,7 @@ impl Control {
                 confirmed: Position::new(fields.u64()?),
                 closed: fields.u8()? != 0,
                 unsynced: fields.u8()? != 0,
+                start: (fields.u8()? != 0).then_some(Position::new(fields.u64()?)),
                 files: (0..fields.rest().len() as u32 * 8)
                     .filter(|bit| fields.rest()[*bit as usize / 8] & (1 << (bit % 8)) != 0)
                     .map(FileNumber)

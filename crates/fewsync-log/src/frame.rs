@@ -11,11 +11,16 @@ const CHECKED_BYTES: usize = HEADER_BYTES - 4;
 /// Stands for any distance too long to record.
 const FAR: u32 = u32::MAX;
 
+/// In the length, it says that the batch goes on.
+const CONTINUES: u32 = 1 << 31;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Frame {
     pub(crate) position: Position,
     pub(crate) epoch: Epoch,
     pub(crate) len: u32,
+    /// Recovery keeps no frame after the last that has this.
+    pub(crate) ends_batch: bool,
     /// How much of the log was durable when the record was appended.
     pub(crate) durable: Position,
     pub(crate) payload_checksum: u32,
@@ -28,9 +33,9 @@ impl Frame {
 
     pub(crate) fn encode(&self, log_id: u64) -> [u8; HEADER_BYTES] {
         let lag = u32::try_from(self.position - self.durable).unwrap_or(FAR);
+        let len = if self.ends_batch { self.len } else { self.len | CONTINUES };
         let mut header = [0; HEADER_BYTES];
-        let fields =
-            [self.epoch.0, self.len, lag, self.payload_checksum, stamp(self.position, log_id)];
+        let fields = [self.epoch.0, len, lag, self.payload_checksum, stamp(self.position, log_id)];
         for (slot, field) in header.chunks_mut(4).zip(fields) {
             slot.copy_from_slice(&field.to_le_bytes());
         }
@@ -50,7 +55,15 @@ impl Frame {
             return None;
         }
         let durable = if lag == FAR { 0 } else { position.get().checked_sub(lag.into())? };
-        Some(Self { position, epoch, len, durable: Position::new(durable), payload_checksum })
+        let (len, ends_batch) = (len & !CONTINUES, len & CONTINUES == 0);
+        Some(Self {
+            position,
+            epoch,
+            len,
+            ends_batch,
+            durable: Position::new(durable),
+            payload_checksum,
+        })
     }
 }
 

@@ -1,40 +1,39 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
 
-use fewsync_disk::{Error, ErrorKind, Result, SyncSite, checksum};
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use fewsync_disk::{DirLock, Error, ErrorKind, IoCounts, Result, SyncSite};
+use parking_lot::{Condvar, Mutex};
 
-use crate::frame::{Frame, HEADER_BYTES};
-use crate::pending::Pending;
 use crate::state::{Shared, State};
-use crate::stream::Stream;
-use crate::{Durability, LogOptions, MAX_RECORD_BYTES, Position, Reader, recovery};
-
-/// An appender who finds this much pending writes it out first.
-const MAX_PENDING_BYTES: u64 = 1 << 20;
+use crate::wait::Goal;
+use crate::writer::Purpose;
+use crate::{Appended, Durability, LogOptions, Position, Reader, Wait, background, recovery};
 
 /// A log that closes with no wanted record keeps its segments only if they are this small.
 const MAX_IDLE_BYTES: u64 = 320 << 10;
 
-/// Leaves the sync itself a fifth of the promised second.
-const SYNC_PERIOD: Duration = Duration::from_millis(800);
-
-/// An open log. Any number of threads may append and commit at once.
+/// An open log. Any number of threads may use it at once.
 ///
 /// Dropping it closes it as [`close`](Self::close) does, but hides any error.
 #[derive(Debug)]
 pub struct Log {
     shared: Arc<Shared>,
-    thread: Mutex<Option<JoinHandle<()>>>,
+    /// Held while the log closes.
+    resources: Mutex<Resources>,
+}
+
+#[derive(Debug, Default)]
+struct Resources {
+    threads: Vec<JoinHandle<()>>,
+    lock: Option<DirLock>,
 }
 
 /// Where a [`Log`] stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LogStats {
-    /// Where the records that are still wanted begin.
+    /// Where the first record begins.
     pub start: Position,
     /// Everything before this is durable.
     pub durable: Position,
@@ -42,122 +41,106 @@ pub struct LogStats {
     pub end: Position,
     /// The size of all segment files, spares included.
     pub file_bytes: u64,
+    /// The syncs, reads and writes of its volume.
+    pub io: IoCounts,
 }
 
 impl Log {
-    pub(crate) fn open(dir: &Path, options: LogOptions) -> Result<Self> {
+    /// Opens the log in `dir`, or makes both. [`LogOptions`] has other ways.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        LogOptions::new().open(dir)
+    }
+
+    pub(crate) fn open_with(dir: &Path, options: LogOptions) -> Result<Self> {
+        let mut lock = None;
+        if options.hosted_start.is_none() {
+            if options.create && !options.read_only {
+                options.volume.create_dirs(dir)?;
+            }
+            lock = Some(options.volume.lock(dir, !options.read_only)?);
+        }
         let recovered = recovery::recover(dir, &options)?;
-        let mut state = State {
-            pending: Pending::new(recovered.end, &recovered.last_page),
-            written: recovered.end,
-            durable: recovered.end,
-            start: options.start,
-            live: recovered.live.into(),
-            spares: Vec::new(),
-            dirty: Vec::new(),
-            group: Default::default(),
-            failure: None,
-            stopping: false,
-        };
-        recovered.spares.into_iter().for_each(|spare| state.add_spare(spare));
+        let mut state = State::new(&recovered);
+        state.failure = options
+            .read_only
+            .then(|| Error::new(ErrorKind::ReadOnly, dir, "the log is open read-only"));
+        state.has_threads = options.background_threads && !options.read_only;
         let shared = Arc::new(Shared {
             dir: dir.into(),
             options,
-            identity: recovered.identity,
+            log_id: recovered.identity.log_id,
             control: Mutex::new(recovered.control_file),
             writer: Mutex::default(),
             state: Mutex::new(state),
             synced: Condvar::new(),
             gathered: Condvar::new(),
-            wanted: Condvar::new(),
+            admitting: Condvar::new(),
+            stream_due: Condvar::new(),
+            sync_due: Condvar::new(),
+            spare_due: Condvar::new(),
         });
-        let mut thread = None;
-        if shared.options.read_only {
-            shared.fail(shared.read_only_error());
-        } else if shared.options.background_thread {
-            let shared = Arc::clone(&shared);
-            let builder = std::thread::Builder::new().name("fewsync-log".into());
-            thread = Some(builder.spawn(move || run_background(&shared)).map_err(|cause| {
-                Error::new(ErrorKind::Io, dir, format!("cannot start a thread: {cause}"))
-            })?);
+        let log = Self { shared, resources: Mutex::new(Resources { threads: Vec::new(), lock }) };
+        if log.shared.state.lock().has_threads {
+            background::start(&log.shared, &mut log.resources.lock().threads)?;
         }
-        Ok(Self { shared, thread: Mutex::new(thread) })
+        Ok(log)
     }
 
-    /// Adds a record in memory, and gives the position after it. On an error nothing was added.
-    pub fn append(&self, record: &[u8]) -> Result<Position> {
-        let shared = &*self.shared;
-        if record.len() > MAX_RECORD_BYTES {
-            let len = record.len();
-            let message =
-                format!("a record of {len} bytes is over the limit of {MAX_RECORD_BYTES}");
-            return Err(Error::new(ErrorKind::Limit, &shared.dir, message));
-        }
-        let payload_checksum = checksum(0, record);
-        let bytes = (HEADER_BYTES + record.len()) as u64;
-        let mut state = shared.state.lock();
-        loop {
-            state.check()?;
-            let end = state.pending.end();
-            if state.pending.bytes() >= MAX_PENDING_BYTES {
-                MutexGuard::unlocked(&mut state, || shared.write_out(end, false))?;
-            } else if state.shortfall(end + bytes) > 0 {
-                MutexGuard::unlocked(&mut state, || shared.make_room(bytes))?;
-            } else {
-                break;
-            }
-        }
-        let frame = Frame {
-            position: state.pending.end(),
-            epoch: shared.identity.epoch,
-            len: record.len() as u32,
-            durable: state.durable,
-            payload_checksum,
-        };
-        state.pending.push(&frame.encode(shared.identity.log_id));
-        state.pending.push(record);
-        Ok(frame.end())
-    }
-
-    /// Returns once every record before `end` has reached `level`.
+    /// Adds a record. It is durable after a [`commit`](Self::commit), or else within a second.
     ///
-    /// After an error those records may or may not survive, and the log accepts nothing more.
-    pub fn commit(&self, end: Position, level: Durability) -> Result<()> {
-        let end = {
-            let state = self.shared.state.lock();
-            let end = end.min(state.pending.end());
-            match level {
-                _ if end <= state.durable => return Ok(()),
-                Durability::Buffered => return state.check(),
-                Durability::Written if end <= state.written => return state.check(),
-                _ => end,
-            }
-        };
-        match level {
-            Durability::Durable => self.shared.sync(end),
-            _ => self.shared.write_out(end, false),
-        }
+    /// This blocks while the disk lags by some MiB, or a file must be made. After an error the
+    /// record is not in the log.
+    pub fn append(&self, record: impl AsRef<[u8]>) -> Result<Appended> {
+        let mut appended = None;
+        self.shared
+            .append(&[self.shared.sum(record.as_ref())?], |placed| appended = Some(placed))?;
+        Ok(appended.expect("each record is placed"))
     }
 
-    /// Reads the durable records from `position`, which must be a boundary between records.
+    /// Adds records next to each other. A crash keeps all of them or none.
+    pub fn append_batch(&self, records: &[impl AsRef<[u8]>]) -> Result<Vec<Appended>> {
+        let summed = records.iter().map(|record| self.shared.sum(record.as_ref()));
+        let mut appended = Vec::with_capacity(records.len());
+        self.shared.append(&summed.collect::<Result<Vec<_>>>()?, |placed| appended.push(placed))?;
+        Ok(appended)
+    }
+
+    /// Returns once a record, its batch and all before them have reached `level`.
+    ///
+    /// After an I/O error they may or may not survive, and the log accepts nothing more.
+    pub fn commit(&self, record: Appended, level: Durability) -> Result<()> {
+        self.commit_to(record.end, level)?;
+        self.shared.check_not_cut(&self.shared.state.lock(), record.end, record.epoch)
+    }
+
+    /// A durable [`commit`](Self::commit) as a future. The log's own thread does the I/O.
+    pub fn durable(&self, record: Appended) -> Wait {
+        Wait::new(&self.shared, Goal { known: record.end, epoch: record.epoch, follows: false })
+    }
+
+    /// Makes every record so far durable.
+    pub fn sync(&self) -> Result<()> {
+        self.shared.sync(Position::new(u64::MAX))
+    }
+
+    /// A reader of the durable records from `position`, where one begins or the log ends.
     pub fn read_from(&self, position: Position) -> Result<Reader> {
-        let (shared, state) = (&*self.shared, self.shared.state.lock());
-        if position < state.start {
-            let message = format!("position {position} is before the log's start, {}", state.start);
-            return Err(Error::new(ErrorKind::Limit, &shared.dir, message));
-        }
-        let segments = state.live.iter().copied().collect();
-        let stream = Stream::new(&shared.options.volume, &shared.dir, segments);
-        Ok(Reader::new(stream, shared.identity, position, state.durable))
+        Reader::new(&self.shared, position)
     }
 
-    /// Lets the space of the durable records before `start` be reused. It costs no I/O: the caller
-    /// has stored `start` durably, and gives it to [`LogOptions::start`] at every later opening.
-    pub fn release(&self, start: Position) {
-        self.shared.release(start);
+    /// Removes the records before `position`, durably, and reuses their space. It costs a sync.
+    pub fn drop_before(&self, position: Position) -> Result<()> {
+        self.shared.drop_before(position)
     }
 
-    /// Prepares or removes one segment file if one is due, and says whether it did.
+    /// Removes the record at `position` and all after it. Once this returns they never come back,
+    /// and the rest are durable. The next record gets `position`. It costs a sync.
+    pub fn cut_from(&self, position: Position) -> Result<()> {
+        self.shared.cut_from(position)
+    }
+
+    /// Prepares or removes one segment file if one is due, and says whether it did. Only a log
+    /// without [threads](LogOptions::background_threads) needs this.
     pub fn maintain(&self) -> Result<bool> {
         self.shared.maintain()
     }
@@ -167,34 +150,43 @@ impl Log {
         self.shared.state.lock().check()
     }
 
-    /// Positions and sizes.
+    /// Positions, sizes and counts.
     pub fn stats(&self) -> LogStats {
         let state = self.shared.state.lock();
         LogStats {
             start: state.start,
             durable: state.durable,
-            end: state.pending.end(),
+            end: state.pending.whole(),
             file_bytes: state.files().map(|file| file.size).sum(),
+            io: self.shared.options.volume.counts(),
         }
     }
 
     /// Makes everything durable and records where the log ends, so that any damage to it will be
-    /// seen as damage. Later appends fail. Closing again does nothing.
+    /// seen as damage. It lets go of the directory. Closing again does nothing.
     pub fn close(&self) -> Result<()> {
+        let mut resources = self.resources.lock();
+        self.shared.state.lock().has_threads = false;
+        self.shared.wake_all();
+        // A future's waker may drop the log on one of these threads.
+        let others = resources
+            .threads
+            .drain(..)
+            .filter(|thread| thread.thread().id() != std::thread::current().id());
+        others.for_each(|thread| _ = thread.join());
+        let closed = self.record_end();
+        self.shared.fail(self.shared.closed_error());
+        resources.lock = None;
+        closed
+    }
+
+    fn record_end(&self) -> Result<()> {
         let shared = &*self.shared;
-        shared.state.lock().stopping = true;
-        shared.wanted.notify_all();
-        if let Some(thread) = self.thread.lock().take() {
-            let _ = thread.join();
-        }
-        let Some(mut control) = shared.control.lock().take() else { return Ok(()) };
+        let mut control = shared.control.lock();
+        let Some(mut file) = control.take() else { return Ok(()) };
+        let _held = shared.hold_durable_end()?;
         let mut state = shared.state.lock();
-        while state.durable < state.pending.end() {
-            let end = state.pending.end();
-            MutexGuard::unlocked(&mut state, || shared.sync(end))?;
-        }
-        state.check()?;
-        state.failure = Some(Error::new(ErrorKind::ReadOnly, &shared.dir, "the log is closed"));
+        state.failure = Some(shared.closed_error());
         let end = state.durable;
         let is_wasteful =
             state.start == end && state.files().map(|file| file.size).sum::<u64>() > MAX_IDLE_BYTES;
@@ -204,7 +196,7 @@ impl Log {
         }
         drop(state);
         let mut unwanted = Default::default();
-        control.update(SyncSite("log.close"), |control| {
+        file.update(SyncSite("log.close"), |control| {
             control.confirmed = end;
             control.closed = true;
             if is_wasteful {
@@ -217,31 +209,33 @@ impl Log {
     }
 }
 
-impl Drop for Log {
-    fn drop(&mut self) {
-        let _ = self.close();
+/// For fewsync's engine. These are no part of the stable interface.
+#[doc(hidden)]
+impl Log {
+    /// Commits every record before `end`.
+    pub fn commit_to(&self, end: Position, level: Durability) -> Result<()> {
+        let state = self.shared.state.lock();
+        let end = end.min(state.pending.whole());
+        match level {
+            _ if end <= state.durable => return Ok(()),
+            Durability::Buffered => return state.check(),
+            Durability::Written if end <= state.written => return state.check(),
+            _ => drop(state),
+        }
+        match level {
+            Durability::Durable => self.shared.sync(end),
+            _ => self.shared.write_out(Purpose::Written(end)),
+        }
+    }
+
+    /// Reuses the space before `start`, which the [host](LogOptions::hosted) has stored durably.
+    pub fn release(&self, start: Position) {
+        self.shared.release(start);
     }
 }
 
-fn run_background(shared: &Shared) {
-    let mut next_sync = Instant::now() + SYNC_PERIOD;
-    // After a failure an append that needs the room tries again, and reports the error.
-    let mut may_maintain = true;
-    let mut state = shared.state.lock();
-    while !state.stopping && state.failure.is_none() {
-        let has_work = may_maintain && (shared.wants_spare(&state) || shared.has_surplus(&state));
-        // Preparing a segment takes a while, so a sync that is nearly due goes first.
-        let margin = if has_work { SYNC_PERIOD / 2 } else { Duration::ZERO };
-        if Instant::now() + margin >= next_sync {
-            (next_sync, may_maintain) = (Instant::now() + SYNC_PERIOD, true);
-            let end = state.pending.end();
-            // A failure is kept, and reported to every later commit.
-            let _ = MutexGuard::unlocked(&mut state, || shared.sync(end));
-        } else if has_work {
-            may_maintain =
-                matches!(MutexGuard::unlocked(&mut state, || shared.maintain()), Ok(true));
-        } else {
-            shared.wanted.wait_until(&mut state, next_sync);
-        }
+impl Drop for Log {
+    fn drop(&mut self) {
+        let _ = self.close();
     }
 }

@@ -13,10 +13,10 @@ pub struct LogOptions {
     pub(crate) policy: FilePolicy,
     pub(crate) create: bool,
     pub(crate) read_only: bool,
-    pub(crate) start: Position,
+    pub(crate) hosted_start: Option<Position>,
     pub(crate) segment_bytes: u64,
     pub(crate) spare_bytes: u64,
-    pub(crate) background_thread: bool,
+    pub(crate) background_threads: bool,
 }
 
 impl Default for LogOptions {
@@ -26,10 +26,10 @@ impl Default for LogOptions {
             policy: FlushSettings::default().log(),
             create: true,
             read_only: false,
-            start: Position::START,
+            hosted_start: None,
             segment_bytes: MAX_SEGMENT_BYTES,
-            spare_bytes: 4 * MAX_SEGMENT_BYTES,
-            background_thread: true,
+            spare_bytes: 2 * MAX_SEGMENT_BYTES,
+            background_threads: true,
         }
     }
 }
@@ -46,8 +46,8 @@ impl LogOptions {
     }
 
     /// The flush method and switches. Only those for the log apply.
-    pub fn flush(self, settings: FlushSettings) -> Self {
-        Self { policy: settings.log(), ..self }
+    pub fn flush(self, settings: impl Into<FlushSettings>) -> Self {
+        Self { policy: settings.into().log(), ..self }
     }
 
     /// Whether to make a log where there is none.
@@ -60,32 +60,31 @@ impl LogOptions {
         Self { read_only, ..self }
     }
 
-    /// Where the records that are still wanted begin. It must be a durable record boundary, and no
-    /// earlier than any position given to [`Log::release`].
-    pub fn start(self, start: Position) -> Self {
-        Self { start, ..self }
+    /// For fewsync's engine, which holds the directory's lock and stores where the log starts.
+    #[doc(hidden)]
+    pub fn hosted(self, start: Position) -> Self {
+        Self { hosted_start: Some(start), ..self }
     }
 
-    /// The size that segments grow to, from 64 KiB up to the default of 16 MiB.
+    /// The size that segments grow to, from 64 KiB up to the default of 128 MiB.
     pub fn segment_bytes(self, bytes: u64) -> Self {
         let bytes = bytes.clamp(MIN_SEGMENT_BYTES, MAX_SEGMENT_BYTES);
         Self { segment_bytes: bytes.next_multiple_of(PAGE_BYTES as u64), ..self }
     }
 
-    /// How much released space to keep for reuse: 64 MiB by default, and at least one segment.
+    /// How much dropped space to keep for reuse: 256 MiB by default, and at least one segment.
     pub fn spare_bytes(self, spare_bytes: u64) -> Self {
         Self { spare_bytes, ..self }
     }
 
-    /// Whether a thread prepares segments and syncs each second. Without it the caller does both,
-    /// through [`Log::maintain`] and [`Log::commit`].
-    pub fn background_thread(self, background_thread: bool) -> Self {
-        Self { background_thread, ..self }
+    /// Whether threads prepare segments, write streams and sync each second. Without them, all I/O
+    /// is done in the caller's calls, [`Log::maintain`] among them, and even a future blocks.
+    pub fn background_threads(self, background_threads: bool) -> Self {
+        Self { background_threads, ..self }
     }
 
-    /// Opens the log in `dir`, which must exist, and recovers it. The log's files are named `log.*`.
-    /// The caller holds the directory's [lock](Volume::lock).
+    /// Opens the log in `dir`, and recovers it. It locks the directory, and its files are named `log.*`.
     pub fn open(self, dir: impl AsRef<Path>) -> Result<Log> {
-        Log::open(dir.as_ref(), self)
+        Log::open_with(dir.as_ref(), self)
     }
 }

@@ -5,7 +5,9 @@ use fewsync_disk::{AlignedBuf, PAGE_BYTES};
 use crate::Position;
 
 const CHUNK_BYTES: usize = 512 << 10;
-const KEPT_BUFFERS: usize = 4;
+/// What a stream has in use at once, and what a log that is idle keeps.
+const KEPT_BUFFERS: usize = 2 * (crate::append::MAX_PENDING_BYTES as usize / CHUNK_BYTES + 2);
+const IDLE_BUFFERS: usize = 1;
 
 /// The stream from `start` to `end`. The buffer begins with the rest of `start`'s page, because a
 /// write covers whole sectors and so repeats some of what came before.
@@ -14,6 +16,8 @@ pub(crate) struct Chunk {
     buf: AlignedBuf,
     pub(crate) start: Position,
     pub(crate) end: Position,
+    /// The end of a batch, at or before `end`.
+    pub(crate) whole: Position,
 }
 
 impl Chunk {
@@ -43,11 +47,24 @@ impl Pending {
     pub(crate) fn new(end: Position, last_page: &[u8]) -> Self {
         let mut buf = AlignedBuf::zeroed(CHUNK_BYTES);
         buf[..last_page.len()].copy_from_slice(last_page);
-        Self { sealed: Vec::new(), open: Chunk { buf, start: end, end }, free: Vec::new() }
+        Self {
+            sealed: Vec::new(),
+            open: Chunk { buf, start: end, end, whole: end },
+            free: Vec::new(),
+        }
     }
 
     pub(crate) fn end(&self) -> Position {
         self.open.end
+    }
+
+    /// The end of the last batch that is all here.
+    pub(crate) fn whole(&self) -> Position {
+        self.open.whole
+    }
+
+    pub(crate) fn end_batch(&mut self) {
+        self.open.whole = self.open.end;
     }
 
     pub(crate) fn bytes(&self) -> u64 {
@@ -67,12 +84,21 @@ impl Pending {
         }
     }
 
-    /// Moves everything pending to `out`, oldest first.
-    pub(crate) fn take(&mut self, out: &mut Vec<Chunk>) {
-        if self.open.start < self.open.end {
+    /// Moves the full chunks to `out`, or with `all` everything, oldest first. Gives the end of
+    /// the last batch that is then wholly out.
+    pub(crate) fn take(&mut self, all: bool, out: &mut Vec<Chunk>) -> Position {
+        if all && self.open.start < self.open.end {
             self.seal();
         }
         out.append(&mut self.sealed);
+        match out.last() {
+            _ if self.open.start == self.open.end => self.whole(),
+            last => last.map_or(Position::START, |last| last.whole),
+        }
+    }
+
+    pub(crate) fn free_buffers(&mut self) {
+        self.free.truncate(IDLE_BUFFERS);
     }
 
     pub(crate) fn recycle(&mut self, chunks: &mut Vec<Chunk>) {
@@ -81,10 +107,10 @@ impl Pending {
     }
 
     fn seal(&mut self) {
-        let end = self.open.end;
+        let Chunk { end, whole, .. } = self.open;
         let mut buf = self.free.pop().unwrap_or_else(|| AlignedBuf::zeroed(CHUNK_BYTES));
         let last_page = self.open.bytes(end.page_start(), end);
         buf[..last_page.len()].copy_from_slice(last_page);
-        self.sealed.push(std::mem::replace(&mut self.open, Chunk { buf, start: end, end }));
+        self.sealed.push(std::mem::replace(&mut self.open, Chunk { buf, start: end, end, whole }));
     }
 }

@@ -1,7 +1,8 @@
 use std::fmt;
 use std::ops::{Add, Sub};
+use std::path::Path;
 
-use fewsync_disk::PAGE_BYTES;
+use fewsync_disk::{Error, ErrorKind, PAGE_BYTES, Result};
 
 /// A byte offset in the log, counted from its creation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -57,11 +58,17 @@ impl fmt::Display for Position {
     }
 }
 
-/// Counts the openings for writing. It tells new frames from those of an abandoned tail.
+/// Counts the cuts and the openings for writing. It tells new frames from those of an abandoned tail.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Epoch(pub(crate) u32);
 
 impl Epoch {
     /// Before the first opening. No frame or segment has it.
     pub(crate) const NONE: Self = Self(0);
+
+    pub(crate) fn next(self, dir: &Path) -> Result<Self> {
+        let exhausted =
+            || Error::new(ErrorKind::Limit, dir, "the log has been opened or cut 2^32 times");
+        self.0.checked_add(1).map(Self).ok_or_else(exhausted)
+    }
 }

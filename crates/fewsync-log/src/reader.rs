@@ -1,9 +1,16 @@
-use fewsync_disk::{Result, checksum};
+//! Reads and follows a log that may be appended to, dropped from and cut meanwhile.
 
-use crate::control::Control;
-use crate::frame::{Frame, HEADER_BYTES};
-use crate::position::{Epoch, Position};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fewsync_disk::{Buffering, Error, ErrorKind, FilePolicy, Result};
+
+use crate::frames::Frames;
+use crate::segment::Segment;
+use crate::state::{Shared, State};
 use crate::stream::Stream;
+use crate::wait::Goal;
+use crate::{Position, Wait};
 
 /// One record of the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,70 +24,123 @@ pub struct Record<'a> {
     pub bytes: &'a [u8],
 }
 
-/// What a frame must match to belong to the log.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Identity {
-    pub(crate) log_id: u64,
-    pub(crate) epoch: Epoch,
-    pub(crate) epoch_start: Position,
+/// Reads durable records in order. It is owned and `Send`, and never holds the log back.
+///
+/// If the records at its position are dropped it fails with [`ErrorKind::Dropped`], and if any
+/// before its position are cut, with [`ErrorKind::Cut`].
+#[derive(Debug)]
+pub struct Reader {
+    shared: Arc<Shared>,
+    frames: Frames,
+    /// How much was durable when `frames` last looked.
+    end: Position,
 }
 
-impl Identity {
-    pub(crate) fn of(control: &Control) -> Self {
-        Self { log_id: control.log_id, epoch: control.epoch, epoch_start: control.epoch_start }
+impl Shared {
+    pub(crate) fn frames(&self, state: &State, position: Position) -> Frames {
+        // Reads bypass the page cache as writes do, unless it may hold what the device does not.
+        let is_cached = self.options.read_only || self.options.policy.buffering == Buffering::On;
+        let policy = if is_cached { FilePolicy::BUFFERED } else { FilePolicy::DIRECT };
+        let mut stream = Stream::new(&self.options.volume, &self.dir, policy, Vec::new());
+        stream.retarget(segments_from(state, position), state.durable);
+        Frames::new(stream, state.identity, position)
     }
 }
 
-/// Reads, in order, the records that were durable when it was made.
-#[derive(Debug)]
-pub struct Reader {
-    pub(crate) stream: Stream,
-    identity: Identity,
-    pub(crate) position: Position,
-    end: Position,
-    last_epoch: Epoch,
-    bytes: Vec<u8>,
+fn segments_from(state: &State, position: Position) -> Vec<Segment> {
+    let first = state.live.partition_point(|segment| segment.start <= position).saturating_sub(1);
+    state.live.range(first..).copied().collect()
 }
 
 impl Reader {
-    pub(crate) fn new(stream: Stream, identity: Identity, from: Position, end: Position) -> Self {
-        Self { stream, identity, position: from, end, last_epoch: Epoch::NONE, bytes: Vec::new() }
+    pub(crate) fn new(shared: &Arc<Shared>, position: Position) -> Result<Self> {
+        let state = shared.state.lock();
+        shared.check_within(&state, position)?;
+        Ok(Self {
+            shared: Arc::clone(shared),
+            frames: shared.frames(&state, position),
+            end: state.durable,
+        })
     }
 
-    /// The next record, or `None` after the last.
+    /// Where the next record begins.
+    pub fn position(&self) -> Position {
+        self.frames.position
+    }
+
+    /// The next record, or `None` if none is durable yet. A later call may find more.
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
-        if self.position >= self.end {
-            return Ok(None);
+        loop {
+            self.catch_up()?;
+            let (position, epoch) = (self.position(), self.frames.identity.epoch);
+            if position >= self.end {
+                return Ok(None);
+            }
+            let error = match self.frames.next_frame() {
+                Ok(Some(frame)) => {
+                    return Ok(Some(Record {
+                        position,
+                        end: frame.end(),
+                        bytes: &self.frames.bytes,
+                    }));
+                }
+                Ok(None) => self.shared.explain_missing(position),
+                Err(error) => error,
+            };
+            // A drop or a cut may have had its file reused in the middle of the read.
+            self.catch_up()?;
+            if self.frames.identity.epoch == epoch {
+                return Err(self.unless_closed(error));
+            }
         }
-        let frame = self.next_frame()?.ok_or_else(|| self.stream.damage(self.position))?;
-        Ok(Some(Record { position: frame.position, end: frame.end(), bytes: &self.bytes }))
     }
 
-    /// Moves past the next frame if it is whole.
-    pub(crate) fn next_frame(&mut self) -> Result<Option<Frame>> {
-        if !self.stream.read(self.position, HEADER_BYTES, &mut self.bytes)? {
-            return Ok(None);
+    /// Blocks until another record is durable, and says whether one came in time. At the end of a
+    /// log that has closed or failed, it gives that error.
+    pub fn wait(&self, timeout: Duration) -> Result<bool> {
+        let (deadline, mut state) = (Instant::now().checked_add(timeout), self.shared.state.lock());
+        loop {
+            if let Some(outcome) = self.shared.outcome(&state, self.goal()) {
+                return outcome.map(|()| true);
+            }
+            match deadline {
+                Some(deadline) if Instant::now() >= deadline => return Ok(false),
+                Some(deadline) => _ = self.shared.synced.wait_until(&mut state, deadline),
+                None => self.shared.synced.wait(&mut state),
+            }
         }
-        let frame = Frame::decode(&self.bytes, self.position, self.identity.log_id);
-        let Some(frame) = frame.filter(|frame| self.has_the_right_epoch(frame)) else {
-            return Ok(None);
-        };
-        let payload = self.position + HEADER_BYTES as u64;
-        if !self.stream.read(payload, frame.len as usize, &mut self.bytes)?
-            || checksum(0, &self.bytes) != frame.payload_checksum
+    }
+
+    /// Like [`wait`](Self::wait), as a future.
+    pub fn ready(&self) -> Wait {
+        Wait::new(&self.shared, self.goal())
+    }
+
+    fn goal(&self) -> Goal {
+        Goal { known: self.position(), epoch: self.frames.identity.epoch, follows: true }
+    }
+
+    fn catch_up(&mut self) -> Result<()> {
+        let (state, position) = (self.shared.state.lock(), self.position());
+        self.shared.check_not_cut(&state, position, self.frames.identity.epoch)?;
+        self.shared.check_within(&state, position)?;
+        if self.frames.identity.epoch != state.identity.epoch
+            || (self.end..state.durable).contains(&position)
         {
-            return Ok(None);
+            (self.frames.identity, self.end) = (state.identity, state.durable);
+            self.frames.stream.retarget(segments_from(&state, position), state.durable);
         }
-        self.position = frame.end();
-        self.last_epoch = frame.epoch;
-        Ok(Some(frame))
+        Ok(())
     }
 
-    fn has_the_right_epoch(&self, frame: &Frame) -> bool {
-        if frame.position >= self.identity.epoch_start {
-            frame.epoch == self.identity.epoch
-        } else {
-            (self.last_epoch..self.identity.epoch).contains(&frame.epoch)
-        }
+    /// Once the log is closed its files may be another opening's.
+    fn unless_closed(&self, error: Error) -> Error {
+        self.shared
+            .state
+            .lock()
+            .failure
+            .clone()
+            .filter(|cause| cause.kind() == ErrorKind::Closed)
+            .unwrap_or(error)
     }
 }

@@ -9,8 +9,8 @@ use fewsync_disk::{
 use crate::LogOptions;
 use crate::control::{self, Control, ControlFile};
 use crate::frame::{Frame, HEADER_BYTES};
+use crate::frames::{Frames, Identity};
 use crate::position::{Epoch, Position};
-use crate::reader::{Identity, Reader};
 use crate::segment::{FileNumber, Link, Segment, SegmentFile};
 use crate::stream::Stream;
 
@@ -20,6 +20,7 @@ pub(crate) struct Recovered {
     pub(crate) identity: Identity,
     pub(crate) live: Vec<Segment>,
     pub(crate) spares: Vec<SegmentFile>,
+    pub(crate) start: Position,
     pub(crate) end: Position,
     /// The stream from the start of `end`'s page to `end`.
     pub(crate) last_page: Vec<u8>,
@@ -29,20 +30,20 @@ pub(crate) fn recover(dir: &Path, options: &LogOptions) -> Result<Recovered> {
     let names = options.volume.list(dir)?;
     let present: Vec<_> = names.iter().filter_map(|name| FileNumber::from_name(name)).collect();
     let (mut control_file, mut control) = open_control(dir, options, present.is_empty())?;
+    let start = start_of(dir, &control, options)?;
     let header = |number: &FileNumber| read_header(dir, options, control.log_id, *number);
     let all = control.files.iter().map(header).collect::<Result<Vec<_>>>()?;
     let strays: Vec<_> = present.into_iter().filter(|n| !control.files.contains(n)).collect();
     let unlisted: Vec<_> = strays.iter().flat_map(header).collect();
 
-    let stream = Stream::new(&options.volume, dir, chain(&all, &control, options.start));
-    let (mut stream, confirmed, end) = find_end(stream, &control, options.start)?;
+    let stream =
+        Stream::new(&options.volume, dir, FilePolicy::BUFFERED, chain(&all, &control, start));
+    let (mut stream, confirmed, end) = find_end(stream, &control, start)?;
     let live: Vec<_> = stream.segments().iter().filter(|s| s.start < end).copied().collect();
     if live.last().is_some_and(|last| last.limit() < end) {
         return Err(stream.damage(end));
     }
-    if is_stale(&control, &all, &unlisted, options.start)
-        || has_later_epoch(&mut stream, &control, end)?
-    {
+    if is_stale(&control, &all, &unlisted, start) || has_later_epoch(&mut stream, &control, end)? {
         return Err(Error::damaged(&control::path(dir), 0, "it is older than the segments"));
     }
 
@@ -54,15 +55,9 @@ pub(crate) fn recover(dir: &Path, options: &LogOptions) -> Result<Recovered> {
         }
         rewrite_tail(dir, options, &control, &mut stream, confirmed..end)?;
         last_page = read_last_page(&mut stream, live.last(), end)?;
-        let epoch = control.epoch.0.checked_add(1).map(Epoch).ok_or_else(|| {
-            Error::new(ErrorKind::Limit, dir, "the log has been opened 2^32 times")
-        })?;
+        let epoch = control.epoch.next(dir)?;
         file.update(SyncSite("log.epoch"), |control| {
-            control.epoch = epoch;
-            control.epoch_start = end;
-            control.tail = Link::to(live.last());
-            control.confirmed = end;
-            control.closed = false;
+            control.begin_epoch(epoch, end, Link::to(live.last()));
             control.unsynced = options.policy.sync == SyncPolicy::Never;
         })?;
         control = file.current.clone();
@@ -72,7 +67,24 @@ pub(crate) fn recover(dir: &Path, options: &LogOptions) -> Result<Recovered> {
     }
     let is_live = |file: &SegmentFile| live.iter().any(|segment| segment.file == *file);
     let spares = all.iter().map(|segment| segment.file).filter(|file| !is_live(file)).collect();
-    Ok(Recovered { control_file, identity: Identity::of(&control), live, spares, end, last_page })
+    Ok(Recovered {
+        control_file,
+        identity: Identity::of(&control),
+        live,
+        spares,
+        start,
+        end,
+        last_page,
+    })
+}
+
+fn start_of(dir: &Path, control: &Control, options: &LogOptions) -> Result<Position> {
+    let problem = match (control.start, options.hosted_start) {
+        (Some(start), None) | (None, Some(start)) => return Ok(start),
+        (None, None) => "it holds a database's log, which only that database may open",
+        (Some(_), Some(_)) => "it holds a log that is no part of a database",
+    };
+    Err(Error::new(ErrorKind::InUse, dir, problem))
 }
 
 fn open_control(
@@ -88,9 +100,13 @@ fn open_control(
     }
     let slots = match SlotFile::open(volume, &path, control::FORMAT, options.policy) {
         Err(error) if error.kind() == ErrorKind::NotFound && no_segments && options.create => {
+            if options.hosted_start.is_none() {
+                volume.sync_ancestors(dir, SyncSite("log.create.name"))?;
+            }
             let fresh = Control {
                 log_id: volume.nonce(),
-                confirmed: options.start,
+                confirmed: options.hosted_start.unwrap_or_default(),
+                start: options.hosted_start.is_none().then_some(Position::START),
                 closed: true,
                 ..Control::default()
             };
@@ -150,7 +166,7 @@ fn chain(all: &[Segment], control: &Control, start: Position) -> Vec<Segment> {
     chain
 }
 
-/// How much of the log is known to be durable, and where its last whole frame ends.
+/// How much of the log is known to be durable, and where its last whole batch ends.
 fn find_end(
     stream: Stream,
     control: &Control,
@@ -162,13 +178,16 @@ fn find_end(
     }
     let headers = stream.segments().iter().map(|segment| segment.durable);
     let mut confirmed = headers.fold(from, Position::max);
-    let mut reader = Reader::new(stream, Identity::of(control), from, from);
-    while let Some(frame) = reader.next_frame()? {
+    let (mut frames, mut end) = (Frames::new(stream, Identity::of(control), from), from);
+    while let Some(frame) = frames.next_frame()? {
         confirmed = confirmed.max(frame.durable);
+        if frame.ends_batch {
+            end = frame.end();
+        }
     }
-    let (mut stream, end) = (reader.stream, reader.position);
-    if confirmed > end || is_vouched_for(&mut stream, control, end)? {
-        return Err(stream.damage(end));
+    let (mut stream, broken) = (frames.stream, frames.position);
+    if confirmed > end || is_vouched_for(&mut stream, control, broken)? {
+        return Err(stream.damage(broken));
     }
     Ok((stream, confirmed, end))
 }
@@ -229,7 +248,11 @@ fn rewrite_tail(
     Ok(())
 }
 
-fn read_last_page(stream: &mut Stream, tail: Option<&Segment>, end: Position) -> Result<Vec<u8>> {
+pub(crate) fn read_last_page(
+    stream: &mut Stream,
+    tail: Option<&Segment>,
+    end: Position,
+) -> Result<Vec<u8>> {
     // What precedes the segment's own stretch in that page is never read, so zeros will do.
     let from = tail.map_or(end, |tail| tail.start.max(end.page_start()));
     let mut own = Vec::new();

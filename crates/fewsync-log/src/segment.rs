@@ -11,7 +11,7 @@ use fewsync_disk::{AlignedBuf, Error, File, PAGE_BYTES, Result, checksum};
 use crate::position::{Epoch, Position};
 
 pub(crate) const MIN_SEGMENT_BYTES: u64 = 64 << 10;
-pub(crate) const MAX_SEGMENT_BYTES: u64 = 16 << 20;
+pub(crate) const MAX_SEGMENT_BYTES: u64 = 128 << 20;
 
 const MAGIC: [u8; 8] = *b"fewslogs";
 const HEADER_PAGE: u64 = PAGE_BYTES as u64;

@@ -10,20 +10,23 @@ use crate::state::{Shared, State};
 /// Groups larger than this hardly notice a metadata flush, and would notice writing twice.
 const SMALL_GROUP_BYTES: u64 = 256 << 10;
 const ZEROS_PER_WRITE: u64 = 256 << 10;
-const GROWTH_FACTOR: u64 = 4;
+/// Zeroed files stay small, so that making one never takes long. Each of a stream's costs three
+/// syncs and no time, so those grow fast and far.
+const MAX_ZEROED_BYTES: u64 = 16 << 20;
+const ZEROED_GROWTH: u64 = 4;
+const STREAM_GROWTH: u64 = 16;
 
 impl Shared {
     pub(crate) fn wants_spare(&self, state: &State) -> bool {
-        state.spares.is_empty()
-            && state
-                .live
-                .back()
-                .is_some_and(|tail| tail.limit() - state.written < tail.file.size / 2)
+        let is_near = |tail: &Segment| {
+            tail.limit() - state.filed < tail.file.size / 2 || tail.file.size > MAX_ZEROED_BYTES
+        };
+        state.spares.is_empty() && state.live.back().is_some_and(is_near)
     }
 
     pub(crate) fn has_surplus(&self, state: &State) -> bool {
         let bytes: u64 = state.spares.iter().map(|spare| spare.size).sum();
-        let needed = state.pending.bytes() + self.options.segment_bytes;
+        let needed = (state.reserved - state.filed) + self.options.segment_bytes;
         state.spares.len() > 1 && bytes > self.options.spare_bytes.max(needed)
     }
 
@@ -37,7 +40,7 @@ impl Shared {
         if self.wants_spare(&state) {
             drop(state);
             self.prepare(control, 0)?;
-        } else if self.has_surplus(&state) && state.written == state.pending.end() {
+        } else if self.has_surplus(&state) && state.filed == state.reserved {
             let number = state.spares.remove(0).number;
             drop(state);
             let forget = control.update(SyncSite("log.files"), |control| {
@@ -54,12 +57,13 @@ impl Shared {
     /// Makes sure that the files can hold `bytes` more than is pending.
     pub(crate) fn make_room(&self, bytes: u64) -> Result<()> {
         let mut control = self.control.lock();
-        let control = control.as_mut().ok_or_else(|| self.read_only_error())?;
+        self.state.lock().check()?;
+        let control = control.as_mut().ok_or_else(|| self.closed_error())?;
         loop {
             let shortfall = {
                 let state = self.state.lock();
                 state.check()?;
-                state.shortfall(state.pending.end() + bytes)
+                state.shortfall(state.reserved + bytes)
             };
             if shortfall == 0 {
                 return Ok(());
@@ -79,7 +83,7 @@ impl Shared {
             state.add_spare(oldest.file);
         }
         if self.has_surplus(&state) {
-            self.wanted.notify_one();
+            self.spare_due.notify_one();
         }
     }
 
@@ -87,25 +91,33 @@ impl Shared {
         let (largest, group_bytes, durable) = {
             let state = self.state.lock();
             let files = state.files();
-            let unsynced = state.pending.end() - state.durable;
+            let unsynced = state.reserved - state.durable;
             let group_bytes = state.group.last_bytes.max(unsynced).max(shortfall);
             (files.map(|file| file.size).max().unwrap_or(0), group_bytes, state.durable)
         };
-        let size = (largest * GROWTH_FACTOR)
+        let zeroed = group_bytes < SMALL_GROUP_BYTES;
+        let size = if zeroed {
+            (largest * ZEROED_GROWTH).min(MAX_ZEROED_BYTES)
+        } else {
+            largest * STREAM_GROWTH
+        };
+        let size = size
             .max(shortfall.next_power_of_two())
             .clamp(MIN_SEGMENT_BYTES, self.options.segment_bytes);
         let number = (0..MAX_FILES).map(FileNumber).find(|n| !control.current.files.contains(n));
         let number = number.ok_or_else(|| {
-            let message = format!("the log has its limit of {MAX_FILES} segments; release some");
+            let message =
+                format!("the log has its limit of {MAX_FILES} segments; drop some records");
             Error::new(ErrorKind::Limit, &self.dir, message)
         })?;
 
         let mut file = SegmentFile { number, size };
-        let zeroed = group_bytes < SMALL_GROUP_BYTES;
         let mut made = self.create_file(file, zeroed);
-        if made.as_ref().is_err_and(|error| error.kind() == ErrorKind::Full) {
-            file.size = MIN_SEGMENT_BYTES;
-            made = self.create_file(file, true);
+        while made.as_ref().is_err_and(|error| error.kind() == ErrorKind::Full)
+            && file.size > MIN_SEGMENT_BYTES
+        {
+            file.size = (file.size / STREAM_GROWTH).next_power_of_two().max(MIN_SEGMENT_BYTES);
+            made = self.create_file(file, zeroed);
         }
         if let Err(error) = made {
             // Best effort: the next opening removes any file that the control file does not list.
@@ -139,7 +151,7 @@ impl Shared {
                 file.write(&zeros[..ZEROS_PER_WRITE.min(spare.size - offset) as usize], offset)?;
             }
         }
-        Segment::unused(spare).write_header(&file, self.identity.log_id)?;
+        Segment::unused(spare).write_header(&file, self.log_id)?;
         file.sync(SyncSite("log.prepare"))?;
         volume.sync_dir(&self.dir, SyncSite("log.prepare.name"))
     }

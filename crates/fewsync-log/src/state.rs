@@ -9,9 +9,12 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::commit::Group;
 use crate::control::ControlFile;
+use crate::frames::Identity;
 use crate::pending::Pending;
-use crate::reader::Identity;
+use crate::recovery::Recovered;
 use crate::segment::{Segment, SegmentFile};
+use crate::trim::Cut;
+use crate::wait::Wakers;
 use crate::writer::Writer;
 use crate::{LogOptions, Position};
 
@@ -20,8 +23,9 @@ use crate::{LogOptions, Position};
 pub(crate) struct Shared {
     pub(crate) dir: PathBuf,
     pub(crate) options: LogOptions,
-    pub(crate) identity: Identity,
-    /// Held while segment files are made or removed. `None` if the log is read-only.
+    pub(crate) log_id: u64,
+    /// Held while segment files are made or removed, and across a drop or a cut. `None` if the log is
+    /// read-only or closed.
     pub(crate) control: Mutex<Option<ControlFile>>,
     /// Held across a write.
     pub(crate) writer: Mutex<Writer>,
@@ -30,15 +34,30 @@ pub(crate) struct Shared {
     pub(crate) synced: Condvar,
     /// The group that a leader waits for is complete.
     pub(crate) gathered: Condvar,
-    /// The background thread has work, or must stop.
-    pub(crate) wanted: Condvar,
+    /// The log's end is no longer held, or its pending bytes are on their way.
+    pub(crate) admitting: Condvar,
+    /// Each background thread has work, or must stop.
+    pub(crate) stream_due: Condvar,
+    pub(crate) sync_due: Condvar,
+    pub(crate) spare_due: Condvar,
 }
 
 #[derive(Debug)]
 pub(crate) struct State {
+    pub(crate) identity: Identity,
     pub(crate) pending: Pending,
+    /// A large batch, a cut or a close keeps other appenders out.
+    pub(crate) is_held: bool,
+    /// The files have room up to here, which is the end once a large batch is all in.
+    pub(crate) reserved: Position,
+    /// What has reached the files, and the last batch in that.
+    pub(crate) filed: Position,
     pub(crate) written: Position,
     pub(crate) durable: Position,
+    /// What futures wait to see durable.
+    pub(crate) asked: Position,
+    pub(crate) wakers: Wakers,
+    pub(crate) cuts: Vec<Cut>,
     /// Records before this are no longer wanted.
     pub(crate) start: Position,
     pub(crate) live: VecDeque<Segment>,
@@ -49,10 +68,39 @@ pub(crate) struct State {
     pub(crate) group: Group,
     /// Why nothing more can be appended or made durable.
     pub(crate) failure: Option<Error>,
-    pub(crate) stopping: bool,
+    pub(crate) has_threads: bool,
 }
 
 impl State {
+    pub(crate) fn new(recovered: &Recovered) -> Self {
+        let end = recovered.end;
+        let mut state = Self {
+            identity: recovered.identity,
+            pending: Pending::new(end, &recovered.last_page),
+            is_held: false,
+            reserved: end,
+            filed: end,
+            written: end,
+            durable: end,
+            asked: end,
+            wakers: Wakers::default(),
+            cuts: Vec::new(),
+            start: recovered.start,
+            live: recovered.live.iter().copied().collect(),
+            spares: Vec::new(),
+            dirty: Vec::new(),
+            group: Group::default(),
+            failure: None,
+            has_threads: false,
+        };
+        recovered.spares.iter().for_each(|spare| state.add_spare(*spare));
+        state
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.has_threads && self.failure.is_none()
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)
     }
@@ -67,7 +115,7 @@ impl State {
 
     /// The bytes by which the files fall short of holding the stream up to `end`.
     pub(crate) fn shortfall(&self, end: Position) -> u64 {
-        match end - self.live.back().map_or(self.written, Segment::limit) {
+        match end - self.live.back().map_or(self.filed, Segment::limit) {
             0 => 0,
             beyond => beyond.saturating_sub(self.spare_room()),
         }
@@ -83,11 +131,20 @@ impl Shared {
     /// Ends the log's life, and gives the first cause.
     pub(crate) fn fail(&self, error: Error) -> Error {
         let first = self.state.lock().failure.get_or_insert(error).clone();
-        self.synced.notify_all();
+        self.wake_all();
         first
     }
 
-    pub(crate) fn read_only_error(&self) -> Error {
-        Error::new(ErrorKind::ReadOnly, &self.dir, "the log is open read-only")
+    /// Makes everyone who waits look again.
+    pub(crate) fn wake_all(&self) {
+        let wakers = self.state.lock().wakers.take_through(Position::new(u64::MAX));
+        let all =
+            [&self.synced, &self.admitting, &self.stream_due, &self.sync_due, &self.spare_due];
+        all.into_iter().for_each(|waiters| _ = waiters.notify_all());
+        wakers.into_iter().for_each(std::task::Waker::wake);
+    }
+
+    pub(crate) fn closed_error(&self) -> Error {
+        Error::new(ErrorKind::Closed, &self.dir, "the log is closed")
     }
 }

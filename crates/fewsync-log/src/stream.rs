@@ -16,7 +16,10 @@ pub(crate) struct Stream {
     dir: PathBuf,
     /// In order. After a crash or damage there may be gaps between them.
     segments: Vec<Segment>,
-    open: Option<(usize, File)>,
+    /// Nothing from here on is wanted.
+    end: Position,
+    policy: FilePolicy,
+    open: Option<(Segment, File)>,
     buf: AlignedBuf,
     /// What `buf` holds of the open segment, beginning at the start of that page.
     window: std::ops::Range<Position>,
@@ -24,16 +27,28 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    pub(crate) fn new(volume: &Volume, dir: &Path, segments: Vec<Segment>) -> Self {
+    pub(crate) fn new(
+        volume: &Volume,
+        dir: &Path,
+        policy: FilePolicy,
+        segments: Vec<Segment>,
+    ) -> Self {
         Self {
             volume: volume.clone(),
             dir: dir.into(),
             segments,
+            end: Position::new(u64::MAX),
+            policy,
             open: None,
             buf: AlignedBuf::default(),
             window: Position::START..Position::START,
             window_bytes: FIRST_WINDOW_BYTES,
         }
+    }
+
+    /// Forgets what it has read, since the log has grown or been cut.
+    pub(crate) fn retarget(&mut self, segments: Vec<Segment>, end: Position) {
+        (self.segments, self.end, self.window) = (segments, end, end..end);
     }
 
     pub(crate) fn segments(&self) -> &[Segment] {
@@ -42,7 +57,7 @@ impl Stream {
 
     /// Where the stretch of the segment at `index` ends, at the latest.
     pub(crate) fn stretch_end(&self, index: usize) -> Position {
-        let limit = self.segments[index].limit();
+        let limit = self.segments[index].limit().min(self.end);
         self.segments.get(index + 1).map_or(limit, |next| next.start.min(limit))
     }
 
@@ -66,6 +81,7 @@ impl Stream {
         out: &mut Vec<u8>,
     ) -> Result<bool> {
         out.clear();
+        out.reserve_exact(len);
         while out.len() < len {
             let bytes = self.bytes_at(position + out.len() as u64)?;
             if bytes.is_empty() {
@@ -99,10 +115,10 @@ impl Stream {
     fn load(&mut self, index: usize, position: Position) -> Result<()> {
         let segment = self.segments[index];
         let file = match self.open.take() {
-            Some((open, file)) if open == index => file,
+            Some((open, file)) if open == segment => file,
             _ => {
                 let path = segment.file.number.path(&self.dir);
-                self.volume.open(&path, Access::Read, FilePolicy::BUFFERED)?
+                self.volume.open(&path, Access::Read, self.policy)?
             }
         };
         let base = position.page_start();
@@ -112,7 +128,7 @@ impl Stream {
         file.read(self.buf.scratch(len), segment.offset_of(base))?;
         self.window = position..end;
         self.window_bytes = (self.window_bytes * 4).min(MAX_WINDOW_BYTES);
-        self.open = Some((index, file));
+        self.open = Some((segment, file));
         Ok(())
     }
 }

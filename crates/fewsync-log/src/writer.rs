@@ -1,16 +1,22 @@
 //! Moves pending bytes into segment files.
 
+use std::io::IoSlice;
+use std::ops::Range;
 use std::sync::Arc;
 
 use fewsync_disk::{Access, Buffering, File, PAGE_BYTES, Result};
 
 use crate::Position;
+use crate::background::SYNC_BEHIND_BYTES;
 use crate::pending::Chunk;
 use crate::segment::{Link, Segment};
 use crate::state::{Shared, State};
 
 /// The most that is left unused at the end of a segment, to keep a group in one file.
 const MAX_SKIPPED_BYTES: u64 = 64 << 10;
+
+/// A write of this size gains nothing from the page cache.
+const DIRECT_BYTES: u64 = 256 << 10;
 
 #[derive(Debug, Default)]
 pub(crate) struct Writer {
@@ -24,72 +30,106 @@ struct Tail {
     segment: Segment,
     /// All syncs use this handle, so that one of them sees any failure.
     file: Arc<File>,
-    /// Under [`Buffering::Auto`], a second handle for writes that a sync follows at once.
+    /// Under [`Buffering::Auto`], a second handle for large writes, and those that a sync follows at once.
     direct: Option<File>,
     /// The page cache holds the page before this position whole.
     cached_to: Position,
 }
 
+/// Why pending bytes are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// To free memory. Only full chunks go.
+    Stream,
+    /// For a commit that ends here, and that a sync does or does not follow.
+    Sync(Position),
+    Written(Position),
+}
+
+/// How a group is written.
+#[derive(Clone, Copy)]
+struct Manner {
+    /// The coming sync has nothing to cover but this group.
+    alone: bool,
+    direct: bool,
+}
+
 impl Shared {
-    /// Writes everything pending, unless the log is already written up to `wanted`.
-    pub(crate) fn write_out(&self, wanted: Position, sync_follows: bool) -> Result<()> {
-        let writer = &mut *self.writer.lock();
-        let (end, clean) = {
-            let mut state = self.state.lock();
-            if state.durable < wanted {
-                state.check()?;
-            }
-            if state.written >= wanted {
-                return Ok(());
-            }
-            state.pending.take(&mut writer.chunks);
-            (state.pending.end(), state.dirty.is_empty())
-        };
-        let mut touched = Vec::new();
-        for chunk in &mut writer.chunks {
-            chunk.zero_last_page();
-            self.write_chunk(&mut writer.tail, chunk, sync_follows && clean, &mut touched)
-                .map_err(|error| self.fail(error))?;
-        }
+    pub(crate) fn write_out(&self, purpose: Purpose) -> Result<()> {
+        let mut writer = self.writer.lock();
         let mut state = self.state.lock();
+        match purpose {
+            Purpose::Sync(wanted) | Purpose::Written(wanted) if state.written >= wanted => {
+                return if state.durable >= wanted { Ok(()) } else { state.check() };
+            }
+            _ => state.check()?,
+        }
+        let whole = state.pending.take(purpose != Purpose::Stream, &mut writer.chunks);
+        let alone = matches!(purpose, Purpose::Sync(_)) && state.dirty.is_empty();
+        drop(state);
+        self.admitting.notify_all();
+
+        let Writer { tail, chunks } = &mut *writer;
+        let span = chunks.first().zip(chunks.last()).map(|(first, last)| first.start..last.end);
+        let span = span.unwrap_or_default();
+        let is_large =
+            span.end - span.start >= DIRECT_BYTES && !matches!(purpose, Purpose::Written(_));
+        chunks.last_mut().into_iter().for_each(Chunk::zero_last_page);
+        let mut touched = Vec::new();
+        let written = self.write_span(
+            tail,
+            chunks,
+            span.clone(),
+            Manner { alone, direct: alone || is_large },
+            &mut touched,
+        );
+        let mut state = self.state.lock();
+        if let Err(error) = written {
+            // The next writer must find the failure, and futures are woken outside all locks.
+            state.failure.get_or_insert(error.clone());
+            drop((state, writer));
+            return Err(self.fail(error));
+        }
         for file in touched {
             if state.dirty.last().is_none_or(|last| !Arc::ptr_eq(last, &file)) {
                 state.dirty.push(file);
             }
         }
-        state.written = end;
-        state.pending.recycle(&mut writer.chunks);
+        (state.filed, state.written) = (state.filed.max(span.end), state.written.max(whole));
+        state.pending.recycle(chunks);
         if self.wants_spare(&state) {
-            self.wanted.notify_one();
+            self.spare_due.notify_one();
+        }
+        if state.written - state.durable >= SYNC_BEHIND_BYTES {
+            self.sync_due.notify_one();
         }
         Ok(())
     }
 
-    /// `alone` says that the coming sync has nothing to cover but this group.
-    fn write_chunk(
+    fn write_span(
         &self,
         tail: &mut Option<Tail>,
-        chunk: &Chunk,
-        alone: bool,
+        chunks: &[Chunk],
+        Range { start: mut from, end }: Range<Position>,
+        manner: Manner,
         touched: &mut Vec<Arc<File>>,
     ) -> Result<()> {
-        let mut from = chunk.start;
-        while from < chunk.end {
+        while from < end {
             let tail = match tail {
-                Some(tail) if chunk.end <= tail.segment.limit() => tail,
+                Some(tail) if end <= tail.segment.limit() => tail,
                 _ => {
-                    let may_skip = alone && touched.is_empty();
-                    let (segment, is_new) = self.segment_for(from, chunk.end, may_skip);
+                    let may_skip = manner.alone && touched.is_empty();
+                    let (segment, is_new) = self.segment_for(from, end, may_skip);
                     let kept = tail.take().filter(|tail| tail.segment == segment);
                     let tail = tail.insert(kept.map_or_else(|| self.open_tail(segment), Ok)?);
                     if is_new {
-                        segment.write_header(tail.handle(alone), self.identity.log_id)?;
+                        segment.write_header(tail.handle(manner.direct), self.log_id)?;
                     }
                     tail
                 }
             };
-            let to = chunk.end.min(tail.segment.limit());
-            tail.write(chunk, from, to, alone)?;
+            let to = end.min(tail.segment.limit());
+            tail.write(chunks, from, to, manner.direct)?;
             touched.push(Arc::clone(&tail.file));
             from = to;
         }
@@ -108,7 +148,7 @@ impl Shared {
         }
         let segment = Segment {
             file: state.spares.pop().expect("each append made room for itself"),
-            epoch: self.identity.epoch,
+            epoch: state.identity.epoch,
             start: from,
             previous: Link::to(last.as_ref()),
             durable: state.durable,
@@ -134,16 +174,22 @@ impl Shared {
 fn can_skip_rest(state: &State, last: &Segment, from: Position) -> bool {
     from > last.start
         && last.limit() - from <= MAX_SKIPPED_BYTES.min(last.file.size / 4)
-        && state.spare_room() >= state.pending.end() - from
+        && state.spare_room() >= state.reserved - from
 }
 
 impl Tail {
-    fn handle(&self, alone: bool) -> &File {
-        self.direct.as_ref().filter(|_| alone).unwrap_or(&self.file)
+    fn handle(&self, direct: bool) -> &File {
+        self.direct.as_ref().filter(|_| direct).unwrap_or(&self.file)
     }
 
-    fn write(&mut self, chunk: &Chunk, from: Position, to: Position, alone: bool) -> Result<()> {
-        let file = self.handle(alone);
+    fn write(
+        &mut self,
+        chunks: &[Chunk],
+        from: Position,
+        to: Position,
+        direct: bool,
+    ) -> Result<()> {
+        let file = self.handle(direct);
         let (from, to, cached_to) = if file.is_direct() {
             let unit = file.alignment();
             (from.round_down(unit), to.round_up(unit), Position::START)
@@ -153,7 +199,13 @@ impl Tail {
             let from = if from < self.cached_to { from } else { from.page_start() };
             (from, if to <= self.cached_to { to } else { whole_to }, whole_to)
         };
-        file.write(chunk.bytes(from, to), self.segment.offset_of(from))?;
+        // Chunks meet at the boundaries of pages.
+        let pieces = chunks.iter().filter_map(|chunk| {
+            let (low, high) =
+                (from.max(chunk.start.page_start()), to.min(chunk.end.round_up(PAGE_BYTES)));
+            (low < high).then(|| IoSlice::new(chunk.bytes(low, high)))
+        });
+        file.write_gathered(&mut pieces.collect::<Vec<_>>(), self.segment.offset_of(from))?;
         self.cached_to = cached_to;
         Ok(())
     }

@@ -95,6 +95,7 @@ impl From<fewsync_disk::Error> for Error {
             Disk::Unsupported => ErrorKind::Unsupported,
             Disk::InUse => ErrorKind::InUse,
             Disk::ReadOnly => ErrorKind::ReadOnly,
+            Disk::Closed => ErrorKind::Closed,
             Disk::Limit => ErrorKind::Limit,
             _ => ErrorKind::Io,
         };

@@ -89,7 +89,7 @@ pub fn described(
 ) -> Map<String, Value> {
     settings["memory_bytes"] = memory_bytes.into();
     settings["durability"] = durability.name().into();
-    settings.as_object().cloned().unwrap_or_default()
+    crate::object(settings)
 }
 
 impl<S: Store> Engine for KvEngine<S> {

@@ -6,18 +6,9 @@ use clap::Args;
 use fewsync::{Durability, FlushSettings};
 use fewsync_bench::insert::{self, Embedded, Engine};
 
+use super::peer::{self, Peer};
 use crate::open::{Flush, durability_parser};
 use crate::{Failure, Result, output};
-
-/// Creates a database in an empty folder, with a memory budget in bytes.
-pub type OpenEngine = fn(&Path, usize, Durability) -> fewsync_bench::Result<Box<dyn Engine>>;
-
-/// Another engine in this process.
-#[derive(Clone, Copy, Debug)]
-pub enum Peer {
-    /// For `bench insert` and `bench queue`.
-    Database(&'static str, OpenEngine),
-}
 
 #[derive(Args)]
 pub struct Subject {
@@ -47,7 +38,7 @@ impl Subject {
             ));
             return Ok(work(&*server));
         }
-        let peer = self.peer(peers)?;
+        let peer = peer::database(peers, &self.engine)?;
         if peer.is_some()
             && (self.flush.settings() != FlushSettings::default()
                 || self.durability == Durability::Buffered)
@@ -68,21 +59,5 @@ impl Subject {
             ));
         }
         Ok(work(&engine))
-    }
-
-    /// `None` for fewsync itself.
-    fn peer(&self, peers: &[Peer]) -> Result<Option<OpenEngine>> {
-        let peers = peers.iter().map(|Peer::Database(name, open)| (*name, Some(*open)));
-        let known: Vec<_> = [("fewsync", None)].into_iter().chain(peers).collect();
-        let found = known.iter().find(|(name, _)| name.eq_ignore_ascii_case(&self.engine));
-        found.map(|(_, open)| *open).ok_or_else(|| {
-            let names: Vec<_> = known.iter().map(|(name, _)| *name).collect();
-            Failure::Usage(format!(
-                "unknown engine {:?}; give a mysql:// or postgres:// URL, or one of {}{}",
-                self.engine,
-                names.join(", "),
-                if names.len() == 1 { " (peers/run adds other embedded engines)" } else { "" }
-            ))
-        })
     }
 }

@@ -7,7 +7,8 @@ use fewsync_bench::insert::{FlushCase, Step};
 
 use super::results::Files;
 use super::rounds::Rounds;
-use super::workload::{Workload, watch};
+use super::workload::Workload;
+use crate::progress::watch;
 use crate::{Failure, Result};
 
 /// Compare flush methods on the Insert Benchmark's write steps, for fewsync or for MariaDB

@@ -3,10 +3,12 @@
 use clap::Args;
 use fewsync_bench::insert::{self, Step};
 
-use super::engine::{Peer, Subject};
+use super::Peer;
+use super::engine::Subject;
 use super::results::Files;
-use super::workload::{Workload, watch};
+use super::workload::Workload;
 use crate::Result;
+use crate::progress::watch;
 
 /// The Insert Benchmark: load, index, churn and query a table, and check every answer
 #[derive(Args)]

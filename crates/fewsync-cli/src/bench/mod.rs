@@ -4,6 +4,8 @@ mod compare;
 mod engine;
 mod flush;
 mod insert;
+mod log;
+mod peer;
 mod queue;
 mod results;
 mod rounds;
@@ -12,13 +14,14 @@ mod workload;
 
 use clap::Subcommand;
 
-pub use engine::{OpenEngine, Peer};
+pub use peer::Peer;
 
 use crate::Result;
 
 #[derive(Subcommand)]
 pub enum Bench {
     Insert(insert::Insert),
+    Log(log::LogBench),
     Queue(queue::Queue),
     Flush(flush::FlushMethods),
     Versus(versus::Versus),
@@ -29,6 +32,7 @@ impl Bench {
     pub fn run(self, peers: &[Peer]) -> Result {
         match self {
             Self::Insert(command) => command.run(peers),
+            Self::Log(command) => command.run(peers),
             Self::Queue(command) => command.run(peers),
             Self::Flush(command) => command.run(),
             Self::Versus(command) => command.run(),

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use clap::Args;
 use fewsync_bench::insert;
 
-use super::engine::{Peer, Subject};
+use super::Peer;
+use super::engine::Subject;
 use super::results::Files;
-use super::workload::watch;
 use crate::open::Memory;
+use crate::progress::watch;
 use crate::{Result, units};
 
 /// Push to a short queue and pop its head, to see whether deleted rows slow it down

@@ -78,6 +78,7 @@ fn print_one(runs: &[Labelled; 1]) -> Result {
     let (out, results) = (&mut io::stdout().lock(), &runs[0].report.results);
     let headings = [
         "per second",
+        "MiB/s",
         "p50 µs",
         "p99 µs",
         "p99.9 µs",
@@ -99,7 +100,7 @@ fn print_one(runs: &[Labelled; 1]) -> Result {
 }
 
 /// Bytes are the engine's own count where it has one, and else the device's.
-fn cells(result: &StepResult) -> [String; 11] {
+fn cells(result: &StepResult) -> [String; 12] {
     let whole = |number: Option<u64>| number.map_or("-".into(), units::grouped);
     let per_op =
         |bytes: Option<u64>| figure(bytes.map(|bytes| bytes as f64 / 1024.0 / result.ops as f64));
@@ -107,6 +108,7 @@ fn cells(result: &StepResult) -> [String; 11] {
     [
         result.name.clone(),
         figure(Some(result.ops_per_second)),
+        figure(result.mib_per_second),
         figure(latency.p50),
         figure(latency.p99),
         figure(latency.p999),

@@ -8,7 +8,7 @@ use fewsync_bench::Report;
 
 use super::results::Files;
 use super::rounds::Rounds;
-use super::workload::watch;
+use crate::progress::watch;
 use crate::{Failure, Result};
 
 /// Run a benchmark on several engines in turn, several times over, and compare the medians

@@ -1,17 +1,14 @@
-//! The flags of the Insert Benchmark, and its progress.
+//! The flags of the Insert Benchmark.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use clap::Args;
 use fewsync_bench::insert::{Settings, Step};
-use fewsync_bench::{Observer, Progress};
-use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::open::Memory;
-use crate::units::{self, grouped};
-use crate::{Failure, Result, output};
+use crate::units;
+use crate::{Failure, Result};
 
 #[derive(Args)]
 pub struct Workload {
@@ -65,46 +62,5 @@ impl Workload {
         settings.bare_dir.clone_from(&self.dir);
         settings.validate().map_err(|error| Failure::Usage(error.to_string()))?;
         Ok(settings)
-    }
-}
-
-/// Shows the progress of `work`. A first interrupt lets it clean up, and a second does not wait.
-pub fn watch<T>(work: impl FnOnce(&mut Observer<'_>) -> T) -> T {
-    static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-    // Without the handler an interrupt still ends the run, but leaves its files behind.
-    let _ = ctrlc::set_handler(|| {
-        if INTERRUPTED.swap(true, Relaxed) {
-            std::process::exit(1);
-        }
-    });
-    let style = ProgressStyle::with_template("{msg:32} {wide_bar}").expect("the template is valid");
-    let bar = ProgressBar::new(1000).with_style(style);
-    let outcome = work(&mut |progress| {
-        show(&bar, progress);
-        !INTERRUPTED.load(Relaxed)
-    });
-    bar.finish_and_clear();
-    outcome
-}
-
-fn show(bar: &ProgressBar, progress: Progress<'_>) {
-    match progress {
-        Progress::Running { step, ops, fraction, .. } => {
-            bar.set_position((fraction.unwrap_or(0.0) * 1000.0) as u64);
-            bar.set_message(if ops == 0 {
-                step.into()
-            } else {
-                format!("{step}: {}", grouped(ops))
-            });
-        }
-        Progress::Between(what) => bar.set_message(what.to_owned()),
-        Progress::Finished(result) => bar.suspend(|| {
-            let rate = grouped(result.ops_per_second as u64);
-            output::tell(format_args!(
-                "{:<9} {rate:>11} per second, in {:.1} s",
-                result.name, result.seconds
-            ));
-        }),
-        _ => {}
     }
 }

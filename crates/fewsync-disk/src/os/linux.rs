@@ -13,7 +13,7 @@ pub(super) use super::uring::read_parallel;
 use crate::{OpenMode, PAGE_BYTES};
 
 pub(super) fn open(path: &Path, mode: OpenMode) -> io::Result<OsFile> {
-    let mut options = OsFile::plain_options(mode.access);
+    let mut options = OsFile::plain_options(mode);
     if mode.write_through {
         options.custom_flags(OFlags::DSYNC.bits() as i32);
     }
@@ -53,4 +53,12 @@ pub(super) fn reserve(file: &fs::File, offset: u64, len: u64) -> io::Result<()> 
             other => return Ok(other?),
         }
     }
+}
+
+pub(super) fn write_gathered(
+    file: &fs::File,
+    bufs: &[io::IoSlice<'_>],
+    offset: u64,
+) -> io::Result<usize> {
+    Ok(rustix::io::pwritev(file, bufs, offset)?)
 }

@@ -9,8 +9,8 @@ mod uring;
 
 use std::fs;
 use std::hash::{BuildHasher, RandomState};
-use std::io;
-use std::os::unix::fs::FileExt;
+use std::io::{self, IoSlice};
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -54,8 +54,9 @@ struct OsFile {
 }
 
 impl OsFile {
-    fn plain_options(access: Access) -> fs::OpenOptions {
-        let mut options = fs::OpenOptions::new();
+    fn plain_options(mode: OpenMode) -> fs::OpenOptions {
+        let (mut options, access) = (fs::OpenOptions::new(), mode.access);
+        options.create_new(access == Access::CreateNew).mode(mode.permissions.unwrap_or(0o666));
         let create = access == Access::Create;
         options.read(true).write(access != Access::Read).create(create).truncate(create);
         options
@@ -66,6 +67,10 @@ impl Disk for OsDisk {
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn DiskFile>> {
         let mut file = platform::open(path, mode)?;
         file.io_uring &= self.io_uring;
+        if let (Some(bits), Access::CreateNew) = (mode.permissions, mode.access) {
+            // The umask may have taken some away.
+            file.file.set_permissions(fs::Permissions::from_mode(bits))?;
+        }
         Ok(Box::new(file))
     }
 
@@ -83,6 +88,10 @@ impl Disk for OsDisk {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
+    }
+
+    fn permissions(&self, path: &Path) -> io::Result<Option<u32>> {
+        Ok(Some(fs::metadata(path)?.permissions().mode() & 0o777))
     }
 
     fn sync_dir(&self, dir: &Path, _site: SyncSite) -> io::Result<()> {
@@ -121,6 +130,14 @@ impl DiskFile for OsFile {
 
     fn sync(&self, _site: SyncSite) -> io::Result<()> {
         self.file.sync_data()
+    }
+
+    fn write_gathered_at(&self, bufs: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {
+        platform::write_gathered(&self.file, bufs, offset)
+    }
+
+    fn sync_all(&self, _site: SyncSite) -> io::Result<()> {
+        self.file.sync_all()
     }
 
     fn size(&self) -> io::Result<u64> {

@@ -8,13 +8,21 @@ use super::OsFile;
 use crate::{OpenMode, ReadRequest};
 
 pub(super) fn open(path: &Path, mode: OpenMode) -> io::Result<OsFile> {
-    let file = OsFile::plain_options(mode.access).open(path)?;
+    let file = OsFile::plain_options(mode).open(path)?;
     // On macOS `O_DSYNC` leaves the device's cache alone, so only a real sync will do.
     Ok(OsFile { file, alignment: 1, writes_through: false, io_uring: false })
 }
 
 pub(super) fn reserve(file: &fs::File, offset: u64, len: u64) -> io::Result<()> {
     file.set_len(offset + len)
+}
+
+pub(super) fn write_gathered(
+    file: &fs::File,
+    bufs: &[io::IoSlice<'_>],
+    offset: u64,
+) -> io::Result<usize> {
+    std::os::unix::fs::FileExt::write_at(file, &bufs[0], offset)
 }
 
 pub(super) fn read_parallel(_file: &fs::File, _requests: &mut [ReadRequest<'_>]) {}
@@ -27,12 +35,18 @@ mod tests {
     #[test]
     fn claims_neither_direct_io_nor_write_through() {
         let dir = tempfile::tempdir().unwrap();
-        let mode = OpenMode { access: Access::Create, direct: true, write_through: true };
+        let mode = OpenMode {
+            access: Access::Create,
+            direct: true,
+            write_through: true,
+            permissions: None,
+        };
         let file = open(&dir.path().join("f"), mode).unwrap();
         assert_eq!((file.alignment(), file.writes_through()), (1, false));
 
         reserve(&file.file, 0, 100).unwrap();
         assert_eq!(file.size().unwrap(), 100);
+        assert_eq!(write_gathered(&file.file, &[io::IoSlice::new(b"abc")], 0).unwrap(), 3);
         let mut buf = [0; 10];
         let mut requests = [ReadRequest::new(0, &mut buf)];
         read_parallel(&file.file, &mut requests);

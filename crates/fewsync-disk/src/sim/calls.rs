@@ -65,12 +65,16 @@ impl Disk for SimDisk {
         let state = &mut *self.0.lock();
         if mode.access == Access::Read { state.call() } else { state.changing_call() }?;
         let id = match state.file_id(path) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound && mode.access == Access::Create => {
+            Err(cause)
+                if cause.kind() == ErrorKind::NotFound
+                    && matches!(mode.access, Access::Create | Access::CreateNew) =>
+            {
                 let id = state.next_file;
                 state.names.change(vec![(path.into(), Some(Node::File(id)))])?;
                 state.next_file += 1;
                 id
             }
+            _ if mode.access == Access::CreateNew => return Err(ErrorKind::AlreadyExists.into()),
             found => found?,
         };
         let content = state.files.entry(id).or_default();

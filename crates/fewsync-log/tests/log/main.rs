@@ -2,23 +2,26 @@
 
 mod crashes;
 mod damage;
+mod fixtures;
+mod reading;
 mod syncs;
+mod threads;
 
 use fewsync_disk::{SimDisk, Volume};
-use fewsync_log::{Durability, Log, LogOptions, Position, Result};
+use fewsync_log::{Appended, Durability, Log, LogOptions, Result};
 
 fn options(disk: &SimDisk) -> LogOptions {
-    LogOptions::new().volume(Volume::new(disk.clone())).background_thread(false).segment_bytes(0)
+    LogOptions::new().volume(Volume::new(disk.clone())).background_threads(false).segment_bytes(0)
 }
 
 fn open(disk: &SimDisk) -> Log {
     options(disk).open("/").unwrap()
 }
 
-fn commit(log: &Log, record: &[u8]) -> Position {
-    let end = log.append(record).unwrap();
-    log.commit(end, Durability::Durable).unwrap();
-    end
+fn commit(log: &Log, record: &[u8]) -> Appended {
+    let appended = log.append(record).unwrap();
+    log.commit(appended, Durability::Durable).unwrap();
+    appended
 }
 
 fn records(log: &Log) -> Result<Vec<Vec<u8>>> {

@@ -105,12 +105,15 @@ impl LeafWriter {
         while !merge.is_over() && self.builder.bytes() < limit {
             let before = self.builder.bytes();
             let step_end = limit.min(before + STEP_BYTES);
-            merge.drain(|key, content| {
-                if keep_tombstones || !content.is_tombstone() {
-                    self.builder.push(key, content)?;
-                }
-                Ok(self.builder.bytes() < step_end)
-            })?;
+            merge.drain(
+                #[inline(always)]
+                |key, content| {
+                    if keep_tombstones || !content.is_tombstone() {
+                        self.builder.push(key, content)?;
+                    }
+                    Ok(self.builder.bytes() < step_end)
+                },
+            )?;
             progress(self.builder.bytes() - before);
         }
         Ok(())

@@ -32,7 +32,8 @@ impl Engine {
             self.progressed.notify_all();
             return done.map(|()| true);
         }
-        Ok(self.readers.chores.run_one(self.store())
+        Ok(self.readers.sealings.run_one(self.store())
+            || self.readers.merges.run_one(self.store())
             || self.freeze_for_readers()
             || self.merge_for_readers(checkpointer)?)
     }

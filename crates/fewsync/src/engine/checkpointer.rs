@@ -16,7 +16,7 @@ use crate::store::{Space, StoredBytes};
 /// Free space at the end of the file is kept up to this share, since it would soon be wanted again.
 const SLACK_PERCENT: u64 = 25;
 
-const CHORES_PER_STEP: usize = 2;
+const SEALINGS_PER_STEP: usize = 2;
 
 /// Whoever holds it is the only one to change leaves or the root.
 pub(super) struct Checkpointer {
@@ -53,9 +53,10 @@ impl Engine {
                     lags = job.lags;
                 });
                 // A few at most, or a busy writer could keep the checkpoint from going on.
-                for _ in (0..CHORES_PER_STEP).filter(|_| !lags) {
-                    self.readers.chores.run_one(self.store());
+                for _ in (0..SEALINGS_PER_STEP).filter(|_| !lags) {
+                    self.readers.sealings.run_one(self.store());
                 }
+                self.readers.merges.run_one(self.store());
             };
             self.flush_tree(
                 &mut writer,
@@ -111,7 +112,7 @@ impl Engine {
         let switched = store
             .file
             .sync(SyncSite("checkpoint.data"))
-            .and_then(|()| self.log.commit(log_start, Durability::Durable))
+            .and_then(|()| self.log.commit_to(log_start, Durability::Durable))
             .and_then(|()| slots.update(&root.encode(), SyncSite("checkpoint.root")));
         if let Err(error) = switched {
             checkpointer.perhaps_rooted.push((directory, stored));

@@ -15,6 +15,9 @@ use crate::checkpoint::{Directory, ROOT_FORMAT, Root, decode_directory};
 use crate::store::{PAGE, Store, StoredBytes, header};
 use crate::{Error, ErrorKind, Options, Result};
 
+/// A checkpoint frees whole segments, so large ones would keep much that is not needed.
+const MAX_SEGMENT_BYTES: u64 = 16 << 20;
+
 const ROOT_FILE: &str = "fewsync.root";
 const DATA_FILE: &str = "fewsync.data";
 
@@ -143,10 +146,10 @@ impl Opening<'_> {
             .flush(self.options.flush)
             .create(create)
             .read_only(self.options.read_only)
-            .start(start)
-            .segment_bytes(self.budget.log_bytes() / 4)
+            .hosted(start)
+            .segment_bytes((self.budget.log_bytes() / 4).min(MAX_SEGMENT_BYTES))
             .spare_bytes(self.budget.log_bytes() / 2)
-            .background_thread(self.options.background_threads);
+            .background_threads(self.options.background_threads);
         Ok(options.open(self.dir).map_err(fewsync_disk::Error::missing_is_damage)?)
     }
 

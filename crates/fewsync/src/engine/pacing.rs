@@ -21,7 +21,7 @@ pub(super) struct Job {
     pub(super) bytes: usize,
     pub(super) done_bytes: usize,
     pub(super) freed_bytes: usize,
-    /// A writer has had to wait for it, so its thread has no time to spare.
+    /// A writer has had to wait for it, so its thread leaves full heads to the writer.
     pub(super) lags: bool,
 }
 
@@ -49,8 +49,8 @@ impl Engine {
                     if writer.bytes >= memory || writer.log_end - writer.log_start >= log =>
                 {
                     state.job.iter_mut().for_each(|job| job.lags = true);
-                    let chore = || self.readers.chores.run_one(self.store());
-                    if self.readers.chores.is_empty() {
+                    let chore = || self.readers.sealings.run_one(self.store());
+                    if self.readers.sealings.is_empty() {
                         self.await_progress(&mut state)?;
                     } else {
                         MutexGuard::unlocked(&mut state, chore);

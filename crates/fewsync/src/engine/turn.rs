@@ -40,9 +40,9 @@ impl Engine {
 
     /// Shows `view` to snapshots once the log has kept every promise made up to it.
     fn reveal(&self, view: View, promises: Promises) -> Result<()> {
-        self.log.commit(promises.durable, Durability::Durable)?;
+        self.log.commit_to(promises.durable, Durability::Durable)?;
         if promises.written > promises.durable {
-            self.log.commit(promises.written, Durability::Written)?;
+            self.log.commit_to(promises.written, Durability::Written)?;
         }
         self.publish(Pin::new(&self.readers, view));
         Ok(())
@@ -57,7 +57,7 @@ impl Turn {
         if changed {
             engine.state.lock().check()?;
             self.install_finished()?;
-            self.log_end = engine.log.append(&self.record)?;
+            self.log_end = engine.log.append(&self.record)?.end;
         }
         self.keep_changes().for_each(|pin| engine.watch(pin));
         // Even with no changes of its own, a transaction has read those before it.

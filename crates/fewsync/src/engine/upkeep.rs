@@ -40,7 +40,7 @@ impl Awaited {
                 continue;
             }
             if is_new {
-                readers.chores.push(&merge);
+                readers.merges.push(&merge);
                 readers.signal.raise();
             }
             self.merges.insert(tree, merge);
@@ -55,7 +55,7 @@ impl Writer {
         let seq = self.view.seq;
         self.reshape(tree, |changes, readers, awaited| {
             let sealing = changes.begin_sealing(&readers.store, seq)?;
-            readers.chores.push(&sealing);
+            readers.sealings.push(&sealing);
             readers.signal.raise();
             awaited.sealings.insert(tree, sealing);
             Ok(())

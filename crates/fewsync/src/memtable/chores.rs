@@ -15,7 +15,7 @@ pub(crate) trait Chore: Send + Sync {
     fn run(&self, store: &Arc<Store>);
 }
 
-/// One that nobody wants any longer drops out.
+/// A queue. One that nobody wants any longer drops out.
 #[derive(Default)]
 pub(crate) struct Chores(Mutex<VecDeque<Weak<dyn Chore>>>);
 

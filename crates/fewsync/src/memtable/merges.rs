@@ -93,7 +93,10 @@ impl LayerMerge {
         merge.add_layers(&self.layers);
         merge.start(None)?;
         let mut builder = RunBuilder::in_memory(store);
-        merge.drain(|key, content| builder.push(key, content).map(|()| true))?;
+        merge.drain(
+            #[inline(always)]
+            |key, content| builder.push(key, content).map(|()| true),
+        )?;
         let seq = runs.iter().map(|run| run.seq).max().unwrap_or_default();
         Ok(Layer::new(builder.finish(seq)?, deleted, tier))
     }

@@ -224,11 +224,28 @@ impl<'a> Merge<'a> {
         &mut self,
         mut visit: impl FnMut(KeyRef<'_>, Content<'_>) -> Result<bool>,
     ) -> Result<()> {
-        while let Some((key, content)) = self.current() {
-            let more = visit(key, content)?;
-            self.advance()?;
-            if !more {
-                break;
+        let mut more = true;
+        while more && let Some(&top) = self.ranks.first() {
+            let exit = self.exit.map_or(u128::MAX, |exit| exit.prefix);
+            let rival = self.ranks.get(1).map_or(exit, |next| next.prefix.min(exit));
+            if let Source { cursor: Cursor::Run(cursor), deletes: 0 } =
+                &mut self.sources[top.source]
+                && self.direction == Direction::Forward
+                && top.prefix < rival
+            {
+                // While one run stays ahead of the rest, nothing else needs a look.
+                let found = loop {
+                    more = visit(cursor.key(), cursor.content())?;
+                    let found = cursor.step(Direction::Forward)?;
+                    if !(more && found && cursor.prefix() < rival) {
+                        break found;
+                    }
+                };
+                self.place(0, found)?;
+            } else {
+                let Some((key, content)) = self.current() else { break };
+                more = visit(key, content)?;
+                self.advance()?;
             }
         }
         Ok(())

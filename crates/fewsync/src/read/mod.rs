@@ -28,7 +28,8 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct Readers {
     pub(crate) store: Arc<Store>,
     pub(crate) dead_spans: DeadSpans,
-    pub(crate) chores: Chores,
+    pub(crate) sealings: Chores,
+    pub(crate) merges: Chores,
     /// Wakes the background thread.
     pub(crate) signal: Signal,
     /// Readers have lost enough time on some leaf to pay for merging it.
@@ -42,7 +43,8 @@ impl Readers {
         Arc::new(Self {
             dead_spans: DeadSpans::new(store.budget.dead_span_bytes()),
             store,
-            chores: Chores::default(),
+            sealings: Chores::default(),
+            merges: Chores::default(),
             signal: Signal::default(),
             has_hot_leaf: false.into(),
             memtable_heat: 0.into(),

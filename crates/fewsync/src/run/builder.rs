@@ -84,7 +84,7 @@ impl FileSink {
             blocks,
             filter_pages,
         );
-        run.cache_index(&Arc::new(index));
+        run.cache_index(&index.into_pooled(&store.pool, false));
         Ok(run)
     }
 }
@@ -155,12 +155,12 @@ impl RunBuilder {
             return Ok(None);
         }
         self.finish_block()?;
-        let mut index = std::mem::take(&mut self.index);
-        index.shrink();
+        let index = std::mem::take(&mut self.index);
         let body = match &mut self.sink {
-            Sink::Memory(blocks) => {
-                Body::Memory { blocks: std::mem::take(blocks), index: Arc::new(index) }
-            }
+            Sink::Memory(blocks) => Body::Memory {
+                blocks: std::mem::take(blocks),
+                index: index.into_pooled(&self.store.pool, true),
+            },
             Sink::File(sink) => Body::Stored(sink.finish(&self.store, index, &self.hashes)?),
         };
         self.hashes.clear();

@@ -125,8 +125,9 @@ impl Run {
         for run in ascending {
             let Body::Memory { blocks, index } = &run.body else { return None };
             for number in 0..blocks.len() {
-                let separator = if number == 0 { &run.first } else { index.separator(number) };
-                joined.push(separator, index.pages(number).len());
+                let separator =
+                    if number == 0 { run.first.to_vec() } else { index.separator(number) };
+                joined.push(&separator, index.pages(number).len());
             }
             all_blocks.extend_from_slice(blocks);
         }

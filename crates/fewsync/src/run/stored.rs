@@ -60,7 +60,8 @@ impl StoredRun {
             index.len() == self.blocks && (index.total_pages() + self.filter_pages) as u64 == page
         };
         let index = BlockIndex::decode(&bytes).filter(fits);
-        index.map(Arc::new).ok_or_else(|| self.space.damage(page, "a block index is malformed"))
+        let index = index.map(|index| index.into_pooled(&self.store().pool, false));
+        index.ok_or_else(|| self.space.damage(page, "a block index is malformed"))
     }
 
     #[inline]

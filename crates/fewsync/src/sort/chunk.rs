@@ -25,7 +25,12 @@ struct Long {
 
 impl Chunk {
     pub(super) fn new(limit: usize) -> Self {
-        Self { limit, short: Vec::new(), long: Vec::new(), long_bytes: Vec::new() }
+        Self {
+            limit,
+            short: Vec::with_capacity(limit / size_of::<u128>() + 1),
+            long: Vec::new(),
+            long_bytes: Vec::new(),
+        }
     }
 
     #[inline]

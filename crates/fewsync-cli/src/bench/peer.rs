@@ -1,0 +1,49 @@
+//! Other engines that are built into this process.
+
+use std::path::Path;
+
+use fewsync::Durability;
+use fewsync_bench::insert::Engine;
+use fewsync_bench::log::LogEngine;
+
+use crate::{Failure, Result};
+
+/// Another engine, by name.
+#[derive(Clone, Copy, Debug)]
+pub enum Peer {
+    /// Creates a database in an empty folder, with a memory budget in bytes.
+    Database(&'static str, OpenDatabase),
+    /// Creates a log, as an [`OpenLog`](fewsync_bench::log::OpenLog) does.
+    Log(&'static str, OpenLog),
+}
+
+type OpenDatabase = fn(&Path, usize, Durability) -> fewsync_bench::Result<Box<dyn Engine>>;
+type OpenLog = fn(&Path, Option<u64>) -> fewsync_bench::Result<Box<dyn LogEngine>>;
+
+/// `None` for fewsync itself.
+pub fn database(peers: &[Peer], name: &str) -> Result<Option<OpenDatabase>> {
+    let databases = peers.iter().filter_map(|peer| match *peer {
+        Peer::Database(name, open) => Some((name, open)),
+        Peer::Log(..) => None,
+    });
+    find(databases.collect(), name, "a mysql:// or postgres:// URL, or ")
+}
+
+/// `None` for fewsync itself.
+pub fn log(peers: &[Peer], name: &str) -> Result<Option<OpenLog>> {
+    let logs = peers.iter().filter_map(|peer| match *peer {
+        Peer::Log(name, open) => Some((name, open)),
+        Peer::Database(..) => None,
+    });
+    find(logs.collect(), name, "")
+}
+
+fn find<T: Copy>(peers: Vec<(&str, T)>, wanted: &str, others: &str) -> Result<Option<T>> {
+    let found = peers.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
+    if found.is_some() || wanted.eq_ignore_ascii_case("fewsync") {
+        return Ok(found.map(|(_, open)| *open));
+    }
+    let names: String = peers.iter().map(|(name, _)| format!(", {name}")).collect();
+    let hint = if peers.is_empty() { " (peers/run adds other engines)" } else { "" };
+    Err(Failure::Usage(format!("unknown engine; give {others}fewsync{names}{hint}")))
+}

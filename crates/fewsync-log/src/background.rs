@@ -1,0 +1,88 @@
+//! The log's three threads. None of them is in the way of a lone committer.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use fewsync_disk::{Error, ErrorKind, Result};
+use parking_lot::MutexGuard;
+
+use crate::append::STREAM_BYTES;
+use crate::state::{Shared, State};
+use crate::writer::Purpose;
+
+/// Leaves the sync itself a fifth of the promised second.
+const SYNC_PERIOD: Duration = Duration::from_millis(800);
+
+/// A stream is synced each time that this much is written, so that its last sync is short.
+pub(crate) const SYNC_BEHIND_BYTES: u64 = 96 << 20;
+
+type Work = fn(&Shared, &mut MutexGuard<'_, State>);
+
+/// Adds each thread to `threads` as it starts.
+pub(crate) fn start(shared: &Arc<Shared>, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
+    let all: [(&str, Work); 3] = [
+        ("fewsync-write", write_streams),
+        ("fewsync-sync", sync_for_others),
+        ("fewsync-spare", keep_spares),
+    ];
+    for (name, work) in all {
+        let (own, builder) = (Arc::clone(shared), std::thread::Builder::new().name(name.into()));
+        threads.push(builder.spawn(move || work(&own, &mut own.state.lock())).map_err(
+            |cause| {
+                Error::new(ErrorKind::Io, &shared.dir, format!("cannot start a thread: {cause}"))
+            },
+        )?);
+    }
+    Ok(())
+}
+
+// These loops drop their errors, because a failure is kept and reported to everyone who waits.
+
+fn write_streams(shared: &Shared, state: &mut MutexGuard<'_, State>) {
+    while state.is_running() {
+        if state.pending.bytes() >= STREAM_BYTES {
+            let _ = MutexGuard::unlocked(state, || shared.write_out(Purpose::Stream));
+        } else {
+            shared.stream_due.wait(state);
+        }
+    }
+}
+
+/// Syncs for futures, behind streams, and for commits that no one waits for.
+fn sync_for_others(shared: &Shared, state: &mut MutexGuard<'_, State>) {
+    let mut next_sync = Instant::now() + SYNC_PERIOD;
+    while state.is_running() {
+        let is_late = Instant::now() >= next_sync;
+        if is_late
+            || state.asked > state.durable
+            || state.written - state.durable >= SYNC_BEHIND_BYTES
+        {
+            next_sync = Instant::now() + SYNC_PERIOD;
+            let end = state.pending.whole();
+            if end == state.durable {
+                state.pending.free_buffers();
+            }
+            let _ = MutexGuard::unlocked(state, || shared.sync(end));
+        } else {
+            shared.sync_due.wait_until(state, next_sync);
+        }
+    }
+}
+
+fn keep_spares(shared: &Shared, state: &mut MutexGuard<'_, State>) {
+    while state.is_running() {
+        if !shared.wants_spare(state) && !shared.has_surplus(state) {
+            shared.spare_due.wait(state);
+            continue;
+        }
+        match MutexGuard::unlocked(state, || shared.maintain()) {
+            Ok(true) => {}
+            Ok(false) => _ = shared.spare_due.wait_for(state, SYNC_PERIOD),
+            // An append that needs the room tries again, and reports the error.
+            Err(_) => {
+                _ = shared.spare_due.wait_while_for(state, |state| state.is_running(), SYNC_PERIOD)
+            }
+        }
+    }
+}
