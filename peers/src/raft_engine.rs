@@ -46,13 +46,18 @@ struct Raft {
     dir: PathBuf,
 }
 
-pub fn open(dir: &Path, _: Option<u64>) -> Result<Box<dyn LogEngine>> {
-    let config = Config {
+pub fn open(dir: &Path, kept_bytes: Option<u64>) -> Result<Box<dyn LogEngine>> {
+    let mut config = Config {
         dir: dir.to_string_lossy().into(),
         // The records are noise, which it would try to compress.
         batch_compression_threshold: ReadableSize(0),
         ..Config::default()
     };
+    // It purges nothing below this size, and keeps about as much for reuse. A stream is half of `kept`.
+    if let Some(kept) = kept_bytes {
+        config.purge_threshold =
+            ReadableSize((kept / 2 - kept / 32).max(config.target_file_size.0));
+    }
     Ok(Box::new(Raft { engine: attempt(|| Ok(Engine::open(config)?))?, dir: dir.into() }))
 }
 

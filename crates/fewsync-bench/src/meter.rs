@@ -70,14 +70,14 @@ impl Meter {
     }
 
     pub(crate) fn stopwatch(&self) -> Stopwatch<'_> {
-        Stopwatch { meter: self, nanoseconds: histogram() }
+        Stopwatch { meter: self, nanoseconds: Vec::new() }
     }
 }
 
-/// One thread's response times, which join the step's when it is dropped.
+/// One thread's response times, which join the step's a few hundred at a time.
 pub(crate) struct Stopwatch<'a> {
     meter: &'a Meter,
-    nanoseconds: Histogram<u64>,
+    nanoseconds: Vec<u64>,
 }
 
 impl Stopwatch<'_> {
@@ -89,13 +89,21 @@ impl Stopwatch<'_> {
     }
 
     pub(crate) fn record(&mut self, time: Duration) {
-        self.nanoseconds.saturating_record(time.as_nanos() as u64);
+        self.nanoseconds.push(time.as_nanos() as u64);
+        if self.nanoseconds.len() == 256 {
+            self.hand_in();
+        }
+    }
+
+    fn hand_in(&mut self) {
+        let mut all = self.meter.nanoseconds.lock();
+        self.nanoseconds.drain(..).for_each(|time| all.saturating_record(time));
     }
 }
 
 impl Drop for Stopwatch<'_> {
     fn drop(&mut self) {
-        self.meter.nanoseconds.lock().add(&self.nanoseconds).expect("the bounds are equal");
+        self.hand_in();
     }
 }
 

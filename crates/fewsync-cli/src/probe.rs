@@ -72,7 +72,7 @@ fn print_commits(out: &mut impl Write, found: &Probe) -> io::Result<()> {
             way.flushes_per_commit.map_or(UNKNOWN.into(), |flushes| format!("{flushes:.2}"));
         grid.push(
             out,
-            [way.name.into(), figure(way.latency_us.p50), figure(way.latency_us.p99), flushes],
+            [way.name.clone(), figure(way.latency_us.p50), figure(way.latency_us.p99), flushes],
         )?;
     }
     grid.finish(out)

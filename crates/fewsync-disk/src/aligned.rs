@@ -1,21 +1,54 @@
 use std::ops::{Deref, DerefMut};
 
+use memmap2::MmapMut;
+
 use crate::PAGE_BYTES;
 
 /// A byte buffer that starts on a page boundary, as direct I/O needs.
 #[derive(Default)]
 pub struct AlignedBuf {
-    storage: Box<[u8]>,
+    storage: Storage,
     start: usize,
     len: usize,
 }
 
+enum Storage {
+    Heap(Box<[u8]>),
+    Mapped(MmapMut),
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self::Heap(Box::default())
+    }
+}
+
 impl AlignedBuf {
+    /// The size of a [`huge`](Self::huge) buffer.
+    pub const HUGE_BYTES: usize = 2 << 20;
+
+    /// Zeros in one huge page, where the system gives one. A device then gets a write from it as
+    /// one piece of memory and not as hundreds, which is quicker.
+    pub fn huge() -> Self {
+        let len = Self::HUGE_BYTES;
+        let Ok(map) = MmapMut::map_anon(2 * len) else { return Self::zeroed(len) };
+        let start = map.as_ptr().addr().wrapping_neg() % len;
+        #[cfg(target_os = "linux")]
+        let _ = map.advise_range(memmap2::Advice::HugePage, start, len);
+        Self { storage: Storage::Mapped(map), start, len }
+    }
+
     /// A buffer of `len` zero bytes.
     pub fn zeroed(len: usize) -> Self {
         let storage = vec![0; len + PAGE_BYTES - 1].into_boxed_slice();
         let start = storage.as_ptr().addr().wrapping_neg() % PAGE_BYTES;
-        Self { storage, start, len }
+        Self { storage: Storage::Heap(storage), start, len }
+    }
+
+    /// The same memory, of which at most `len` bytes show.
+    #[must_use]
+    pub fn shortened(self, len: usize) -> Self {
+        Self { len: self.len.min(len), ..self }
     }
 
     /// The first `len` bytes, with any content. The buffer grows if it is shorter.
@@ -32,14 +65,22 @@ impl Deref for AlignedBuf {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.storage[self.start..self.start + self.len]
+        let whole: &[u8] = match &self.storage {
+            Storage::Heap(bytes) => bytes,
+            Storage::Mapped(map) => map,
+        };
+        &whole[self.start..self.start + self.len]
     }
 }
 
 impl DerefMut for AlignedBuf {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.storage[self.start..self.start + self.len]
+        let whole: &mut [u8] = match &mut self.storage {
+            Storage::Heap(bytes) => bytes,
+            Storage::Mapped(map) => map,
+        };
+        &mut whole[self.start..self.start + self.len]
     }
 }
 

@@ -17,9 +17,9 @@ const NAMES: SyncSite = SyncSite("batch.names");
 #[must_use = "nothing is durable until the batch is committed"]
 pub struct Batch {
     volume: Volume,
-    /// The directories that gained a name, and those that only lost one.
-    gained: Vec<PathBuf>,
-    lost: Vec<PathBuf>,
+    /// The directories that a file was renamed into, and the others that changed.
+    targets: Vec<PathBuf>,
+    others: Vec<PathBuf>,
     /// New directories, whose own names need syncs.
     made: Vec<PathBuf>,
 }
@@ -38,16 +38,17 @@ impl Batch {
     }
 
     pub(crate) fn on(volume: Volume) -> Self {
-        Self { volume, gained: Vec::new(), lost: Vec::new(), made: Vec::new() }
+        Self { volume, targets: Vec::new(), others: Vec::new(), made: Vec::new() }
     }
 
     /// Syncs the file `from`, and renames it, replacing any `to`. Flush any buffer of its writer first.
+    /// Do not move files both ways between two directories in one batch.
     pub fn rename(&mut self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
         let (from, to) = (from.as_ref(), to.as_ref());
         self.volume.open(from, Access::Read, FilePolicy::BUFFERED)?.sync_all(CONTENT)?;
         self.volume.rename(from, to)?;
-        note_parent(&mut self.gained, to);
-        note_parent(&mut self.lost, from);
+        note_parent(&mut self.targets, to);
+        note_parent(&mut self.others, from);
         Ok(())
     }
 
@@ -70,7 +71,7 @@ impl Batch {
         self.write_new(&draft, bytes.as_ref(), policy).map_err(about_path)?;
         let renamed = self.volume.rename(&draft, path).map_err(about_path);
         renamed.inspect_err(|_| _ = self.volume.remove(&draft))?;
-        note_parent(&mut self.gained, path);
+        note_parent(&mut self.others, path);
         Ok(())
     }
 
@@ -78,7 +79,7 @@ impl Batch {
     /// the commit may leave a part of it; [`replace`](Self::replace) never does.
     pub fn create(&mut self, path: impl AsRef<Path>, bytes: impl AsRef<[u8]>) -> Result<()> {
         self.write_new(path.as_ref(), bytes.as_ref(), FilePolicy::BUFFERED)?;
-        note_parent(&mut self.gained, path.as_ref());
+        note_parent(&mut self.others, path.as_ref());
         Ok(())
     }
 
@@ -93,9 +94,14 @@ impl Batch {
 
     /// Removes a file. One that is gone already is no error, so a removal can be tried again.
     pub fn remove(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        match self.volume.remove(path.as_ref()) {
+        let path = path.as_ref();
+        match self.volume.remove(path) {
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-            _ => note_parent(&mut self.lost, path.as_ref()),
+            Err(_)
+                if parent_of(path).is_some_and(|dir| {
+                    self.volume.list(dir).is_err_and(|error| error.kind() == ErrorKind::NotFound)
+                }) => {}
+            _ => note_parent(&mut self.others, path),
         }
         Ok(())
     }
@@ -104,8 +110,8 @@ impl Batch {
     pub fn commit(self) -> Result<()> {
         self.made.iter().try_for_each(|dir| self.volume.sync_ancestors(dir, NAMES))?;
         // A file that moves has its new name before it loses the old.
-        let only_lost = self.lost.iter().filter(|dir| !self.gained.contains(dir));
-        self.gained.iter().chain(only_lost).try_for_each(|dir| self.volume.sync_dir(dir, NAMES))
+        let others = self.others.iter().filter(|dir| !self.targets.contains(dir));
+        self.targets.iter().chain(others).try_for_each(|dir| self.volume.sync_dir(dir, NAMES))
     }
 
     fn write_new(&self, path: &Path, bytes: &[u8], policy: FilePolicy) -> Result<()> {

@@ -67,6 +67,10 @@ pub trait Disk: Debug + Send + Sync {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file.
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Whether this process is forbidden to read a directory, and so to sync it.
+    fn is_unreadable(&self, _dir: &Path) -> bool {
+        false
+    }
     /// A file's Unix mode bits, where there is such a thing.
     fn permissions(&self, _path: &Path) -> io::Result<Option<u32>> {
         Ok(None)

@@ -63,6 +63,15 @@ impl Volume {
 
     /// Makes `dir` and any missing ancestors. Nothing is synced.
     pub fn create_dirs(&self, dir: &Path) -> Result<()> {
+        if parent_of(dir).is_some_and(|parent| self.disk.is_unreadable(parent))
+            && self.disk.list(dir).is_err()
+        {
+            return Err(Error::new(
+                ErrorKind::Io,
+                dir,
+                "its parent cannot be read, and so cannot be synced",
+            ));
+        }
         let mut made = self.disk.create_dir(dir);
         if made.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound)
             && let Some(parent) = dir.parent().filter(|parent| !parent.as_os_str().is_empty())

@@ -1,32 +1,49 @@
 //! Copies records into the pending buffers, and holds appenders back while those are full.
 
-use fewsync_disk::{Error, ErrorKind, Result, checksum};
+use fewsync_disk::{AlignedBuf, Error, ErrorKind, Result, checksum};
 use parking_lot::MutexGuard;
 
 use crate::frame::{Frame, HEADER_BYTES};
-use crate::position::Epoch;
 use crate::state::{Shared, State};
+use crate::wait::Goal;
 use crate::writer::Purpose;
 use crate::{MAX_RECORD_BYTES, Position};
 
 /// An appender who finds this much pending waits. As much again may be on its way to the disk.
-pub(crate) const MAX_PENDING_BYTES: u64 = 4 << 20;
+pub(crate) const MAX_PENDING_BYTES: u64 = 6 << 20;
+
+/// The limit is lower for a while after each sync. So where someone commits often beside a stream,
+/// little is ever in their way.
+const PENDING_BYTES_AFTER_SYNC: u64 = AlignedBuf::HUGE_BYTES as u64;
+const AFTER_SYNC_BYTES: u64 = 24 << 20;
 
 /// This much is written without waiting for a commit. A larger batch is copied in such pieces.
 pub(crate) const STREAM_BYTES: u64 = 1 << 20;
 
-/// Where a record was put.
+/// Where a record was put. Only the [`Log`](crate::Log) value that gave it can commit it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
     /// Where it begins.
     pub position: Position,
     /// Where the next one begins.
     pub end: Position,
-    pub(crate) epoch: Epoch,
+    /// What a commit waits for. It is apart from `end`, which the caller can change.
+    pub(crate) goal: Goal,
+    pub(crate) opening: u64,
 }
 
 /// A record with its checksum, which is worked out before any lock is taken.
 pub(crate) struct Summed<'a>(&'a [u8], u32);
+
+impl State {
+    fn pending_limit(&self) -> u64 {
+        if self.filed - self.durable < AFTER_SYNC_BYTES {
+            PENDING_BYTES_AFTER_SYNC
+        } else {
+            MAX_PENDING_BYTES
+        }
+    }
+}
 
 impl Shared {
     pub(crate) fn sum<'a>(&self, record: &'a [u8]) -> Result<Summed<'a>> {
@@ -37,6 +54,14 @@ impl Shared {
             return Err(Error::new(ErrorKind::Limit, &self.dir, message));
         }
         Ok(Summed(record, checksum(0, record)))
+    }
+
+    /// What it takes for `record` to be durable. After a reopening, another may have its position.
+    pub(crate) fn goal_of(&self, record: Appended) -> Result<Goal> {
+        let foreign = "the record was appended to another log, or before this one was reopened";
+        (record.opening == self.opening)
+            .then_some(record.goal)
+            .ok_or_else(|| Error::new(ErrorKind::InvalidPosition, &self.dir, foreign))
     }
 
     pub(crate) fn append(
@@ -58,10 +83,16 @@ impl Shared {
                 durable: state.durable,
                 payload_checksum: *sum,
             };
-            placed(Appended { position: frame.position, end: frame.end(), epoch: frame.epoch });
+            let goal = Goal { known: frame.end(), epoch: frame.epoch, follows: false };
+            placed(Appended {
+                position: frame.position,
+                end: frame.end(),
+                goal,
+                opening: self.opening,
+            });
             let header = frame.encode(self.log_id);
             for piece in [&header[..]].into_iter().chain(record.chunks(STREAM_BYTES as usize)) {
-                while in_pieces && state.pending.bytes() >= MAX_PENDING_BYTES {
+                while in_pieces && state.pending.bytes() >= state.pending_limit() {
                     self.await_drain(&mut state)?;
                 }
                 state.pending.push(piece);
@@ -74,26 +105,43 @@ impl Shared {
         if std::mem::take(&mut state.is_held) {
             self.admitting.notify_all();
         }
-        if state.pending.bytes() >= STREAM_BYTES {
+        if state.pending.is_stream() {
             self.stream_due.notify_one();
         }
         pushed
     }
 
     /// Waits until no one else holds the log's end, and there is room in memory and in the files.
+    ///
+    /// Whoever has waited once goes before those who have not. Otherwise a stream, which never
+    /// leaves the processor, would fill the room each time before a small append woke up.
     fn admit(&self, bytes: u64) -> Result<MutexGuard<'_, State>> {
-        let mut state = self.state.lock();
+        let (mut state, mut has_waited) = (self.state.lock(), false);
         loop {
             state.check()?;
-            if state.is_held {
-                self.admitting.wait(&mut state);
-            } else if state.pending.bytes() >= MAX_PENDING_BYTES {
+            let gives_way = bytes > STREAM_BYTES && state.waiting > 0 && !has_waited;
+            let limit = state.pending_limit() + if has_waited { 2 * STREAM_BYTES } else { 0 };
+            state.has_given_way |= gives_way;
+            if state.is_held || gives_way {
+                self.await_admission(&mut state);
+            } else if state.pending.bytes() >= limit {
                 self.await_drain(&mut state)?;
             } else if state.shortfall(state.pending.end() + bytes) > 0 {
                 MutexGuard::unlocked(&mut state, || self.make_room(bytes))?;
+                continue;
             } else {
                 return Ok(state);
             }
+            has_waited = true;
+        }
+    }
+
+    fn await_admission(&self, state: &mut MutexGuard<'_, State>) {
+        state.waiting += 1;
+        self.admitting.wait(state);
+        state.waiting -= 1;
+        if std::mem::take(&mut state.has_given_way) {
+            self.admitting.notify_all();
         }
     }
 
@@ -101,7 +149,7 @@ impl Shared {
         state.check()?;
         if state.has_threads {
             self.stream_due.notify_one();
-            self.admitting.wait(state);
+            self.await_admission(state);
             Ok(())
         } else {
             MutexGuard::unlocked(state, || self.write_out(Purpose::Stream))
@@ -111,7 +159,9 @@ impl Shared {
     /// Keeps appenders out, and makes all that they have appended durable.
     pub(crate) fn hold_durable_end(&self) -> Result<HeldEnd<'_>> {
         let mut state = self.state.lock();
-        self.admitting.wait_while(&mut state, |state| state.is_held);
+        while state.is_held {
+            self.await_admission(&mut state);
+        }
         state.is_held = true;
         let (end, checked) = (state.pending.whole(), state.check());
         drop(state);

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use fewsync_disk::{Error, ErrorKind, Result};
 use parking_lot::MutexGuard;
 
-use crate::append::STREAM_BYTES;
 use crate::state::{Shared, State};
 use crate::writer::Purpose;
 
@@ -41,7 +40,7 @@ pub(crate) fn start(shared: &Arc<Shared>, threads: &mut Vec<JoinHandle<()>>) -> 
 
 fn write_streams(shared: &Shared, state: &mut MutexGuard<'_, State>) {
     while state.is_running() {
-        if state.pending.bytes() >= STREAM_BYTES {
+        if state.pending.is_stream() {
             let _ = MutexGuard::unlocked(state, || shared.write_out(Purpose::Stream));
         } else {
             shared.stream_due.wait(state);
@@ -68,6 +67,7 @@ fn sync_for_others(shared: &Shared, state: &mut MutexGuard<'_, State>) {
             shared.sync_due.wait_until(state, next_sync);
         }
     }
+    MutexGuard::unlocked(state, || shared.wake_all());
 }
 
 fn keep_spares(shared: &Shared, state: &mut MutexGuard<'_, State>) {

@@ -40,7 +40,7 @@ mod writer;
 
 pub use append::Appended;
 pub use durability::Durability;
-pub use fewsync_disk::{Error, ErrorKind, FlushMethod, FlushSettings, IoCounts, Result};
+pub use fewsync_disk::{Error, ErrorKind, FlushMethod, FlushSettings, IoCounts, Result, Volume};
 pub use log::{Log, LogStats};
 pub use options::LogOptions;
 pub use position::Position;

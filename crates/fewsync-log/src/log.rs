@@ -1,17 +1,19 @@
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::JoinHandle;
 
 use fewsync_disk::{DirLock, Error, ErrorKind, IoCounts, Result, SyncSite};
 use parking_lot::{Condvar, Mutex};
 
 use crate::state::{Shared, State};
-use crate::wait::Goal;
 use crate::writer::Purpose;
 use crate::{Appended, Durability, LogOptions, Position, Reader, Wait, background, recovery};
 
 /// A log that closes with no wanted record keeps its segments only if they are this small.
 const MAX_IDLE_BYTES: u64 = 320 << 10;
+
+static OPENINGS: AtomicU64 = AtomicU64::new(0);
 
 /// An open log. Any number of threads may use it at once.
 ///
@@ -68,6 +70,7 @@ impl Log {
         let shared = Arc::new(Shared {
             dir: dir.into(),
             options,
+            opening: OPENINGS.fetch_add(1, Relaxed),
             log_id: recovered.identity.log_id,
             control: Mutex::new(recovered.control_file),
             writer: Mutex::default(),
@@ -109,13 +112,14 @@ impl Log {
     ///
     /// After an I/O error they may or may not survive, and the log accepts nothing more.
     pub fn commit(&self, record: Appended, level: Durability) -> Result<()> {
-        self.commit_to(record.end, level)?;
-        self.shared.check_not_cut(&self.shared.state.lock(), record.end, record.epoch)
+        let goal = self.shared.goal_of(record)?;
+        self.commit_to(goal.known, level)?;
+        self.shared.check_not_cut(&self.shared.state.lock(), goal.known, goal.epoch)
     }
 
     /// A durable [`commit`](Self::commit) as a future. The log's own thread does the I/O.
     pub fn durable(&self, record: Appended) -> Wait {
-        Wait::new(&self.shared, Goal { known: record.end, epoch: record.epoch, follows: false })
+        Wait::new(&self.shared, self.shared.goal_of(record))
     }
 
     /// Makes every record so far durable.
@@ -134,7 +138,7 @@ impl Log {
     }
 
     /// Removes the record at `position` and all after it. Once this returns they never come back,
-    /// and the rest are durable. The next record gets `position`. It costs a sync.
+    /// and the rest are durable. It costs a sync. New records take over their positions, so forget those.
     pub fn cut_from(&self, position: Position) -> Result<()> {
         self.shared.cut_from(position)
     }
@@ -176,6 +180,8 @@ impl Log {
         others.for_each(|thread| _ = thread.join());
         let closed = self.record_end();
         self.shared.fail(self.shared.closed_error());
+        // After a failure a write may still be in flight, and must land before anyone reopens.
+        drop(self.shared.writer.lock());
         resources.lock = None;
         closed
     }

@@ -55,7 +55,8 @@ impl LogOptions {
         Self { create, ..self }
     }
 
-    /// Whether to write nothing at all, not even to recover.
+    /// Whether to write nothing at all, not even to recover. After a crash such a log shows every
+    /// whole batch, even one that was never synced and that a power cut may still take back.
     pub fn read_only(self, read_only: bool) -> Self {
         Self { read_only, ..self }
     }

@@ -4,10 +4,10 @@ use fewsync_disk::{AlignedBuf, PAGE_BYTES};
 
 use crate::Position;
 
-const CHUNK_BYTES: usize = 512 << 10;
-/// What a stream has in use at once, and what a log that is idle keeps.
-const KEPT_BUFFERS: usize = 2 * (crate::append::MAX_PENDING_BYTES as usize / CHUNK_BYTES + 2);
-const IDLE_BUFFERS: usize = 1;
+/// Commits take turns with two small buffers. Once one fills, a stream has begun, and gets huge ones.
+const SMALL_BYTES: usize = 512 << 10;
+const KEPT_SMALL: usize = 2;
+const KEPT_HUGE: usize = 2 * (crate::append::MAX_PENDING_BYTES as usize / AlignedBuf::HUGE_BYTES);
 
 /// The stream from `start` to `end`. The buffer begins with the rest of `start`'s page, because a
 /// write covers whole sectors and so repeats some of what came before.
@@ -39,18 +39,20 @@ impl Chunk {
 pub(crate) struct Pending {
     sealed: Vec<Chunk>,
     open: Chunk,
-    free: Vec<AlignedBuf>,
+    small: Vec<AlignedBuf>,
+    huge: Vec<AlignedBuf>,
 }
 
 impl Pending {
     /// `last_page` is the stream from the start of `end`'s page to `end`.
     pub(crate) fn new(end: Position, last_page: &[u8]) -> Self {
-        let mut buf = AlignedBuf::zeroed(CHUNK_BYTES);
+        let mut buf = AlignedBuf::zeroed(SMALL_BYTES);
         buf[..last_page.len()].copy_from_slice(last_page);
         Self {
             sealed: Vec::new(),
             open: Chunk { buf, start: end, end, whole: end },
-            free: Vec::new(),
+            small: Vec::new(),
+            huge: Vec::new(),
         }
     }
 
@@ -74,11 +76,12 @@ impl Pending {
     pub(crate) fn push(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             let at = self.open.index(self.open.end);
-            let (now, later) = bytes.split_at(bytes.len().min(CHUNK_BYTES - at));
+            let (now, later) = bytes.split_at(bytes.len().min(self.open.buf.len() - at));
             self.open.buf[at..at + now.len()].copy_from_slice(now);
             self.open.end = self.open.end + now.len() as u64;
-            if at + now.len() == CHUNK_BYTES {
-                self.seal();
+            if at + now.len() == self.open.buf.len() {
+                let next = self.huge.pop().unwrap_or_else(AlignedBuf::huge);
+                self.seal(next);
             }
             bytes = later;
         }
@@ -88,7 +91,8 @@ impl Pending {
     /// the last batch that is then wholly out.
     pub(crate) fn take(&mut self, all: bool, out: &mut Vec<Chunk>) -> Position {
         if all && self.open.start < self.open.end {
-            self.seal();
+            let next = self.small.pop().unwrap_or_else(|| AlignedBuf::zeroed(SMALL_BYTES));
+            self.seal(next);
         }
         out.append(&mut self.sealed);
         match out.last() {
@@ -98,17 +102,27 @@ impl Pending {
     }
 
     pub(crate) fn free_buffers(&mut self) {
-        self.free.truncate(IDLE_BUFFERS);
+        self.huge.clear();
     }
 
     pub(crate) fn recycle(&mut self, chunks: &mut Vec<Chunk>) {
-        let wanted = KEPT_BUFFERS.saturating_sub(self.free.len());
-        self.free.extend(chunks.drain(..).take(wanted).map(|chunk| chunk.buf));
+        for Chunk { buf, .. } in chunks.drain(..) {
+            let (free, kept) = if buf.len() == SMALL_BYTES {
+                (&mut self.small, KEPT_SMALL)
+            } else {
+                (&mut self.huge, KEPT_HUGE)
+            };
+            free.extend((free.len() < kept).then_some(buf));
+        }
     }
 
-    fn seal(&mut self) {
+    /// Whether there is enough to write without waiting for a commit.
+    pub(crate) fn is_stream(&self) -> bool {
+        !self.sealed.is_empty() && self.bytes() >= crate::append::STREAM_BYTES
+    }
+
+    fn seal(&mut self, mut buf: AlignedBuf) {
         let Chunk { end, whole, .. } = self.open;
-        let mut buf = self.free.pop().unwrap_or_else(|| AlignedBuf::zeroed(CHUNK_BYTES));
         let last_page = self.open.bytes(end.page_start(), end);
         buf[..last_page.len()].copy_from_slice(last_page);
         self.sealed.push(std::mem::replace(&mut self.open, Chunk { buf, start: end, end, whole }));

@@ -113,7 +113,7 @@ impl Reader {
 
     /// Like [`wait`](Self::wait), as a future.
     pub fn ready(&self) -> Wait {
-        Wait::new(&self.shared, self.goal())
+        Wait::new(&self.shared, Ok(self.goal()))
     }
 
     fn goal(&self) -> Goal {

@@ -11,6 +11,7 @@ use crate::commit::Group;
 use crate::control::ControlFile;
 use crate::frames::Identity;
 use crate::pending::Pending;
+use crate::position::Epoch;
 use crate::recovery::Recovered;
 use crate::segment::{Segment, SegmentFile};
 use crate::trim::Cut;
@@ -24,6 +25,8 @@ pub(crate) struct Shared {
     pub(crate) dir: PathBuf,
     pub(crate) options: LogOptions,
     pub(crate) log_id: u64,
+    /// Unlike that of any other opening in this process.
+    pub(crate) opening: u64,
     /// Held while segment files are made or removed, and across a drop or a cut. `None` if the log is
     /// read-only or closed.
     pub(crate) control: Mutex<Option<ControlFile>>,
@@ -48,6 +51,9 @@ pub(crate) struct State {
     pub(crate) pending: Pending,
     /// A large batch, a cut or a close keeps other appenders out.
     pub(crate) is_held: bool,
+    /// Those who wait to be admitted, and whether a large batch waits for one of them to go first.
+    pub(crate) waiting: usize,
+    pub(crate) has_given_way: bool,
     /// The files have room up to here, which is the end once a large batch is all in.
     pub(crate) reserved: Position,
     /// What has reached the files, and the last batch in that.
@@ -58,6 +64,8 @@ pub(crate) struct State {
     pub(crate) asked: Position,
     pub(crate) wakers: Wakers,
     pub(crate) cuts: Vec<Cut>,
+    /// The epoch that began with the last cut that is no longer listed.
+    pub(crate) forgotten: Epoch,
     /// Records before this are no longer wanted.
     pub(crate) start: Position,
     pub(crate) live: VecDeque<Segment>,
@@ -78,6 +86,8 @@ impl State {
             identity: recovered.identity,
             pending: Pending::new(end, &recovered.last_page),
             is_held: false,
+            waiting: 0,
+            has_given_way: false,
             reserved: end,
             filed: end,
             written: end,
@@ -85,6 +95,7 @@ impl State {
             asked: end,
             wakers: Wakers::default(),
             cuts: Vec::new(),
+            forgotten: Epoch::NONE,
             start: recovered.start,
             live: recovered.live.iter().copied().collect(),
             spares: Vec::new(),
@@ -130,17 +141,28 @@ impl State {
 impl Shared {
     /// Ends the log's life, and gives the first cause.
     pub(crate) fn fail(&self, error: Error) -> Error {
-        let first = self.state.lock().failure.get_or_insert(error).clone();
-        self.wake_all();
+        let mut state = self.state.lock();
+        let (first, has_threads) = (state.failure.get_or_insert(error).clone(), state.has_threads);
+        drop(state);
+        // The caller may hold locks, and a waker may close the log. The syncing thread holds none.
+        if has_threads {
+            self.wake_threads()
+        } else {
+            self.wake_all()
+        }
         first
+    }
+
+    fn wake_threads(&self) {
+        let all =
+            [&self.synced, &self.admitting, &self.stream_due, &self.sync_due, &self.spare_due];
+        all.into_iter().for_each(|waiters| _ = waiters.notify_all());
     }
 
     /// Makes everyone who waits look again.
     pub(crate) fn wake_all(&self) {
+        self.wake_threads();
         let wakers = self.state.lock().wakers.take_through(Position::new(u64::MAX));
-        let all =
-            [&self.synced, &self.admitting, &self.stream_due, &self.sync_due, &self.spare_due];
-        all.into_iter().for_each(|waiters| _ = waiters.notify_all());
         wakers.into_iter().for_each(std::task::Waker::wake);
     }
 

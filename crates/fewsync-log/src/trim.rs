@@ -95,6 +95,10 @@ impl Shared {
 
     /// Fails if anything before `end` has been cut since `epoch`.
     pub(crate) fn check_not_cut(&self, state: &State, end: Position, epoch: Epoch) -> Result<()> {
+        if epoch < state.forgotten {
+            let message = format!("what lay before position {end} has since been cut or dropped");
+            return Err(Error::new(ErrorKind::Dropped, &self.dir, message));
+        }
         match state.cuts.get(state.cuts.partition_point(|cut| cut.epoch <= epoch)) {
             Some(Cut { position, .. }) if *position < end => {
                 let message =
@@ -147,11 +151,12 @@ impl Shared {
 
 impl State {
     /// Keeps the cuts ascending in both epoch and position, so that the first after an epoch is the
-    /// deepest since. Of those before the log's start, one will do.
+    /// deepest since. Those before the log's start are forgotten.
     fn remember_cut(&mut self, cut: Cut) {
         self.cuts.truncate(self.cuts.partition_point(|earlier| earlier.position < cut.position));
         self.cuts.push(cut);
         let dropped = self.cuts.partition_point(|cut| cut.position < self.start);
-        self.cuts.drain(..dropped.saturating_sub(1));
+        self.forgotten =
+            self.cuts.drain(..dropped).next_back().map_or(self.forgotten, |cut| cut.epoch);
     }
 }

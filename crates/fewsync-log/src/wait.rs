@@ -31,7 +31,7 @@ impl Wakers {
 }
 
 /// What a waiter needs to be durable.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Goal {
     /// The end of what it has appended or read, as the log was in `epoch`.
     pub(crate) known: Position,
@@ -61,12 +61,12 @@ impl Shared {
 #[must_use = "a future does nothing until it is awaited"]
 pub struct Wait {
     shared: Arc<Shared>,
-    goal: Goal,
+    goal: Result<Goal>,
     key: Option<Key>,
 }
 
 impl Wait {
-    pub(crate) fn new(shared: &Arc<Shared>, goal: Goal) -> Self {
+    pub(crate) fn new(shared: &Arc<Shared>, goal: Result<Goal>) -> Self {
         Self { shared: Arc::clone(shared), goal, key: None }
     }
 }
@@ -76,9 +76,10 @@ impl Future for Wait {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
         let Self { shared, goal, key } = self.get_mut();
+        let goal = goal.clone()?;
         let waker = context.waker().clone();
         let mut state = shared.state.lock();
-        if let Some(outcome) = shared.outcome(&state, *goal) {
+        if let Some(outcome) = shared.outcome(&state, goal) {
             return Poll::Ready(outcome);
         }
         let position = goal.position(&state);

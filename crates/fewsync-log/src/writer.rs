@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use fewsync_disk::{Access, Buffering, File, PAGE_BYTES, Result};
 
+use parking_lot::MutexGuard;
+
 use crate::Position;
 use crate::background::SYNC_BEHIND_BYTES;
 use crate::pending::Chunk;
@@ -103,6 +105,11 @@ impl Shared {
         if state.written - state.durable >= SYNC_BEHIND_BYTES {
             self.sync_due.notify_one();
         }
+        drop(state);
+        if purpose == Purpose::Stream {
+            // A stream comes straight back for this lock, and would keep a commit out for ever.
+            MutexGuard::unlock_fair(writer);
+        }
         Ok(())
     }
 
@@ -191,8 +198,8 @@ impl Tail {
     ) -> Result<()> {
         let file = self.handle(direct);
         let (from, to, cached_to) = if file.is_direct() {
-            let unit = file.alignment();
-            (from.round_down(unit), to.round_up(unit), Position::START)
+            // Devices are slower at less than a page, even where they allow it.
+            (from.page_start(), to.round_up(PAGE_BYTES), Position::START)
         } else {
             // A write to part of an uncached page would make the kernel read the page first.
             let whole_to = to.round_up(PAGE_BYTES);

@@ -10,7 +10,8 @@
 //! ```
 //!
 //! An append, a truncation and a vote cost one sync each, and a purge two. The state machine and
-//! its snapshots are the application's. The commit index is not stored, which openraft allows.
+//! its snapshots are the application's. The commit index is not stored. So that reads stay
+//! linearizable, a reopened store gives its vote as not committed, and a leader must be elected again.
 #![forbid(unsafe_code)]
 
 mod entries;
@@ -20,8 +21,7 @@ mod store;
 use std::path::Path;
 use std::sync::Arc;
 
-use fewsync_disk::Volume;
-pub use fewsync_log::{Error, ErrorKind, Result};
+pub use fewsync_log::{Error, ErrorKind, Result, Volume};
 use openraft::RaftTypeConfig;
 
 use store::Store;

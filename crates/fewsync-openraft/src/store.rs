@@ -83,7 +83,10 @@ impl<C: RaftTypeConfig> Store<C> {
         if log.stats().end == Position::START {
             log.drop_before(log.append([])?.end)?;
         }
-        let state: State<C::NodeId> = decode(&path, slots.record())?;
+        let mut state: State<C::NodeId> = decode(&path, slots.record())?;
+        // With a committed vote a leader would carry on in its old term, and serve reads before it
+        // knew what is committed. This way it must be elected again.
+        state.vote.iter_mut().for_each(|vote| vote.committed = false);
         let (mut entries, mut reader) = (Entries::default(), log.read_from(log.stats().start)?);
         while let Some(record) = reader.next_record()? {
             if !record.bytes.is_empty() {
@@ -159,8 +162,10 @@ impl<C: RaftTypeConfig> Store<C> {
 
     fn cut_from(&self, index: u64) -> Result<()> {
         let Some(position) = self.entries.lock().first_position(index..) else { return Ok(()) };
-        self.forget(index..=u64::MAX);
-        self.log.cut_from(position)
+        let _no_reads = self.removal.write();
+        self.log.cut_from(position)?;
+        self.entries.lock().remove(index..=u64::MAX);
+        Ok(())
     }
 
     pub(crate) fn save_vote(&self, vote: Vote<C::NodeId>) -> Result<()> {
@@ -173,14 +178,10 @@ impl<C: RaftTypeConfig> Store<C> {
         self.update(&mut slots, SyncSite("raft.purge"), |state| {
             state.last_purged = state.last_purged.take().max(Some(last));
         })?;
-        self.forget(0..=index);
+        let _no_reads = self.removal.write();
+        self.entries.lock().remove(0..=index);
         let kept = self.entries.lock().first_position(..);
         self.log.drop_before(kept.unwrap_or_else(|| self.log.stats().end))
-    }
-
-    fn forget(&self, range: RangeInclusive<u64>) {
-        let _no_reads = self.removal.write();
-        self.entries.lock().remove(range);
     }
 
     fn update(

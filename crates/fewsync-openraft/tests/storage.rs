@@ -160,10 +160,7 @@ async fn the_fixture_opens() {
         fs::copy(file.path(), dir.path().join(file.file_name())).unwrap();
     }
     let [purged, first, last] = [1, 2, 3].map(|index| log_id(2, 1, index));
-    let expected = Contents {
-        vote: Some(Vote::new_committed(2, 1)),
-        purged: Some(purged),
-        ids: vec![first, last],
-    };
+    let expected =
+        Contents { vote: Some(Vote::new(2, 1)), purged: Some(purged), ids: vec![first, last] };
     assert_eq!(contents(&mut Store::open(&dir).unwrap()).await, expected);
 }

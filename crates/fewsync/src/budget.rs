@@ -61,6 +61,11 @@ impl Budget {
         (self.total / 256).clamp(16 * KIB, 256 * KIB) / PAGE_BYTES
     }
 
+    /// Whether writes to the data file may each have a huge page to come from.
+    pub(crate) fn affords_huge_pages(self) -> bool {
+        self.total >= 64 * MIB
+    }
+
     /// The most threads that a sort has memory for.
     pub(crate) fn sort_threads(self) -> usize {
         (self.total / (16 * MIB)).clamp(1, 8)

@@ -31,19 +31,31 @@ impl Verdict {
                 };
                 (Some(false), reason.into())
             }
-            _ => on_syncs(probe),
+            _ => on_syncs(method, probe),
         };
         Self { method: method.name(), safe, reason }
     }
 }
 
-fn on_syncs(probe: &Probe) -> (Option<bool>, String) {
+fn on_syncs(method: FlushMethod, probe: &Probe) -> (Option<bool>, String) {
     let has_option = |name: &str| probe.mount_options.iter().flatten().any(|option| option == name);
     let Some(kind) = probe.file_system.as_deref() else {
         return (None, "the file system is unknown".into());
     };
     let is_cached = probe.write_cache.as_deref().map(|cache| cache != "write through");
-    let flushes = probe.commits.first().and_then(|way| way.flushes_per_commit);
+    let way = match method {
+        FlushMethod::ODsync => "O_DSYNC",
+        FlushMethod::Fsync | FlushMethod::Littlesync => "buffered/fdatasync",
+        _ => "fdatasync",
+    };
+    let flushes = probe
+        .commits
+        .iter()
+        .find(|one| one.name.ends_with(way))
+        .and_then(|way| way.flushes_per_commit);
+    let is_device = |kinds: &[&str]| {
+        probe.device.iter().any(|name| kinds.iter().any(|kind| name.starts_with(kind)))
+    };
     let (safe, reason) = match (is_cached, flushes) {
         _ if matches!(kind, "tmpfs" | "ramfs") => (Some(false), "keeps its files in memory"),
         _ if has_option("volatile") || has_option("fsync=volatile") => {
@@ -51,18 +63,21 @@ fn on_syncs(probe: &Probe) -> (Option<bool>, String) {
         }
         _ if !KNOWN.contains(&kind) => (None, "may or may not pass a sync on to a device"),
         (None, _) => (None, "lies on a device that cannot be seen"),
-        _ if probe
-            .device
-            .as_deref()
-            .is_some_and(|name| name.starts_with("zram") || name.starts_with("ram")) =>
-        {
-            (Some(false), "lies on a device in memory")
-        }
-        (Some(false), _) => (Some(true), "syncs to a device that claims to have no volatile cache"),
+        _ if is_device(&["zram", "ram"]) => (Some(false), "lies on a device in memory"),
+        (Some(false), _) => (
+            None,
+            "sends no flush, which is safe if the kernel is right that the device has no volatile cache",
+        ),
         _ if has_option("nobarrier") || has_option("barrier=0") => (
             Some(false),
             "is mounted without barriers, so a sync leaves data in the device's cache",
         ),
+        _ if is_device(&["loop", "nbd"]) => {
+            (None, "lies on a device that is only as safe as what is behind it")
+        }
+        _ if method == FlushMethod::ODsync && probe.fua == Some(true) => {
+            (Some(true), "forces each write past the device's cache")
+        }
         (_, Some(flushes)) if flushes >= 0.9 => {
             (Some(true), "flushed the device's cache for each sync")
         }
@@ -84,7 +99,7 @@ mod tests {
     fn each_kind_of_disk_gets_its_verdict() {
         let cases = [
             ("ext4", "rw", Some("write back"), Some(1.0), Some(true)),
-            ("xfs", "rw", Some("write through"), Some(0.0), Some(true)),
+            ("xfs", "rw", Some("write through"), Some(0.0), None),
             ("ext4", "nobarrier", Some("write back"), Some(1.0), Some(false)),
             ("tmpfs", "rw", None, None, Some(false)),
             ("overlay", "volatile", None, None, Some(false)),
@@ -99,7 +114,12 @@ mod tests {
                 mount_options: Some(vec![option.into()]),
                 write_cache: cache.map(String::from),
                 direct_io: true,
-                commits: vec![Way { name: "", commits: 1, latency_us, flushes_per_commit }],
+                commits: vec![Way {
+                    name: "overwrite/direct/fdatasync".into(),
+                    commits: 1,
+                    latency_us,
+                    flushes_per_commit,
+                }],
                 ..Probe::default()
             };
             let methods = [FlushMethod::Auto, FlushMethod::ODirectNoFsync, FlushMethod::Nosync];

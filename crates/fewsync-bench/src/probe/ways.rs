@@ -22,7 +22,7 @@ const MAX_COMMITS: u64 = 2048;
 #[non_exhaustive]
 pub struct Way {
     /// What the file is like, and how it is written and synced.
-    pub name: &'static str,
+    pub name: String,
     /// How many commits were timed.
     pub commits: u64,
     /// Of one write and its sync.
@@ -93,10 +93,11 @@ pub(super) fn measure_all(
     observer: &mut Observer<'_>,
 ) -> Result<Vec<Way>> {
     let (instruments, path) = (Instruments { disk, engine: &Default::default }, dir.join("file"));
-    let measure = |(name, blocks, policy, sync)| {
+    let measure = |(name, blocks, policy, sync): (&str, _, _, _)| {
         let file = prepare(&path, blocks, policy, sync)?;
         let worker = Box::new(|meter: &Meter| commit_for_a_while(&file, sync, meter));
         let result = instruments.measure(name, Length::Time(TIME), vec![worker], observer)?;
+        let name = if file.is_direct() { name.into() } else { name.replace("direct", "buffered") };
         Ok(Way {
             name,
             commits: result.ops,

@@ -90,6 +90,10 @@ impl Disk for OsDisk {
         fs::remove_file(path)
     }
 
+    fn is_unreadable(&self, dir: &Path) -> bool {
+        fs::File::open(dir).is_err_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied)
+    }
+
     fn permissions(&self, path: &Path) -> io::Result<Option<u32>> {
         Ok(Some(fs::metadata(path)?.permissions().mode() & 0o777))
     }

@@ -66,6 +66,30 @@ fn a_position_where_no_record_begins_is_refused_and_nothing_is_lost() {
 }
 
 #[test]
+fn a_record_that_is_gone_is_never_committed() {
+    let disk = SimDisk::new(1);
+    let log = open(&disk);
+    let lost = log.append(b"lost").unwrap();
+    let reopened = open(&disk.fork(1));
+    commit(&reopened, b"same");
+    assert_eq!(
+        reopened.commit(lost, Durability::Durable).unwrap_err().kind(),
+        ErrorKind::InvalidPosition
+    );
+    assert_eq!(
+        pollster::block_on(reopened.durable(lost)).unwrap_err().kind(),
+        ErrorKind::InvalidPosition
+    );
+
+    log.cut_from(lost.position).unwrap();
+    for _ in 0..3 {
+        log.drop_before(commit(&log, b"kept").end).unwrap();
+        log.cut_from(commit(&log, b"cut").position).unwrap();
+        assert!(log.commit(lost, Durability::Durable).is_err());
+    }
+}
+
+#[test]
 fn one_writer_or_many_readers_hold_the_directory_and_a_databases_log_is_refused() {
     let disk = SimDisk::new(1);
     let log = open(&disk);

@@ -136,6 +136,26 @@ fn appenders_wait_for_a_disk_that_lags() {
     for _ in 0..400 {
         log.append([1; 100_000]).unwrap();
         let stats = log.stats();
-        assert!(stats.end.get() < stats.io.bytes_written + (10 << 20));
+        assert!(stats.end.get() < stats.io.bytes_written + (18 << 20));
+    }
+}
+
+#[test]
+fn a_stream_does_not_keep_a_committer_out() {
+    for size in [100_000, 2 << 20] {
+        let disk = SimDisk::new(1);
+        let (log, done) = (&threaded(&disk), &AtomicBool::new(false));
+        std::thread::scope(|scope| {
+            let streamer = scope.spawn(|| {
+                let record = vec![1; size];
+                (0..(400 << 20) / size).any(|_| log.append(&record).is_ok() && done.load(SeqCst))
+            });
+            while log.stats().end == Position::START {
+                std::thread::yield_now();
+            }
+            (0..3).for_each(|_| _ = commit(log, b"small"));
+            done.store(true, SeqCst);
+            assert!(streamer.join().unwrap());
+        });
     }
 }

@@ -104,6 +104,11 @@ impl Header {
         })
     }
 
+    #[inline(always)]
+    fn entry_bytes(&self) -> usize {
+        self.len + self.added + if self.kind == BLOB { 0 } else { self.value }
+    }
+
     #[inline(never)]
     fn decode_long(bytes: &[u8]) -> Option<Self> {
         let mut fields = Decoder::new(bytes);
@@ -155,9 +160,8 @@ impl BlockCursor {
         let bytes = &block.bytes[self.next..];
         let header = Header::decode(bytes)?;
         self.key.splice(header.shared, &bytes[header.len..], header.added)?;
-        let inline = if header.kind == BLOB { 0 } else { header.value };
         self.at = self.next;
-        self.next += header.len + header.added + inline;
+        self.next += header.entry_bytes();
         (self.kind, self.value) = (header.kind, header.value);
         (self.next <= block.entries_end).then_some(true)
     }
@@ -177,11 +181,25 @@ impl BlockCursor {
 
     /// Moves to the first entry from `key` on.
     pub(super) fn seek_from(&mut self, block: &Block, key: KeyRef<'_>) -> Option<bool> {
-        self.next = block.last_restart(|offset| block.restart_is_before(offset, key))?;
-        while self.step_forward(block)? {
-            if self.key.get().compare(key).is_ge() {
-                return Some(true);
+        let mut at = block.last_restart(|offset| block.restart_is_before(offset, key))?;
+        // The last entry was before `key`, and shared this much with it. So an entry that shares
+        // more with the last is before `key` too, and none has to be put together until the end.
+        let mut matched = 0;
+        while at < block.entries_end {
+            let bytes = &block.bytes[at..];
+            let header = Header::decode(bytes)?;
+            if header.shared <= matched {
+                let (added, wanted) =
+                    (bytes[header.len..].get(..header.added)?, &key.bytes[header.shared..]);
+                let same = added.iter().zip(wanted).take_while(|(one, other)| one == other).count();
+                if added.get(same) >= wanted.get(same) {
+                    self.key.set(key);
+                    self.next = at;
+                    return self.step_forward(block);
+                }
+                matched = header.shared + same;
             }
+            at += header.entry_bytes();
         }
         Some(false)
     }

@@ -96,7 +96,12 @@ impl RunBuilder {
 
     /// After an error the builder must be dropped.
     pub(crate) fn in_file(store: &Arc<Store>) -> Self {
-        let buf = AlignedBuf::zeroed((2 * store.budget.io_pages()).max(16) * PAGE_BYTES);
+        let len = (2 * store.budget.io_pages()).max(16) * PAGE_BYTES;
+        let buf = if store.budget.affords_huge_pages() {
+            AlignedBuf::huge().shortened(len)
+        } else {
+            AlignedBuf::zeroed(len)
+        };
         Self::new(
             store,
             Sink::File(FileSink { id: store.new_id(), space: Space::new(store), buf, filled: 0 }),
