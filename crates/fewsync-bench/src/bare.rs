@@ -60,7 +60,7 @@ pub(crate) struct ReservedFile {
 }
 
 impl ReservedFile {
-    pub(crate) const WRITES_IN_FLIGHT: usize = 8;
+    const WRITES_IN_FLIGHT: usize = 8;
     const PIECE_BYTES: u64 = 1 << 20;
 
     pub(crate) fn create(dir: &Path, bytes: u64) -> Result<Self> {

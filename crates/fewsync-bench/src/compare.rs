@@ -79,11 +79,7 @@ impl Labelled {
     }
 }
 
-fn steps_named<'a>(
-    reports: &'a [Report],
-    name: &str,
-) -> impl Iterator<Item = &'a StepResult> + use<'a> {
-    let name = name.to_owned();
+fn steps_named<'a>(reports: &'a [Report], name: &str) -> impl Iterator<Item = &'a StepResult> {
     reports.iter().flat_map(|report| &report.results).filter(move |step| step.name == name)
 }
 

@@ -150,8 +150,7 @@ impl FilePolicy {
         self
     }
 
-    /// Whether a sync of such a file makes it durable.
-    pub fn is_safe(self) -> bool {
+    fn is_safe(self) -> bool {
         self.write_through || self.sync == SyncPolicy::Always
     }
 }
