@@ -30,3 +30,9 @@ impl From<fewsync_disk::Error> for Error {
         Self::Engine(error.into())
     }
 }
+
+impl From<fewsync_acceptor::Error> for Error {
+    fn from(error: fewsync_acceptor::Error) -> Self {
+        Self::Engine(error.into())
+    }
+}

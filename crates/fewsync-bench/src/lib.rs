@@ -3,7 +3,9 @@
 //! A workload is written once, against a small trait that each engine implements.
 #![forbid(unsafe_code)]
 
+pub mod acceptor;
 mod bare;
+mod cases;
 mod compare;
 mod error;
 pub mod insert;

@@ -1,41 +1,14 @@
 //! The benchmark on real MariaDB and PostgreSQL servers, which these tests start for themselves.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use fewsync_bench::insert::{self, FlushCase, Settings, Step};
 use fewsync_bench::{LocalMariaDb, Progress, Report};
+use fewsync_test_postgres::{PASSWORD, Postgres, USER, output_of, program};
 use mysql::prelude::Queryable;
-
-const PASSWORD: &str = "not-in-any-result";
-const NOBODY: u32 = 65_534;
-
-/// Looks on the `PATH`, and where Debian puts servers.
-fn program(name: &str) -> PathBuf {
-    let versions = fs::read_dir("/usr/lib/postgresql")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path().join("bin"));
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut candidates = std::env::split_paths(&path)
-        .chain(["/usr/sbin".into()])
-        .chain(versions)
-        .map(|dir| dir.join(name));
-    candidates
-        .find(|candidate| candidate.is_file())
-        .unwrap_or_else(|| panic!("{name} is missing; scripts/test installs it"))
-}
-
-fn succeed(command: &mut Command) {
-    let output = command.output().unwrap();
-    let said = [output.stdout, output.stderr].concat();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&said));
-}
 
 /// A server with a user `bench`, and a table `pi1` that the benchmark must leave alone.
 trait Server {
@@ -58,7 +31,7 @@ impl Server for MariaDb {
             "--skip-test-db",
             "--auth-root-authentication-method=normal",
         ]);
-        succeed(install.arg(format!("--datadir={}", dir.path().display())));
+        output_of(install.arg(format!("--datadir={}", dir.path().display())));
         let server = LocalMariaDb::start(&program("mariadbd"), dir.path(), &[]).unwrap();
         let setup = format!(
             "grant all on bench.* to bench@localhost identified by '{PASSWORD}'; create table pi1 (n int)"
@@ -76,65 +49,20 @@ impl Server for MariaDb {
     }
 }
 
-struct Postgres(tempfile::TempDir);
-
-impl Postgres {
-    /// PostgreSQL refuses to run as root.
-    fn command(&self, name: &str) -> Command {
-        let mut command = Command::new(program(name));
-        if fs::metadata(self.0.path()).unwrap().uid() == NOBODY {
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        command.current_dir(self.0.path()).args(["-D", "data"]);
-        command
-    }
-
-    fn connect(&self) -> postgres::Client {
-        postgres::Client::connect(&self.url(PASSWORD), postgres::NoTls).unwrap()
-    }
-}
-
 impl Server for Postgres {
     fn start() -> Self {
-        let server = Self(tempfile::tempdir().unwrap());
-        let dir = server.0.path();
-        fs::write(dir.join("password"), PASSWORD).unwrap();
-        if fs::metadata(dir).unwrap().uid() == 0 {
-            [dir, &dir.join("password")]
-                .iter()
-                .for_each(|path| std::os::unix::fs::chown(path, Some(NOBODY), None).unwrap());
-        }
-        succeed(server.command("initdb").args([
-            "-U",
-            "bench",
-            "--pwfile=password",
-            "-A",
-            "scram-sha-256",
-            "--no-sync",
-            "--no-locale",
-        ]));
-        let options = format!("-h '' -k '{}' -p 5432 -c synchronous_commit=off", dir.display());
-        succeed(server.command("pg_ctl").args(["start", "-w", "-l", "server.log", "-o", &options]));
-        server.connect().batch_execute("create table pi1 (n int)").unwrap();
+        let server = Postgres::start(&[], &["synchronous_commit=off"]);
+        server.sql("create table pi1 (n int)");
         server
     }
 
     fn url(&self, password: &str) -> String {
-        format!("postgres://bench:{password}@/postgres?host={}", self.0.path().display())
+        format!("postgres://{USER}:{password}@/postgres?host={}", self.socket_dir().display())
     }
 
     fn tables(&self) -> Vec<String> {
-        let rows = self
-            .connect()
-            .query("select tablename::text from pg_tables where schemaname = 'public'", &[])
-            .unwrap();
-        rows.iter().map(|row| row.get(0)).collect()
-    }
-}
-
-impl Drop for Postgres {
-    fn drop(&mut self) {
-        let _ = self.command("pg_ctl").args(["stop", "-m", "immediate"]).output();
+        let names = self.sql("select tablename from pg_tables where schemaname = 'public'");
+        names.lines().map(String::from).collect()
     }
 }
 

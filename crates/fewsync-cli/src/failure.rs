@@ -31,4 +31,4 @@ macro_rules! other_from {
     )*};
 }
 
-other_from!(fewsync::Error, fewsync_import::Error, fewsync_bench::Error);
+other_from!(fewsync::Error, fewsync_acceptor::Error, fewsync_import::Error, fewsync_bench::Error);

@@ -9,6 +9,7 @@ mod failure;
 mod grid;
 mod inspect;
 mod keys;
+mod limits;
 mod load;
 mod open;
 mod output;
@@ -16,6 +17,7 @@ mod probe;
 mod progress;
 mod rows;
 mod units;
+mod wal;
 
 use std::process::ExitCode;
 
@@ -41,6 +43,9 @@ enum Command {
     Stat(inspect::Stat),
     Check(inspect::Check),
     Probe(probe::ProbeDir),
+    /// Keep PostgreSQL WAL
+    #[command(subcommand)]
+    Wal(wal::Wal),
     /// Run a benchmark
     #[command(subcommand)]
     Bench(bench::Bench),
@@ -56,6 +61,7 @@ pub fn main(peers: &[Peer]) -> ExitCode {
         Command::Stat(command) => command.run(),
         Command::Check(command) => command.run(),
         Command::Probe(command) => command.run(),
+        Command::Wal(command) => command.run(),
         Command::Bench(command) => command.run(peers),
     };
     let (message, code) = match outcome {

@@ -2,19 +2,15 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
+mod folder;
+use folder::Folder;
+
 const PLACES: &str = "zip,state,city,height\n10001,NY,New York,10.5\n00501,NY,Holtsville,\n02101,MA,\"Boston, Old\",-3.25\n";
 
-struct Folder(tempfile::TempDir);
-
 impl Folder {
-    fn new() -> Self {
-        Self(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap())
-    }
-
     fn with_places() -> Self {
         let folder = Self::new();
         folder.write("places.csv", PLACES);
@@ -33,34 +29,6 @@ impl Folder {
         );
         folder.ok("load db t n.csv --key n --index square");
         folder
-    }
-
-    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
-        fs::write(self.0.path().join(name), content).unwrap();
-    }
-
-    fn spawn(&self, arguments: &str) -> Child {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_fewsync"));
-        command.args(arguments.split(' ')).current_dir(self.0.path());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
-    }
-
-    /// The exit code, standard output and standard error.
-    fn run(&self, arguments: &str) -> (i32, String, String) {
-        let output = self.spawn(arguments).wait_with_output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
-    }
-
-    fn ok(&self, arguments: &str) -> String {
-        let (code, out, err) = self.run(arguments);
-        assert_eq!(code, 0, "{arguments}: {err}");
-        out
-    }
-
-    fn fails(&self, arguments: &str, code: i32, expected: &str) {
-        let (found, _, err) = self.run(arguments);
-        assert!(found == code && err.contains(expected), "{arguments}: exit {found}: {err}");
     }
 
     fn first_fields(&self, arguments: &str) -> String {
@@ -156,7 +124,7 @@ fn failures_have_their_exit_codes_and_name_the_cause() {
     for (arguments, code, expected) in cases {
         folder.fails(arguments, code, expected);
     }
-    assert!(!folder.0.path().join("nowhere").exists());
+    assert!(!folder.path("nowhere").exists());
 }
 
 #[test]
@@ -200,7 +168,7 @@ fn stat_describes_and_check_names_damage() {
     assert!(table["indexes"][0]["bytes"].as_u64().unwrap() > 0);
     assert!(folder.ok("stat db").contains("table t: 5000 rows"));
 
-    let mut data = fs::read(folder.0.path().join("db/fewsync.data")).unwrap();
+    let mut data = fs::read(folder.path("db/fewsync.data")).unwrap();
     data[5 * 4096] ^= 1;
     folder.write("db/fewsync.data", data);
     folder.fails("check db", 1, "table \"t\": db/fewsync.data: damaged at byte 20480");
@@ -240,9 +208,9 @@ fn the_benchmark_writes_its_json_and_removes_only_its_own_folder() {
     let out = folder.ok(&format!(
         "bench insert --rows 20k --memory 1MiB --steps qp500,l.i2 {times} --json run.json"
     ));
-    assert_eq!(fs::read_dir(folder.0.path()).unwrap().count(), 2);
+    assert_eq!(fs::read_dir(folder.path(".")).unwrap().count(), 2);
     let report: Value =
-        serde_json::from_slice(&fs::read(folder.0.path().join("run.json")).unwrap()).unwrap();
+        serde_json::from_slice(&fs::read(folder.path("run.json")).unwrap()).unwrap();
     assert_eq!(
         (&report["benchmark"], &report["settings"]["durability"]),
         (&"insert".into(), &"written".into())
@@ -275,7 +243,7 @@ fn runs_are_compared_as_ratios_to_the_first() {
     folder.ok(
         "bench insert --rows 1000 --steps l.sync --query-seconds 0.1 --json a.json --html a.html",
     );
-    let read = |name: &str| fs::read_to_string(folder.0.path().join(name)).unwrap();
+    let read = |name: &str| fs::read_to_string(folder.path(name)).unwrap();
     let mut report: Value = serde_json::from_str(&read("a.json")).unwrap();
     let durable = &report["results"][2];
     assert!(
@@ -299,7 +267,7 @@ fn runs_are_compared_as_ratios_to_the_first() {
         1,
         "URL is malformed",
     );
-    assert!(!folder.0.path().join("never.json").exists());
+    assert!(!folder.path("never.json").exists());
 
     let out =
         folder.ok("bench flush --rows 1000 --steps l.i1 --write-seconds 0.1 --cases auto,fsync");
@@ -313,7 +281,7 @@ fn rounds_alternate_in_fresh_processes_and_give_their_medians() {
     let insert = "insert --rows 1000 --steps bare/sync --query-seconds 0.05";
     folder
         .ok(&format!("bench versus --engines fewsync,fewsync --json v.json --svg v.svg {insert}"));
-    let read = |name: &str| fs::read_to_string(folder.0.path().join(name)).unwrap();
+    let read = |name: &str| fs::read_to_string(folder.path(name)).unwrap();
     let saved: Value = serde_json::from_str(&read("v.json")).unwrap();
     let run = &saved["runs"][1];
     let rate = |report: &Value| report["results"][2]["ops_per_second"].as_f64().unwrap();
@@ -341,8 +309,7 @@ fn rounds_alternate_in_fresh_processes_and_give_their_medians() {
 fn the_queue_benchmark_reports_each_tenth() {
     let folder = Folder::new();
     folder.ok("bench queue --depth 10 --pops 1005 --json q.json");
-    let saved: Value =
-        serde_json::from_slice(&fs::read(folder.0.path().join("q.json")).unwrap()).unwrap();
+    let saved: Value = serde_json::from_slice(&fs::read(folder.path("q.json")).unwrap()).unwrap();
     let ops =
         saved["results"].as_array().unwrap().iter().map(|tenth| tenth["ops"].as_u64().unwrap());
     assert_eq!((ops.clone().count(), ops.sum::<u64>()), (10, 1005));
@@ -353,9 +320,8 @@ fn the_log_benchmark_runs_only_the_named_cases() {
     let folder = Folder::new();
     let cases = "commit/threads=1,commit/threads=8,stream/size=1000,reused/size=131072,commit/behind-stream,bare/stream";
     folder.ok(&format!("bench log --cases {cases} --bytes 3MB --seconds 0.1 --json l.json"));
-    assert_eq!(fs::read_dir(folder.0.path()).unwrap().count(), 1);
-    let saved: Value =
-        serde_json::from_slice(&fs::read(folder.0.path().join("l.json")).unwrap()).unwrap();
+    assert_eq!(fs::read_dir(folder.path(".")).unwrap().count(), 1);
+    let saved: Value = serde_json::from_slice(&fs::read(folder.path("l.json")).unwrap()).unwrap();
     let results = saved["results"].as_array().unwrap();
     assert!(results.iter().map(|result| &result["name"]).eq(cases.split(',')));
     assert!(results[0]["syncs"].as_u64() >= results[0]["ops"].as_u64());
@@ -367,7 +333,7 @@ fn the_log_benchmark_runs_only_the_named_cases() {
 fn a_probe_judges_each_method_and_leaves_nothing() {
     let folder = Folder::new();
     let found: Value = serde_json::from_str(&folder.ok("probe . --json")).unwrap();
-    assert_eq!(fs::read_dir(folder.0.path()).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(folder.path(".")).unwrap().count(), 0);
     assert!(
         found["commits"].as_array().unwrap().iter().all(|way| way["latency_us"]["p50"].is_number())
     );

@@ -38,6 +38,12 @@ impl AlignedBuf {
         Self { storage: Storage::Mapped(map), start, len }
     }
 
+    /// Zeros that take memory only where they are written, and give it back when dropped.
+    pub fn mapped(len: usize) -> Self {
+        let Ok(map) = MmapMut::map_anon(len) else { return Self::zeroed(len) };
+        Self { storage: Storage::Mapped(map), start: 0, len }
+    }
+
     /// A buffer of `len` zero bytes.
     pub fn zeroed(len: usize) -> Self {
         let storage = vec![0; len + PAGE_BYTES - 1].into_boxed_slice();

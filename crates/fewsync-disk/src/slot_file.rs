@@ -12,8 +12,7 @@ use crate::{
     SyncSite, Volume, checksum,
 };
 
-const SLOT_BYTES: usize = PAGE_BYTES;
-const SECTORS_PER_SLOT: usize = SLOT_BYTES / SECTOR_BYTES;
+const MAX_SLOT_BYTES: usize = 2 << 20;
 const STAMP_BYTES: usize = 28;
 const BODY_END: usize = SECTOR_BYTES - 4;
 const BODY_BYTES: usize = BODY_END - STAMP_BYTES;
@@ -41,9 +40,11 @@ struct Stamp {
     record_checksum: u32,
 }
 
-/// A file that holds one record of up to [`CAPACITY`](Self::CAPACITY) bytes.
+/// A file that holds one record. A record that outgrows its slot gets a new file, in two syncs.
 #[derive(Debug)]
 pub struct SlotFile {
+    volume: Volume,
+    policy: FilePolicy,
     file: File,
     format: SlotFormat,
     stamp: Stamp,
@@ -52,8 +53,11 @@ pub struct SlotFile {
 }
 
 impl SlotFile {
+    /// What the smallest slot holds. It is one page.
+    pub const CAPACITY: usize = capacity_of(PAGE_BYTES);
+
     /// The largest record.
-    pub const CAPACITY: usize = BODY_BYTES * SECTORS_PER_SLOT;
+    pub const MAX_RECORD_BYTES: usize = capacity_of(MAX_SLOT_BYTES);
 
     /// Makes the file, durably, in two syncs. A crash leaves a whole file or none.
     pub fn create(
@@ -66,15 +70,18 @@ impl SlotFile {
         let mut draft = path.as_os_str().to_owned();
         draft.push(".new");
         let draft = PathBuf::from(draft);
-        let file = volume.open(&draft, Access::Create, policy)?;
-        write_slot(&file, Stamp::of(path, format, 0, record)?, record)?;
         let stamp = Stamp::of(path, format, 1, record)?;
-        write_slot(&file, stamp, record)?;
+        let sectors = record.len().div_ceil(BODY_BYTES);
+        let slot_bytes = (sectors * SECTOR_BYTES).next_power_of_two().max(PAGE_BYTES);
+        let file = volume.open(&draft, Access::Create, policy)?;
+        write_slot(&file, slot_bytes, Stamp::of(path, format, 0, record)?, record)?;
+        write_slot(&file, slot_bytes, stamp, record)?;
         file.sync(SyncSite("slots.create"))?;
         volume.rename(&draft, path)?;
         volume.sync_parent(path, SyncSite("slots.name"))?;
         let file = volume.open(path, Access::Write, policy)?;
-        Ok(Self { file, format, stamp, record: record.to_vec(), failure: None })
+        let (volume, record) = (volume.clone(), record.to_vec());
+        Ok(Self { volume, policy, file, format, stamp, record, failure: None })
     }
 
     /// Opens the file for updates. What it reads may be only in the page cache, left by a process
@@ -87,10 +94,10 @@ impl SlotFile {
     ) -> Result<Self> {
         let file = volume.open(path, Access::Write, policy)?;
         let (stamp, record) = read_newest(&file, format)?;
-        write_slot(&file, stamp, &record)?;
+        write_slot(&file, slot_bytes_of(&file)?, stamp, &record)?;
         file.sync_inherited(SyncSite("slots.confirm"))?;
         volume.sync_parent(path, SyncSite("slots.name"))?;
-        Ok(Self { file, format, stamp, record, failure: None })
+        Ok(Self { volume: volume.clone(), policy, file, format, stamp, record, failure: None })
     }
 
     /// Reads the record, and writes nothing.
@@ -111,19 +118,41 @@ impl SlotFile {
             return Err(failure.clone());
         }
         let stamp = Stamp::of(self.file.path(), self.format, self.stamp.generation + 1, record)?;
-        write_slot(&self.file, stamp, record)
-            .and_then(|()| self.file.sync(site))
-            .inspect_err(|failure| self.failure = Some(failure.clone()))?;
+        self.replace(stamp, record, site)
+            .inspect_err(|failure| self.failure = Some(failure.clone()))
+    }
+
+    fn replace(&mut self, stamp: Stamp, record: &[u8], site: SyncSite) -> Result<()> {
+        let slot_bytes = slot_bytes_of(&self.file)?;
+        if record.len() > capacity_of(slot_bytes) {
+            *self = Self::create(&self.volume, self.file.path(), self.format, self.policy, record)?;
+            return Ok(());
+        }
+        write_slot(&self.file, slot_bytes, stamp, record)?;
+        self.file.sync(site)?;
         self.stamp = stamp;
         self.record = record.to_vec();
         Ok(())
     }
 }
 
+const fn capacity_of(slot_bytes: usize) -> usize {
+    slot_bytes / SECTOR_BYTES * BODY_BYTES
+}
+
+fn slot_bytes_of(file: &File) -> Result<usize> {
+    let size = file.size();
+    let is_whole =
+        size.is_power_of_two() && (PAGE_BYTES as u64..=MAX_SLOT_BYTES as u64).contains(&(size / 2));
+    is_whole.then_some(size as usize / 2).ok_or_else(|| {
+        Error::damaged(file.path(), size, "the file does not end with its second slot")
+    })
+}
+
 impl Stamp {
     fn of(path: &Path, format: SlotFormat, generation: u64, record: &[u8]) -> Result<Self> {
-        if record.len() > SlotFile::CAPACITY {
-            let (len, limit) = (record.len(), SlotFile::CAPACITY);
+        if record.len() > SlotFile::MAX_RECORD_BYTES {
+            let (len, limit) = (record.len(), SlotFile::MAX_RECORD_BYTES);
             let message = format!("a record of {len} bytes is over the limit of {limit}");
             return Err(Error::new(ErrorKind::Limit, path, message));
         }
@@ -158,9 +187,9 @@ impl Stamp {
     }
 }
 
-fn write_slot(file: &File, stamp: Stamp, record: &[u8]) -> Result<()> {
-    let slot_offset = stamp.generation % 2 * SLOT_BYTES as u64;
-    let mut slot = AlignedBuf::zeroed(SLOT_BYTES);
+fn write_slot(file: &File, slot_bytes: usize, stamp: Stamp, record: &[u8]) -> Result<()> {
+    let slot_offset = stamp.generation % 2 * slot_bytes as u64;
+    let mut slot = AlignedBuf::zeroed(slot_bytes);
     let mut bodies = record.chunks(BODY_BYTES);
     for (number, sector) in slot.chunks_mut(SECTOR_BYTES).enumerate() {
         let body = bodies.next().unwrap_or_default();
@@ -173,10 +202,11 @@ fn write_slot(file: &File, stamp: Stamp, record: &[u8]) -> Result<()> {
 }
 
 fn read_newest(file: &File, format: SlotFormat) -> Result<(Stamp, Vec<u8>)> {
-    let mut bytes = AlignedBuf::zeroed(2 * SLOT_BYTES);
+    let slot_bytes = slot_bytes_of(file)?;
+    let mut bytes = AlignedBuf::zeroed(2 * slot_bytes);
     file.read(&mut bytes, 0)?;
-    let first = read_slot(file.path(), format, &bytes[..SLOT_BYTES], 0)?;
-    let second = read_slot(file.path(), format, &bytes[SLOT_BYTES..], SLOT_BYTES as u64)?;
+    let first = read_slot(file.path(), format, &bytes[..slot_bytes], 0)?;
+    let second = read_slot(file.path(), format, &bytes[slot_bytes..], slot_bytes as u64)?;
     let newest = first.into_iter().chain(second).max_by_key(|(stamp, _)| stamp.generation);
     newest.ok_or_else(|| Error::damaged(file.path(), 0, "neither slot is whole"))
 }

@@ -36,8 +36,11 @@ fn goes_back(seed: u64, omitted: &'static str) -> bool {
         }
         newest = record[0];
         let dice = Volume::new(disk.clone()).nonce();
-        disk.fail_after(dice % 3, if dice & 8 == 0 { Fault::Halt } else { Fault::Io });
-        if slots.update(&[next; SlotFile::CAPACITY], SITE).is_ok() {
+        disk.fail_after(
+            (dice >> 8) % if next % 8 == 0 { 9 } else { 3 },
+            if dice & 8 == 0 { Fault::Halt } else { Fault::Io },
+        );
+        if slots.update(&vec![next; SlotFile::CAPACITY << (next / 8)], SITE).is_ok() {
             newest = next;
         }
         if dice & 16 == 0 { disk.cut_power() } else { disk.kill_process() }
@@ -64,7 +67,12 @@ fn an_update_costs_one_sync() {
     assert_eq!(disk.take_syncs(), ["slots.create", "slots.name"]);
     slots.update(b"next", SITE).unwrap();
     assert_eq!(disk.take_syncs(), ["test"]);
-    let error = slots.update(&[0; SlotFile::CAPACITY + 1], SITE).unwrap_err();
+    for expected in [&["slots.create", "slots.name"][..], &["test"]] {
+        slots.update(&[7; SlotFile::CAPACITY + 1], SITE).unwrap();
+        assert_eq!(disk.take_syncs(), expected);
+    }
+    assert_eq!(open(&disk).unwrap().record(), [7; SlotFile::CAPACITY + 1]);
+    let error = slots.update(&vec![0; SlotFile::MAX_RECORD_BYTES + 1], SITE).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Limit);
 }
 
@@ -76,6 +84,20 @@ fn every_changed_byte_is_damage() {
         let copy = disk.fork(0);
         copy.damage(path(), |bytes| bytes[at] ^= 1).unwrap();
         assert_eq!(open(&copy).unwrap_err().kind(), ErrorKind::Damaged, "byte {at}");
+    }
+}
+
+#[test]
+fn a_grown_file_that_is_cut_short_is_damage() {
+    let disk = SimDisk::new(1);
+    let mut slots = create(&disk);
+    [&[7; 5000][..], b"older", b"newer"]
+        .iter()
+        .for_each(|record| slots.update(record, SITE).unwrap());
+    for size in [0, 4096, 8192, 12_288] {
+        let copy = disk.fork(0);
+        copy.damage(path(), |bytes| bytes.truncate(size)).unwrap();
+        assert_eq!(open(&copy).unwrap_err().kind(), ErrorKind::Damaged, "size {size}");
     }
 }
 

@@ -4,21 +4,16 @@ use fewsync_disk::{AlignedBuf, Error, ErrorKind, Result, checksum};
 use parking_lot::MutexGuard;
 
 use crate::frame::{Frame, HEADER_BYTES};
+use crate::segments::{MAX_PENDING_BYTES, STREAM_BYTES};
 use crate::state::{Shared, State};
 use crate::wait::Goal;
 use crate::writer::Purpose;
 use crate::{MAX_RECORD_BYTES, Position};
 
-/// An appender who finds this much pending waits. As much again may be on its way to the disk.
-pub(crate) const MAX_PENDING_BYTES: u64 = 6 << 20;
-
-/// The limit is lower for a while after each sync. So where someone commits often beside a stream,
+/// Less may be pending for a while after each sync. So where someone commits often beside a stream,
 /// little is ever in their way.
 const PENDING_BYTES_AFTER_SYNC: u64 = AlignedBuf::HUGE_BYTES as u64;
 const AFTER_SYNC_BYTES: u64 = 24 << 20;
-
-/// This much is written without waiting for a commit. A larger batch is copied in such pieces.
-pub(crate) const STREAM_BYTES: u64 = 1 << 20;
 
 /// Where a record was put. Only the [`Log`](crate::Log) value that gave it can commit it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -60,7 +60,7 @@ fn sync_for_others(shared: &Shared, state: &mut MutexGuard<'_, State>) {
             next_sync = Instant::now() + SYNC_PERIOD;
             let end = state.pending.whole();
             if end == state.durable {
-                state.pending.free_buffers();
+                state.pending.pool().shrink();
             }
             let _ = MutexGuard::unlocked(state, || shared.sync(end));
         } else {

@@ -26,11 +26,12 @@ mod frame;
 mod frames;
 mod log;
 mod options;
-mod pending;
 mod position;
 mod reader;
 mod recovery;
 mod segment;
+#[doc(hidden)]
+pub mod segments;
 mod spares;
 mod state;
 mod stream;

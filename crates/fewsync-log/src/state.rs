@@ -10,10 +10,10 @@ use parking_lot::{Condvar, Mutex};
 use crate::commit::Group;
 use crate::control::ControlFile;
 use crate::frames::Identity;
-use crate::pending::Pending;
 use crate::position::Epoch;
 use crate::recovery::Recovered;
 use crate::segment::{Segment, SegmentFile};
+use crate::segments::{Pending, Pool};
 use crate::trim::Cut;
 use crate::wait::Wakers;
 use crate::writer::Writer;
@@ -84,7 +84,8 @@ impl State {
         let end = recovered.end;
         let mut state = Self {
             identity: recovered.identity,
-            pending: Pending::new(end, &recovered.last_page),
+            // Commits take turns with two buffers, and admission bounds the huge ones.
+            pending: Pending::new(&Pool::new(2, usize::MAX), end, &recovered.last_page),
             is_held: false,
             waiting: 0,
             has_given_way: false,

@@ -3,10 +3,10 @@
 use fewsync_disk::{Error, ErrorKind, Result, SyncSite};
 
 use crate::frames::{Frames, Identity};
-use crate::pending::Pending;
 use crate::position::{Epoch, Position};
 use crate::recovery::read_last_page;
 use crate::segment::Link;
+use crate::segments::Pending;
 use crate::state::{Shared, State};
 
 /// A cut, and the epoch that it began.
@@ -68,7 +68,7 @@ impl Shared {
         *writer = Default::default();
         let mut state = self.state.lock();
         state.identity = Identity::of(&control.current);
-        state.pending = Pending::new(position, &last_page);
+        state.pending = Pending::new(state.pending.pool(), position, &last_page);
         (state.reserved, state.filed, state.written) = (position, position, position);
         (state.durable, state.asked, state.group) = (position, position, Default::default());
         for segment in state.live.split_off(kept) {

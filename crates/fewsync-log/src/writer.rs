@@ -1,6 +1,5 @@
 //! Moves pending bytes into segment files.
 
-use std::io::IoSlice;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,8 +9,8 @@ use parking_lot::MutexGuard;
 
 use crate::Position;
 use crate::background::SYNC_BEHIND_BYTES;
-use crate::pending::Chunk;
 use crate::segment::{Link, Segment};
+use crate::segments::{Chunk, write_chunks};
 use crate::state::{Shared, State};
 
 /// The most that is left unused at the end of a segment, to keep a group in one file.
@@ -72,11 +71,9 @@ impl Shared {
         self.admitting.notify_all();
 
         let Writer { tail, chunks } = &mut *writer;
-        let span = chunks.first().zip(chunks.last()).map(|(first, last)| first.start..last.end);
-        let span = span.unwrap_or_default();
+        let span = Chunk::span(chunks);
         let is_large =
             span.end - span.start >= DIRECT_BYTES && !matches!(purpose, Purpose::Written(_));
-        chunks.last_mut().into_iter().for_each(Chunk::zero_last_page);
         let mut touched = Vec::new();
         let written = self.write_span(
             tail,
@@ -85,6 +82,7 @@ impl Shared {
             Manner { alone, direct: alone || is_large },
             &mut touched,
         );
+        chunks.clear();
         let mut state = self.state.lock();
         if let Err(error) = written {
             // The next writer must find the failure, and futures are woken outside all locks.
@@ -98,7 +96,6 @@ impl Shared {
             }
         }
         (state.filed, state.written) = (state.filed.max(span.end), state.written.max(whole));
-        state.pending.recycle(chunks);
         if self.wants_spare(&state) {
             self.spare_due.notify_one();
         }
@@ -206,13 +203,7 @@ impl Tail {
             let from = if from < self.cached_to { from } else { from.page_start() };
             (from, if to <= self.cached_to { to } else { whole_to }, whole_to)
         };
-        // Chunks meet at the boundaries of pages.
-        let pieces = chunks.iter().filter_map(|chunk| {
-            let (low, high) =
-                (from.max(chunk.start.page_start()), to.min(chunk.end.round_up(PAGE_BYTES)));
-            (low < high).then(|| IoSlice::new(chunk.bytes(low, high)))
-        });
-        file.write_gathered(&mut pieces.collect::<Vec<_>>(), self.segment.offset_of(from))?;
+        write_chunks(file, self.segment.offset_of(from), chunks, from..to, &[])?;
         self.cached_to = cached_to;
         Ok(())
     }

@@ -3,11 +3,10 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use crate::cases::{self, MAX_SIZE, SIZES};
 use crate::{Error, Result};
 
 const MAX_THREADS: usize = 1024;
-const MAX_SIZE: usize = 64 << 20;
-const SIZES: [usize; 4] = [1 << 10, 8 << 10, 128 << 10, 1 << 20];
 
 /// One measurement. Its name may hold any number of threads or any size, within limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,13 +94,6 @@ impl Default for Settings {
 impl Settings {
     /// Whether a run with these settings is possible.
     pub fn validate(&self) -> Result<()> {
-        let problem = if !(1..=1 << 40).contains(&self.bytes) {
-            "a stream must be from 1 byte to 1 TiB"
-        } else if self.time.is_zero() || self.time > Duration::from_secs(86_400) {
-            "a case must last more than zero seconds, and at most a day"
-        } else {
-            return Ok(());
-        };
-        Err(Error::Setup(problem.into()))
+        cases::validate(self.bytes, self.time)
     }
 }

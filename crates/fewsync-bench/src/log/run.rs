@@ -8,10 +8,10 @@ use serde_json::Map;
 
 use super::case::Work;
 use super::{Case, LogEngine, OpenLog, Settings};
-use crate::bare::{ReservedFile, WrittenFile, noise};
-use crate::machine::{self, Disk};
-use crate::meter::{Instruments, Length, Meter, Worker};
-use crate::{Error, Observer, Progress, Report, Result, StepResult, scratch_dir};
+use crate::bare::noise;
+use crate::cases::Cases;
+use crate::meter::{Length, Meter, Worker};
+use crate::{Error, Observer, Report, Result, StepResult, scratch_dir};
 
 const COMMIT_BYTES: usize = 1 << 10;
 const BULK_BYTES: usize = 128 << 10;
@@ -28,33 +28,14 @@ pub fn run(
     settings: &Settings,
     observer: &mut Observer<'_>,
 ) -> (Report, Result<()>) {
-    let mut run = Run { open, settings, observer, described: Map::new() };
-    let mut results = Vec::new();
-    let outcome = settings.validate().and_then(|()| {
-        settings.cases.iter().try_for_each(|case| {
-            let result = run.case(*case)?;
-            let goes_on = (run.observer)(Progress::Finished(&result));
-            results.push(result);
-            if goes_on { Ok(()) } else { Err(Error::Interrupted) }
-        })
-    });
-    run.described.insert("bytes".into(), settings.bytes.into());
-    run.described.insert("seconds".into(), settings.time.as_secs_f64().into());
-    let report = Report {
-        benchmark: "log".into(),
-        settings: run.described.into(),
-        machine: machine::describe(Some(&settings.dir)),
-        results,
-        error: outcome.as_ref().err().map(Error::to_string),
-    };
-    (report, outcome)
+    let Settings { ref dir, bytes, time, .. } = *settings;
+    let cases = Cases { dir, bytes, time, observer, described: Map::new() };
+    cases.run("log", &settings.cases, |cases, case| Run { open, cases }.case(case))
 }
 
-struct Run<'a, 'o> {
-    open: OpenLog<'a>,
-    settings: &'a Settings,
-    observer: &'a mut Observer<'o>,
-    described: Map<String, serde_json::Value>,
+struct Run<'r, 'a, 'o> {
+    open: OpenLog<'r>,
+    cases: &'r mut Cases<'a, 'o>,
 }
 
 /// Records of one size.
@@ -127,28 +108,12 @@ impl Records {
     }
 }
 
-impl Run<'_, '_> {
+impl Run<'_, '_, '_> {
     fn case(&mut self, case: Case) -> Result<StepResult> {
-        let Settings { ref dir, bytes, time, .. } = *self.settings;
+        let bytes = self.cases.bytes;
         match case.0 {
-            Work::BareCommit => {
-                let file = WrittenFile::create(dir)?;
-                self.measure(
-                    case,
-                    None,
-                    Length::Time(time),
-                    vec![Box::new(|meter| file.commit_pages(time, meter))],
-                )
-            }
-            Work::BareStream => {
-                let file = ReservedFile::create(dir, bytes)?;
-                self.measure(
-                    case,
-                    None,
-                    Length::Ops(bytes >> 20),
-                    vec![Box::new(|meter| file.stream(meter))],
-                )
-            }
+            Work::BareCommit => self.cases.bare_commit(&case.to_string()),
+            Work::BareStream => self.cases.bare_stream(&case.to_string()),
             Work::Commit { threads } => {
                 self.on_new_log(None, |run, log| run.commits(case, log, threads))
             }
@@ -167,20 +132,19 @@ impl Run<'_, '_> {
         kept_bytes: Option<u64>,
         work: impl FnOnce(&mut Self, &dyn LogEngine) -> Result<StepResult>,
     ) -> Result<StepResult> {
-        let dir = scratch_dir(&self.settings.dir)?;
+        let dir = scratch_dir(self.cases.dir)?;
         let log = (self.open)(dir.path(), kept_bytes)?;
-        self.described = log.settings();
+        self.cases.described = log.settings();
         work(self, &*log)
     }
 
     fn commits(&mut self, case: Case, log: &dyn LogEngine, threads: usize) -> Result<StepResult> {
-        let (records, time, began) =
-            (&Records::new(COMMIT_BYTES), self.settings.time, Instant::now());
+        let (records, time, began) = (&Records::new(COMMIT_BYTES), self.cases.time, Instant::now());
         let worker = |_| -> Worker<'_> {
             Box::new(move |meter| records.commit(log, meter, || began.elapsed() < time))
         };
         let result =
-            self.measure(case, Some(log), Length::Time(time), (0..threads).map(worker).collect())?;
+            self.measure(case, log, Length::Time(time), (0..threads).map(worker).collect())?;
         records.verify(log, result.ops, threads == 1).map(|()| result)
     }
 
@@ -191,10 +155,10 @@ impl Run<'_, '_> {
         size: usize,
         reused: bool,
     ) -> Result<StepResult> {
-        let (records, bytes) = (Records::new(size), self.settings.bytes);
+        let (records, bytes) = (Records::new(size), self.cases.bytes);
         let mut once = || {
             let worker: Worker<'_> = Box::new(|meter| records.stream(log, bytes, meter, true));
-            self.measure(case, Some(log), Length::Ops(records.count_in(bytes)), vec![worker])
+            self.measure(case, log, Length::Ops(records.count_in(bytes)), vec![worker])
         };
         if reused {
             once()?;
@@ -207,12 +171,12 @@ impl Run<'_, '_> {
     /// One thread commits, a millisecond apart, while another appends streams as fast as it can.
     fn behind_stream(&mut self, case: Case, log: &dyn LogEngine) -> Result<StepResult> {
         let (small, bulk) = (Records::new(COMMIT_BYTES), Records::new(BULK_BYTES));
-        let (Settings { bytes, time, .. }, began, streams) =
-            (self.settings, Instant::now(), AtomicBool::new(true));
+        let (bytes, time) = (self.cases.bytes, self.cases.time);
+        let (began, streams) = (Instant::now(), AtomicBool::new(true));
         let streamer: Worker<'_> = Box::new(|meter| {
             let mut outcome = Ok(());
-            while outcome.is_ok() && began.elapsed() < *time {
-                outcome = log.clear().and_then(|()| bulk.stream(log, *bytes, meter, false));
+            while outcome.is_ok() && began.elapsed() < time {
+                outcome = log.clear().and_then(|()| bulk.stream(log, bytes, meter, false));
             }
             streams.store(false, Relaxed);
             outcome
@@ -223,18 +187,16 @@ impl Run<'_, '_> {
                 streams.load(Relaxed)
             })
         });
-        self.measure(case, Some(log), Length::Time(*time), vec![streamer, committer])
+        self.measure(case, log, Length::Time(time), vec![streamer, committer])
     }
 
     fn measure(
         &mut self,
         case: Case,
-        log: Option<&dyn LogEngine>,
+        log: &dyn LogEngine,
         length: Length,
         workers: Vec<Worker<'_>>,
     ) -> Result<StepResult> {
-        let engine = &|| log.map(LogEngine::counts).unwrap_or_default();
-        let instruments = Instruments { disk: Disk::under(&self.settings.dir), engine };
-        instruments.measure(&case.to_string(), length, workers, self.observer)
+        self.cases.measure(&case.to_string(), &|| log.counts(), length, workers)
     }
 }

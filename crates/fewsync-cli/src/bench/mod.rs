@@ -1,5 +1,6 @@
 //! `bench`.
 
+mod acceptor;
 mod compare;
 mod engine;
 mod flush;
@@ -22,6 +23,7 @@ use crate::Result;
 pub enum Bench {
     Insert(insert::Insert),
     Log(log::LogBench),
+    Acceptor(acceptor::AcceptorBench),
     Queue(queue::Queue),
     Flush(flush::FlushMethods),
     Versus(versus::Versus),
@@ -33,6 +35,7 @@ impl Bench {
         match self {
             Self::Insert(command) => command.run(peers),
             Self::Log(command) => command.run(peers),
+            Self::Acceptor(command) => command.run(),
             Self::Queue(command) => command.run(peers),
             Self::Flush(command) => command.run(),
             Self::Versus(command) => command.run(),

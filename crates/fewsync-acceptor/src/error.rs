@@ -1,0 +1,67 @@
+/// The result of a call to this crate.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What went wrong.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file could not be read or written, or is damaged.
+    #[error(transparent)]
+    Store(#[from] fewsync_disk::Error),
+    /// The settings do not allow it.
+    #[error("{0}")]
+    Settings(String),
+    /// The peer broke a rule of the protocol, or asked for what cannot be done.
+    #[error("{0}")]
+    Protocol(String),
+    /// A password is wrong or lacking.
+    #[error("{0}")]
+    Authentication(String),
+    /// The connection failed or stalled.
+    #[error("{0}")]
+    Network(String),
+    /// The peer closed the connection.
+    #[error("the peer closed the connection")]
+    Disconnected,
+    /// The server at the other end reported an error.
+    #[error("the server said: {message}")]
+    #[non_exhaustive]
+    Remote {
+        /// Its SQLSTATE.
+        code: String,
+        /// Its message.
+        message: String,
+    },
+}
+
+impl Error {
+    pub(crate) fn sqlstate(&self) -> &'static str {
+        match self {
+            Self::Store(error) => match error.kind() {
+                fewsync_disk::ErrorKind::Full => "53100",
+                fewsync_disk::ErrorKind::Damaged => "XX001",
+                fewsync_disk::ErrorKind::Dropped => "58P01",
+                _ => "58030",
+            },
+            Self::Protocol(_) => "08P01",
+            Self::Authentication(_) => "28P01",
+            _ => "08006",
+        }
+    }
+}
+
+/// Fails with an [`Error::Protocol`] unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        match $condition {
+            true => {}
+            false => return Err($crate::Error::Protocol(format!($($message)+))),
+        }
+    };
+}
+pub(crate) use require;
+
+/// A peer's text, made short and safe to show.
+pub(crate) fn quoted(text: &str) -> String {
+    format!("{:?}", text.chars().take(80).collect::<String>())
+}

@@ -1,0 +1,169 @@
+//! What a server says: start-up, authentication, rows and errors.
+
+use super::scram::{MECHANISM, Verifier};
+use super::{PROTOCOL_3, Wire, put_string, strings};
+use crate::error::require;
+use crate::{Error, Result};
+
+const CANCEL_REQUEST: u32 = 80_877_102;
+const SSL_REQUEST: u32 = 80_877_103;
+const GSS_REQUEST: u32 = 80_877_104;
+
+pub(super) const AUTHENTICATED: u32 = 0;
+pub(super) const SASL: u32 = 10;
+pub(super) const SASL_CONTINUE: u32 = 11;
+pub(super) const SASL_FINAL: u32 = 12;
+
+/// The parameters that a client connected with.
+#[derive(Debug)]
+pub(crate) struct Startup(Vec<(String, String)>);
+
+impl Startup {
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(key, _)| key == name).map(|(_, value)| &**value)
+    }
+}
+
+impl Wire {
+    /// Reads the start-up packet, after refusing encryption if that is asked for.
+    pub(crate) fn accept_startup(&mut self) -> Result<Startup> {
+        for _ in [SSL_REQUEST, GSS_REQUEST, PROTOCOL_3] {
+            let packet = self.startup_packet()?.split_first_chunk();
+            let (code, rest) =
+                packet.map_or((0, &[][..]), |(code, rest)| (u32::from_be_bytes(*code), rest));
+            match code {
+                CANCEL_REQUEST => return Err(Error::Disconnected),
+                SSL_REQUEST | GSS_REQUEST => {
+                    self.put_byte(b'N');
+                    self.send()?;
+                }
+                _ => {
+                    require!(
+                        code >> 16 == 3,
+                        "protocol {}.{} is not supported; use 3.0",
+                        code >> 16,
+                        code as u16
+                    );
+                    let mut texts = strings(rest).map(String::from);
+                    let startup =
+                        Startup(std::iter::from_fn(|| texts.next().zip(texts.next())).collect());
+                    drop(texts);
+                    self.negotiate(code, &startup);
+                    return Ok(startup);
+                }
+            }
+        }
+        Err(Error::Protocol("encryption was asked for again and again".into()))
+    }
+
+    fn negotiate(&mut self, version: u32, startup: &Startup) {
+        let extensions = || startup.0.iter().filter(|(name, _)| name.starts_with("_pq_."));
+        if version != PROTOCOL_3 || extensions().next().is_some() {
+            self.put(b'v', |out| {
+                out.extend(
+                    [PROTOCOL_3, extensions().count() as u32].map(u32::to_be_bytes).as_flattened(),
+                );
+                extensions().for_each(|(name, _)| put_string(out, name));
+            });
+        }
+    }
+
+    /// Without a verifier, everyone is trusted.
+    pub(crate) fn authenticate(&mut self, verifier: Option<&Verifier>) -> Result<()> {
+        if let Some(verifier) = verifier {
+            let offer = format!("{MECHANISM}\0\0");
+            let first = self
+                .ask_for_password(SASL, &offer)?
+                .strip_prefix(&offer.as_bytes()[..offer.len() - 1]);
+            let challenge =
+                verifier.challenge(first.and_then(|first| first.get(4..)).unwrap_or_default())?;
+            let last = verifier
+                .conclude(&challenge, self.ask_for_password(SASL_CONTINUE, &challenge.message)?)?;
+            self.put_authentication(SASL_FINAL, &last);
+        }
+        self.put_authentication(AUTHENTICATED, "");
+        Ok(())
+    }
+
+    fn put_authentication(&mut self, step: u32, text: &str) {
+        self.put(b'R', |out| out.extend(step.to_be_bytes().into_iter().chain(text.bytes())));
+    }
+
+    fn ask_for_password(&mut self, step: u32, text: &str) -> Result<&[u8]> {
+        self.put_authentication(step, text);
+        self.send()?;
+        match self.expect(self.message_time())? {
+            (b'p', body) => Ok(body),
+            (b'X', _) => Err(Error::Disconnected),
+            _ => Err(Error::Authentication("a password is required".into())),
+        }
+    }
+
+    pub(crate) fn put_parameter(&mut self, name: &str, value: &str) {
+        self.put(b'S', |out| [name, value].into_iter().for_each(|text| put_string(out, text)));
+    }
+
+    /// Says that it is ready, and gives the next command.
+    pub(crate) fn next_command(&mut self) -> Result<String> {
+        self.put(b'Z', |out| out.push(b'I'));
+        self.send()?;
+        loop {
+            match self.expect(self.timeout)? {
+                (b'Q', body) => return Ok(strings(body).next().unwrap_or_default().into()),
+                (b'X', _) => return Err(Error::Disconnected),
+                // These may still be on their way when a copy ends.
+                (b'd' | b'c' | b'f', _) => {}
+                (tag, _) => {
+                    return Err(Error::Protocol(format!(
+                        "only simple queries work here, not {:?}",
+                        tag as char
+                    )));
+                }
+            }
+        }
+    }
+
+    /// Queues a result with these columns of text, and one row or none.
+    pub(crate) fn put_result<const N: usize>(
+        &mut self,
+        names: [&str; N],
+        row: Option<[Option<String>; N]>,
+    ) {
+        const TEXT_TYPE: u32 = 25;
+        self.put(b'T', |out| {
+            out.extend((N as u16).to_be_bytes());
+            for name in names {
+                put_string(out, name);
+                // No table and column, the type, no fixed size or modifier, and the text format.
+                out.extend([&[0; 6][..], &TEXT_TYPE.to_be_bytes(), &[0xFF; 6], &[0; 2]].concat());
+            }
+        });
+        let Some(row) = row else { return };
+        self.put(b'D', |out| {
+            out.extend((N as u16).to_be_bytes());
+            for value in row {
+                out.extend(value.as_ref().map_or(-1, |text| text.len() as i32).to_be_bytes());
+                out.extend(value.unwrap_or_default().bytes());
+            }
+        });
+    }
+
+    pub(crate) fn put_complete(&mut self, command: &str) {
+        self.put(b'C', |out| put_string(out, command));
+    }
+
+    pub(crate) fn begin_copy(&mut self) -> Result<()> {
+        self.put(b'W', |out| out.extend([0; 3]));
+        self.send()
+    }
+
+    pub(crate) fn put_error(&mut self, severity: &str, code: &str, message: &str) {
+        self.put(b'E', |out| {
+            for (field, text) in [(b'S', severity), (b'C', code), (b'M', message)] {
+                out.push(field);
+                put_string(out, text);
+            }
+            out.push(0);
+        });
+    }
+}

@@ -1,0 +1,38 @@
+//! PostgreSQL's wire protocol, as far as replication needs it.
+
+mod backend;
+mod client;
+mod pace;
+mod scram;
+mod transport;
+mod wire;
+
+pub(crate) use backend::Startup;
+pub use client::Client;
+pub(crate) use pace::Pace;
+pub(crate) use scram::Verifier;
+pub(crate) use transport::Socket;
+pub use transport::Transport;
+pub(crate) use wire::{COPY_DATA, Wire};
+
+const PROTOCOL_3: u32 = 3 << 16;
+
+/// Microseconds since 2000, as PostgreSQL counts.
+pub(crate) fn timestamp() -> u64 {
+    const SECONDS_TO_2000: u64 = 946_684_800;
+    let epoch = std::time::UNIX_EPOCH + std::time::Duration::from_secs(SECONDS_TO_2000);
+    epoch.elapsed().unwrap_or_default().as_micros() as u64
+}
+
+/// The pieces of `bytes` that each end with a zero.
+fn strings(bytes: &[u8]) -> impl Iterator<Item = std::borrow::Cow<'_, str>> {
+    bytes
+        .split_inclusive(|byte| *byte == 0)
+        .filter_map(|piece| piece.strip_suffix(&[0]))
+        .map(String::from_utf8_lossy)
+}
+
+fn put_string(out: &mut Vec<u8>, text: &str) {
+    out.extend(text.bytes().filter(|byte| *byte != 0));
+    out.push(0);
+}

@@ -1,0 +1,111 @@
+//! What a store knows besides its segments, in a two-slot file.
+
+use fewsync_disk::codec::{Decoder, put_bytes};
+use fewsync_disk::{Error, Result, SlotFile, SlotFormat, SyncSite};
+
+use super::folder::{Folder, Place};
+use crate::Lsn;
+use crate::wal::{Boundary, Layout};
+
+pub(crate) const CONTROL_NAME: &str = "fewsync.state";
+const FORMAT: SlotFormat = SlotFormat::new(*b"fewswals", crate::FORMAT_VERSION);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Control {
+    pub(crate) layout: Layout,
+    pub(crate) timeline: u32,
+    pub(crate) system_id: u64,
+    /// No WAL before this is kept.
+    pub(crate) start: Lsn,
+    /// The WAL is durable at least this far.
+    pub(crate) confirmed: Boundary,
+    /// The WAL ends at `confirmed`, and what lies beyond may be only partly erased.
+    pub(super) is_cutting: bool,
+    /// The state of the store's owner, which changes together with the rest.
+    pub(crate) annex: Vec<u8>,
+}
+
+impl Control {
+    /// Of a store without WAL.
+    pub(crate) fn empty(layout: Layout, annex: Vec<u8>) -> Self {
+        let (start, confirmed) = Default::default();
+        Self { layout, timeline: 1, system_id: 0, start, confirmed, is_cutting: false, annex }
+    }
+
+    /// Reads it, and writes nothing.
+    pub(crate) fn read(place: &Place) -> Result<Self> {
+        let record = SlotFile::read(&place.volume, &place.dir.join(CONTROL_NAME), FORMAT);
+        Self::parse(place, &record.map_err(Error::missing_is_damage)?)
+    }
+
+    pub(crate) fn malformed(place: &Place) -> Error {
+        Error::damaged(&place.dir.join(CONTROL_NAME), 0, "its record is malformed")
+    }
+
+    pub(super) fn folder(&self, place: &Place) -> Folder {
+        Folder { place: place.clone(), layout: self.layout, timeline: self.timeline }
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let Layout { magic, page_bytes, segment_bytes } = self.layout;
+        let small = [magic.into(), page_bytes as u32, segment_bytes as u32, self.timeline];
+        let positions = [self.start, self.confirmed.end, self.confirmed.last.unwrap_or_default()];
+        let mut out = small.map(u32::to_le_bytes).concat();
+        out.extend(self.system_id.to_le_bytes());
+        out.extend(positions.map(|at| at.get().to_le_bytes()).as_flattened());
+        out.push(self.is_cutting.into());
+        put_bytes(&mut out, &self.annex);
+        out
+    }
+
+    fn decode(fields: &mut Decoder<'_>) -> Option<Self> {
+        let magic = fields.u32()?.try_into().ok()?;
+        Some(Self {
+            layout: Layout::new(magic, fields.u32()?.into(), fields.u32()?.into()).ok()?,
+            timeline: fields.u32()?,
+            system_id: fields.u64()?,
+            start: Lsn::new(fields.u64()?),
+            confirmed: Boundary {
+                end: Lsn::new(fields.u64()?),
+                last: Some(Lsn::new(fields.u64()?)).filter(|last| *last != Lsn::ZERO),
+            },
+            is_cutting: fields.u8()? != 0,
+            annex: fields.bytes()?.to_vec(),
+        })
+    }
+
+    fn parse(place: &Place, record: &[u8]) -> Result<Self> {
+        Self::decode(&mut Decoder::new(record)).ok_or_else(|| Self::malformed(place))
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct ControlFile {
+    slots: SlotFile,
+    pub(super) current: Control,
+}
+
+impl ControlFile {
+    pub(super) fn create(place: &Place, current: Control) -> Result<Self> {
+        let path = place.dir.join(CONTROL_NAME);
+        let slots =
+            SlotFile::create(&place.volume, &path, FORMAT, place.policy, &current.encode())?;
+        Ok(Self { slots, current })
+    }
+
+    pub(super) fn open(place: &Place) -> Result<Self> {
+        let slots =
+            SlotFile::open(&place.volume, &place.dir.join(CONTROL_NAME), FORMAT, place.policy)
+                .map_err(Error::missing_is_damage)?;
+        Ok(Self { current: Control::parse(place, slots.record())?, slots })
+    }
+
+    /// Does nothing if nothing has changed.
+    pub(super) fn save(&mut self, next: Control, site: SyncSite) -> Result<()> {
+        if next != self.current {
+            self.slots.update(&next.encode(), site)?;
+            self.current = next;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! Looks at a store without opening it, even while another process writes to it.
+
+use std::ops::Range;
+
+use fewsync_disk::{ErrorKind, Result};
+
+use super::control::Control;
+use super::folder::Place;
+use super::listing::Listing;
+use super::recovery::Survey;
+use crate::Lsn;
+use crate::wal::{Boundary, Parser};
+
+pub(crate) struct Extent {
+    pub(crate) control: Control,
+    /// The end of the last whole record, or the damage that hides it.
+    pub(crate) end: Result<Lsn>,
+    pub(crate) segments: u64,
+    pub(crate) gaps: Vec<Range<Lsn>>,
+}
+
+pub(crate) fn extent(place: &Place) -> Result<Extent> {
+    let look = |control: &Control| {
+        let folder = control.folder(place);
+        let end = Survey::of(&folder, control).map(|survey| survey.end.end);
+        let listing = Listing::read(&folder, control.start)?;
+        let known = *end.as_ref().unwrap_or(&control.confirmed.end.max(listing.finished));
+        let (mut gaps, mut covered) = (Vec::new(), control.start);
+        for segment in
+            listing.segments.keys().copied().take_while(|segment| *segment < known).chain([known])
+        {
+            gaps.extend((covered < segment).then_some(covered..segment));
+            covered = folder.layout.segment_end(segment);
+        }
+        Ok(Extent { control: control.clone(), end, segments: listing.segments.len() as u64, gaps })
+    };
+    steadily(place, look, |extent| extent.end.is_ok() && extent.gaps.is_empty())
+}
+
+/// Checks every record, and gives their stretch and their number.
+pub(crate) fn verify(place: &Place) -> Result<(Range<Lsn>, u64)> {
+    let look = |control: &Control| {
+        let Survey { mut scanner, end, .. } = Survey::of(&control.folder(place), control)?;
+        let mut parser = Parser::new(control.layout, Boundary::first(control.start));
+        scanner.follow(&mut parser, end.end)?;
+        Ok((control.start..end.end, parser.records()))
+    };
+    steadily(place, look, |_| true)
+}
+
+/// A writer's work can look like damage, so trouble counts only if a second look finds it too
+/// while the store's start stays the same.
+fn steadily<T>(
+    place: &Place,
+    look: impl Fn(&Control) -> Result<T>,
+    is_sound: impl Fn(&T) -> bool,
+) -> Result<T> {
+    const MOST_LOOKS: usize = 10;
+    let (mut troubled_at, mut looks) = (None, 0);
+    loop {
+        let control = Control::read(place);
+        let start = control.as_ref().ok().map(|control| control.start);
+        let found = control.and_then(|control| look(&control));
+        let may_be_a_race = found
+            .as_ref()
+            .map_or_else(|error| error.kind() == ErrorKind::Damaged, |found| !is_sound(found));
+        looks += 1;
+        if !may_be_a_race || troubled_at.replace(start) == Some(start) || looks == MOST_LOOKS {
+            return found;
+        }
+    }
+}
