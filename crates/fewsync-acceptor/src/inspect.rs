@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use fewsync_disk::{ErrorKind, FilePolicy, Volume};
 
-use crate::push::{Id, NODE_NAME, State};
+use crate::push::{NODE_NAME, State, TimelineId};
 use crate::store::{Control, Place, inspect};
 use crate::{Error, Lsn, Result};
 
@@ -60,14 +60,6 @@ fn place(volume: &Volume, dir: &Path) -> Place {
 /// The directory of each timeline under an acceptor's. A timeline's own directory gives itself.
 pub fn timelines(dir: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
     let (dir, volume) = (dir.as_ref(), &Volume::default());
-    let with_ids = |dir: &Path| -> Result<Vec<PathBuf>> {
-        Ok(volume
-            .list(dir)?
-            .into_iter()
-            .filter(|name| Id::parse(name).is_ok())
-            .map(|name| dir.join(name))
-            .collect())
-    };
     if place(volume, dir).holds_store()? {
         return Ok(vec![dir.into()]);
     }
@@ -76,10 +68,8 @@ pub fn timelines(dir: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
         return Err(fewsync_disk::Error::new(ErrorKind::NotFound, dir, message).into());
     }
     let mut found = Vec::new();
-    for tenant in with_ids(dir)? {
-        for timeline in with_ids(&tenant)? {
-            found.extend(place(volume, &timeline).holds_store()?.then_some(timeline));
-        }
+    for timeline in TimelineId::all_in(volume, dir)?.into_iter().map(|id| id.dir(dir)) {
+        found.extend(place(volume, &timeline).holds_store()?.then_some(timeline));
     }
     Ok(found)
 }

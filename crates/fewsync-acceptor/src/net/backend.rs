@@ -28,7 +28,7 @@ impl Wire {
     /// Reads the start-up packet, after refusing encryption if that is asked for.
     pub(crate) fn accept_startup(&mut self) -> Result<Startup> {
         for _ in [SSL_REQUEST, GSS_REQUEST, PROTOCOL_3] {
-            let packet = self.startup_packet()?.split_first_chunk();
+            let packet = self.in_startup(0)?[4..].split_first_chunk();
             let (code, rest) =
                 packet.map_or((0, &[][..]), |(code, rest)| (u32::from_be_bytes(*code), rest));
             match code {
@@ -92,9 +92,9 @@ impl Wire {
     fn ask_for_password(&mut self, step: u32, text: &str) -> Result<&[u8]> {
         self.put_authentication(step, text);
         self.send()?;
-        match self.expect(self.message_time())? {
-            (b'p', body) => Ok(body),
-            (b'X', _) => Err(Error::Disconnected),
+        match self.in_startup(1)? {
+            [b'p', _, _, _, _, body @ ..] => Ok(body),
+            [b'X', ..] => Err(Error::Disconnected),
             _ => Err(Error::Authentication("a password is required".into())),
         }
     }

@@ -26,6 +26,7 @@ pub(crate) struct Wire {
     /// The part of `input` that has come and was not yet given out.
     from: usize,
     to: usize,
+    opened: Instant,
     last_large_read: Instant,
     /// How long it has waited for the rest of the next message.
     waited: Duration,
@@ -43,6 +44,7 @@ impl Wire {
             input: vec![0; SMALL_BUFFER],
             from: 0,
             to: 0,
+            opened: Instant::now(),
             last_large_read: Instant::now(),
             waited: Duration::ZERO,
             output: Vec::new(),
@@ -51,7 +53,7 @@ impl Wire {
         }
     }
 
-    pub(crate) fn message_time(&self) -> Duration {
+    fn message_time(&self) -> Duration {
         MESSAGE_TIME.min(self.timeout)
     }
 
@@ -98,9 +100,11 @@ impl Wire {
         self.poll(wait)?.ok_or_else(|| Self::silence(wait))
     }
 
-    pub(super) fn startup_packet(&mut self) -> Result<&[u8]> {
-        let wait = self.message_time();
-        self.take(0, wait)?.map(|packet| &packet[4..]).ok_or_else(|| Self::silence(wait))
+    /// A whole message of the start-up, all of which has the time of one.
+    pub(super) fn in_startup(&mut self, tag_bytes: usize) -> Result<&[u8]> {
+        let time = self.message_time();
+        let message = self.take(tag_bytes, time.saturating_sub(self.opened.elapsed()))?;
+        message.ok_or_else(|| Error::Network(format!("the peer did not start up within {time:?}")))
     }
 
     #[inline]

@@ -121,19 +121,44 @@ impl Acceptor {
     ) -> Result<Option<Arc<Timeline>>> {
         let slot = Arc::clone(self.slots.lock().entry(id).or_default());
         let mut open = slot.lock();
-        if let Some(failed) = open.take_if(|timeline| timeline.wal.check().is_err()) {
-            failed.wal.stop();
-        }
-        if open.is_none() {
-            let place = Place { dir: id.dir(&self.root.dir), ..self.root.clone() };
-            *open = match greeting {
-                _ if place.holds_store()? => Some(Timeline::open(&place, &self.resources, id)?),
-                Some(greeting) => Some(self.create(&place, greeting)?),
-                None => None,
-            }
-            .map(Arc::new);
-        }
+        self.fill(&mut open, id, greeting)?;
         Ok(open.clone())
+    }
+
+    fn place(&self, id: TimelineId) -> Place {
+        Place { dir: id.dir(&self.root.dir), ..self.root.clone() }
+    }
+
+    fn fill(
+        &self,
+        open: &mut Option<Arc<Timeline>>,
+        id: TimelineId,
+        greeting: Option<&Greeting>,
+    ) -> Result<()> {
+        let failed = open.take_if(|timeline| timeline.wal.check().is_err());
+        failed.iter().for_each(|failed| failed.wal.stop());
+        if open.is_some() {
+            return Ok(());
+        }
+        let place = self.place(id);
+        if place.holds_store()? {
+            let timeline = Timeline::open(&place, &self.resources, id, failed.as_deref())?;
+            // On a full disk, this may be the only moment at which the timeline works.
+            timeline.save_positions(self.keep_bytes, true)?;
+            *open = Some(Arc::new(timeline));
+        } else if let Some(greeting) = greeting {
+            *open = Some(Arc::new(self.create(&place, greeting)?));
+        }
+        Ok(())
+    }
+
+    /// Opens the timelines that a crash or a new setting has left with files to spare, so that
+    /// they get their upkeep though nobody asks for them. The work is done as the outcomes are taken.
+    pub fn sweep(&self) -> Result<impl Iterator<Item = Result<()>>> {
+        Ok(TimelineId::all_in(&self.root.volume, &self.root.dir)?.into_iter().map(|id| {
+            let is_due = self.place(id).may_need_upkeep(self.keep_bytes.is_some())?;
+            if is_due { self.timeline(id, None).map(drop) } else { Ok(()) }
+        }))
     }
 
     fn create(&self, place: &Place, greeting: &Greeting) -> Result<Timeline> {
@@ -172,23 +197,20 @@ impl Acceptor {
         errors.into_iter().next().map_or(Ok(()), Err)
     }
 
-    /// Closes each timeline for which `keeps` fails or says no.
+    /// Closes each timeline for which `keeps` says no, and recovers each that has failed.
     fn for_each_open(&self, keeps: impl Fn(&Arc<Timeline>) -> Result<bool>) -> Vec<Error> {
-        let (slots, mut errors): (Vec<_>, _) =
-            (self.slots.lock().values().cloned().collect(), Vec::new());
-        // One that is being opened has nothing to save yet, and must not hold up the others.
-        for mut open in slots.iter().filter_map(|slot| slot.try_lock()) {
-            let closes = |timeline: &mut Arc<Timeline>| {
-                !keeps(timeline).unwrap_or_else(|error| {
-                    errors.push(error);
-                    false
-                })
-            };
-            if let Some(closed) = open.take_if(closes) {
-                closed.wal.stop();
+        let (slots, mut errors) = (self.slots.lock().clone(), Vec::new());
+        for (id, slot) in slots {
+            // One that is being opened has nothing to save yet, and must not hold up the others.
+            let Some(mut open) = slot.try_lock() else { continue };
+            match open.as_ref().map(&keeps) {
+                Some(Ok(false)) => open.take().iter().for_each(|closed| closed.wal.stop()),
+                Some(Err(error)) => errors.extend(
+                    [Some(error), self.fill(&mut open, id, None).err()].into_iter().flatten(),
+                ),
+                _ => {}
             }
         }
-        drop(slots);
         self.slots.lock().retain(|_, slot| Arc::strong_count(slot) > 1 || slot.lock().is_some());
         errors
     }

@@ -1,6 +1,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use fewsync_disk::Volume;
+
 use crate::error::quoted;
 use crate::{Error, Result};
 
@@ -45,6 +47,23 @@ impl TimelineId {
     /// From the tenant's id and the timeline's.
     pub fn new(tenant: u128, timeline: u128) -> Self {
         Self { tenant: Id(tenant.to_be_bytes()), timeline: Id(timeline.to_be_bytes()) }
+    }
+
+    /// Those that have a directory under an acceptor's.
+    pub(crate) fn all_in(volume: &Volume, root: &Path) -> Result<Vec<Self>> {
+        let ids_in = |dir: &Path| -> Result<Vec<Id>> {
+            let own = |name: &String| Id::parse(name).ok().filter(|id| id.to_string() == *name);
+            Ok(volume.list(dir)?.iter().filter_map(own).collect())
+        };
+        let mut all = Vec::new();
+        for tenant in ids_in(root)? {
+            all.extend(
+                ids_in(&root.join(tenant.to_string()))?
+                    .into_iter()
+                    .map(|timeline| Self { tenant, timeline }),
+            );
+        }
+        Ok(all)
     }
 
     /// Its directory under an acceptor's.

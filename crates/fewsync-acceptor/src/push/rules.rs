@@ -156,10 +156,10 @@ impl State {
 
     /// Takes in the positions of an admitted append. They may be saved later, unless this says
     /// that the commit position has just reached the term's start: a proposer waits for that.
-    pub(super) fn advance(&mut self, append: &Append<'_>, flush: Lsn) -> bool {
+    pub(super) fn advance(&mut self, commit: Lsn, horizon: Lsn, flush: Lsn) -> bool {
         let (before, term_start) = (self.commit, self.history.last_start());
-        self.commit = self.commit.max(append.commit.min(flush));
-        self.horizon = self.horizon.max(append.horizon);
+        self.commit = self.commit.max(commit.min(flush));
+        self.horizon = self.horizon.max(horizon);
         before < term_start && self.commit >= term_start
     }
 

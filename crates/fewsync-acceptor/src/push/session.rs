@@ -52,6 +52,10 @@ impl Session {
         self.is_deposed
     }
 
+    pub(crate) fn was_elected(&self) -> bool {
+        self.election.is_some()
+    }
+
     /// The end of the last transaction, unless it has been acknowledged.
     pub(crate) fn awaited(&self) -> Option<Lsn> {
         Some(self.last_commit).filter(|end| *end > self.reported)

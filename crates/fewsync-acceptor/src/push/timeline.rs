@@ -62,7 +62,13 @@ impl Timeline {
         ))
     }
 
-    pub(super) fn open(place: &Place, resources: &Resources, id: TimelineId) -> Result<Self> {
+    /// It keeps the positions that a `failed` opening had yet to save.
+    pub(super) fn open(
+        place: &Place,
+        resources: &Resources,
+        id: TimelineId,
+        failed: Option<&Self>,
+    ) -> Result<Self> {
         let store = Store::open(place, resources)?;
         let state = State::decode(store.shared().saver().annex());
         let state = state.ok_or_else(|| Control::malformed(place))?;
@@ -70,7 +76,13 @@ impl Timeline {
             let message = format!("damaged: it holds the timeline {}", state.id);
             return Err(fewsync_disk::Error::new(ErrorKind::Damaged, &place.dir, message).into());
         }
-        Ok(Self::with(store, state))
+        let timeline = Self::with(store, state);
+        if let Some(failed) = failed {
+            let (known, state) = (&failed.core.lock().state, &mut timeline.core.lock().state);
+            state.advance(known.commit, known.horizon, timeline.wal.durable());
+            timeline.publish(state);
+        }
+        Ok(timeline)
     }
 
     fn with(store: Store, state: State) -> Self {
@@ -166,7 +178,7 @@ impl Timeline {
         }
         let flush = core.store.append(append.wal)?;
         let commit = core.state.commit;
-        if core.state.advance(append, flush) {
+        if core.state.advance(append.commit, append.horizon, flush) {
             self.save(core, core.state.clone())?;
         } else if core.state.commit != commit {
             self.publish(&core.state);

@@ -173,6 +173,12 @@ impl Shared {
     }
 
     fn keep_up(&self) {
+        let report = |error| self.options.tell(format_args!("{error}"));
+        let sweep = self.acceptor.sweep().map_err(report).into_iter().flatten();
+        sweep
+            .take_while(|_| !self.peers.lock().is_stopping)
+            .filter_map(Result::err)
+            .for_each(report);
         let mut peers = self.peers.lock();
         for round in 1.. {
             if !self
@@ -182,11 +188,9 @@ impl Shared {
             {
                 return;
             }
+            let thoroughly = round % UPKEEPS_PER_SAVE == 0;
             MutexGuard::unlocked(&mut peers, || {
-                for error in self.acceptor.maintain(round % UPKEEPS_PER_SAVE == 0) {
-                    self.options
-                        .tell(format_args!("closed a timeline until its next use: {error}"));
-                }
+                self.acceptor.maintain(thoroughly).into_iter().for_each(report)
             });
         }
     }

@@ -46,7 +46,9 @@ impl Connection<'_> {
                         pace.received(body.len());
                         let request = Request::decode(version, body, self.most_wal)?;
                         session.handle(&request)?;
-                        if let Request::Elected(Elected { ballot, stream_from, .. }) = request {
+                        if let Request::Elected(Elected { ballot, stream_from, .. }) = request
+                            && session.was_elected()
+                        {
                             (self.tell)(format_args!(
                                 "{id}: the leader of term {} streams from {stream_from}",
                                 ballot.term

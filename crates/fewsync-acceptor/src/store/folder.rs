@@ -24,15 +24,23 @@ pub(crate) struct Place {
 impl Place {
     /// Whether it has a control file or a segment. With only the latter, the store is damaged.
     pub(crate) fn holds_store(&self) -> Result<bool> {
-        let is_segment =
-            |name: &str| name.len() == 24 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let is_ours =
-            |name: &String| name == CONTROL_NAME || is_segment(name.trim_end_matches(PARTIAL));
         match self.volume.list(&self.dir) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-            names => Ok(names?.iter().any(is_ours)),
+            names => Ok(names?.iter().any(|name| name == CONTROL_NAME || is_segment(name))),
         }
     }
+
+    /// Whether it has spares, or if WAL `is_removed` more than one segment.
+    pub(crate) fn may_need_upkeep(&self, is_removed: bool) -> Result<bool> {
+        let names = self.volume.list(&self.dir)?;
+        let segments = names.iter().filter(|name| is_segment(name)).count();
+        Ok(names.iter().any(|name| name.starts_with(SPARE)) || (is_removed && segments > 1))
+    }
+}
+
+fn is_segment(name: &str) -> bool {
+    let name = name.strip_suffix(PARTIAL).unwrap_or(name);
+    name.len() == 24 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 #[derive(Clone, Debug)]

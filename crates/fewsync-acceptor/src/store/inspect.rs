@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use fewsync_disk::{ErrorKind, Result};
+use fewsync_disk::{Error, ErrorKind, Result};
 
 use super::control::Control;
 use super::folder::Place;
@@ -56,17 +56,21 @@ fn steadily<T>(
     is_sound: impl Fn(&T) -> bool,
 ) -> Result<T> {
     const MOST_LOOKS: usize = 10;
-    let (mut troubled_at, mut looks) = (None, 0);
-    loop {
+    let mut troubled_at = None;
+    for _ in 0..MOST_LOOKS {
         let control = Control::read(place);
         let start = control.as_ref().ok().map(|control| control.start);
         let found = control.and_then(|control| look(&control));
         let may_be_a_race = found
             .as_ref()
             .map_or_else(|error| error.kind() == ErrorKind::Damaged, |found| !is_sound(found));
-        looks += 1;
-        if !may_be_a_race || troubled_at.replace(start) == Some(start) || looks == MOST_LOOKS {
+        if !may_be_a_race || troubled_at.replace(start) == Some(start) {
             return found;
         }
     }
+    Err(Error::new(
+        ErrorKind::Dropped,
+        &place.dir,
+        "old WAL is removed faster than it can be read; try again later",
+    ))
 }

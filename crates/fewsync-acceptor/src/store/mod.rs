@@ -157,10 +157,7 @@ impl Store {
                 .parser_at(Boundary::first(start), end)?
                 .whole()
         };
-        require!(
-            confirmed.end == end && (confirmed.last.is_some() || end == start),
-            "no record ends at {end}"
-        );
+        require!(confirmed.end == end, "no record ends at {end}");
         let next = Control { confirmed, annex, ..control.current.clone() };
         self.end_at(&mut control, next)
     }

@@ -26,20 +26,24 @@ impl Reader {
         position: Lsn,
         reads_uncommitted: bool,
     ) -> Result<Self> {
-        let layout = shared.folder.layout;
-        let (start, cuts) = {
-            let state = shared.state.lock();
-            (state.start, state.cuts)
-        };
+        let (parser, cuts) = Self::begin(shared, position);
         let reader = Self {
             shared: Arc::clone(shared),
             scanner: Scanner::new(&shared.folder, Default::default()),
             position,
-            parser: Parser::new(layout, Boundary::first(start.max(layout.segment_of(position)))),
+            parser,
             cuts,
             reads_uncommitted,
         };
         reader.is_unchanged().map(|_| reader)
+    }
+
+    fn begin(shared: &Shared, position: Lsn) -> (Parser, u64) {
+        let (state, layout) = (shared.state.lock(), shared.folder.layout);
+        (
+            Parser::new(layout, Boundary::first(state.start.max(layout.segment_of(position)))),
+            state.cuts,
+        )
     }
 
     pub(crate) fn position(&self) -> Lsn {
@@ -61,7 +65,7 @@ impl Reader {
                 (self.parser, self.position) = (parser, self.position + out.len() as u64);
                 return Ok(());
             }
-            self.cuts = self.shared.state.lock().cuts;
+            (self.parser, self.cuts) = Self::begin(&self.shared, self.position);
             self.scanner.forget_file();
         }
     }

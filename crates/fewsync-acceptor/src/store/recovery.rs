@@ -24,7 +24,13 @@ pub(super) struct Survey {
 impl Survey {
     pub(super) fn of(folder: &Folder, control: &Control) -> Result<Self> {
         let listing = Listing::read(folder, control.start)?;
-        let (scanner, end) = (Scanner::new(folder, listing.in_spares()), control.confirmed);
+        let (mut unusual, end) = (listing.in_spares(), control.confirmed);
+        if control.is_cutting {
+            // The last segment may have been cut short while it still has its final name.
+            let tail = listing.segments.get_key_value(&folder.layout.segment_of(end.end));
+            unusual.extend(tail.map(|(segment, name)| (*segment, name.clone())));
+        }
+        let scanner = Scanner::new(folder, unusual);
         let mut survey = Self { listing, scanner, end, settled: end.end, switches: Vec::new() };
         if !control.is_cutting {
             survey.find_end(control)?;
@@ -39,8 +45,10 @@ impl Survey {
         let floor =
             confirmed.last.filter(|last| *last >= control.start).map_or(confirmed, Boundary::first);
         let mut parser = self.scanner.parser_at(floor, self.settled)?;
-        loop {
-            let flaw = self.scanner.step(&mut parser, Lsn::MAX)?;
+        let last_listed = self.listing.segments.keys().next_back();
+        let limit = last_listed.map_or(Lsn::ZERO, |segment| control.layout.segment_end(*segment));
+        while parser.at() < limit {
+            let flaw = self.scanner.step(&mut parser, limit)?;
             self.switches.extend(parser.last_switch().filter(|at| *at >= self.settled));
             self.switches.dedup();
             if flaw.is_some() {

@@ -14,15 +14,16 @@ const READ_BYTES: u64 = 1 << 20;
 #[derive(Debug)]
 pub(super) struct Scanner {
     pub(super) folder: Folder,
-    in_spares: BTreeMap<Lsn, String>,
+    /// Names to try first, for files that a crash left in an unusual state.
+    unusual: BTreeMap<Lsn, String>,
     open: Option<(Lsn, File)>,
     buf: AlignedBuf,
 }
 
 impl Scanner {
-    pub(super) fn new(folder: &Folder, in_spares: BTreeMap<Lsn, String>) -> Self {
+    pub(super) fn new(folder: &Folder, unusual: BTreeMap<Lsn, String>) -> Self {
         let buf = AlignedBuf::mapped(READ_BYTES as usize);
-        Self { folder: folder.clone(), in_spares, open: None, buf }
+        Self { folder: folder.clone(), unusual, open: None, buf }
     }
 
     pub(super) fn forget_file(&mut self) {
@@ -34,7 +35,7 @@ impl Scanner {
         limit.min(from.round_down(READ_BYTES) + READ_BYTES)
     }
 
-    /// The stored bytes from `from` to its [`reach`](Self::reach), and whether they have a file.
+    /// The stored bytes from `from` to its [`reach`](Self::reach), if they have a file.
     /// A file that was never synced may be short, and reads as zeros beyond its end.
     pub(super) fn read(&mut self, from: Lsn, limit: Lsn) -> Result<Option<&[u8]>> {
         let (segment, to) = (self.folder.layout.segment_of(from), self.reach(from, limit));
@@ -61,10 +62,15 @@ impl Scanner {
 
     fn find(&self, segment: Lsn) -> Result<Option<File>> {
         let (done, partial) = (self.folder.final_name(segment), self.folder.partial_name(segment));
+        let unusual = self.unusual.get(&segment);
         // A writer may be moving the file along these names.
-        for name in self.in_spares.get(&segment).into_iter().chain([&done, &partial, &done]) {
+        for name in unusual.into_iter().chain([&done, &partial, &done]) {
             match self.folder.open(name, Access::Read) {
-                Ok(file) if *name == done && file.size() != self.folder.layout.segment_bytes => {
+                Ok(file)
+                    if *name == done
+                        && unusual.is_none()
+                        && file.size() != self.folder.layout.segment_bytes =>
+                {
                     return Err(Error::damaged(
                         file.path(),
                         file.size(),

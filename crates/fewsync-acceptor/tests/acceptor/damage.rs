@@ -95,6 +95,41 @@ fn a_full_disk_stops_the_acknowledgements_until_there_is_room() {
 }
 
 #[test]
+fn removing_old_wal_frees_a_full_disk() {
+    let (disk, mut wal) = filled(false);
+    let acceptor =
+        open_with(&disk, AcceptorOptions { keep_bytes: Some(0), ..Default::default() }).unwrap();
+    let (mut caller, before) = (Caller::lead(&acceptor), wal.end());
+    disk.set_capacity(disk.files().values().map(Vec::len).sum());
+    wal.message(2, 2 * SEGMENT as usize);
+    assert_fails(caller.send(&wal, wal.end(), before).and_then(|()| caller.flush()), "storage");
+    Caller::lead(&acceptor).commit(&wal);
+}
+
+#[test]
+fn a_crash_at_any_call_of_a_cut_is_no_damage() {
+    let (disk, wal) = filled(false);
+    let start = *wal.ends.range(Lsn::new(7 * SEGMENT)..).next().unwrap().0;
+    for calls in 0.. {
+        let copy = disk.fork(calls);
+        let mut caller = Caller::greet(&open(&copy)).unwrap();
+        let inherited = caller.vote(2).unwrap().history;
+        copy.fail_after(calls, fewsync_disk::Fault::Halt);
+        let was_cut = caller.elect(&inherited, start).is_ok();
+        for after in (0..8).map(|seed| copy.fork(seed)) {
+            after.cut_power();
+            let end = verify_on(&Volume::new(after.clone()), &timeline_dir()).unwrap().wal.end;
+            let vote = Caller::greet(&open(&after)).unwrap().vote(3).unwrap();
+            let expected = if was_cut || vote.history.0.len() == 2 { start } else { wal.end() };
+            assert_eq!((end, vote.flush), (expected, expected), "call {calls}");
+        }
+        if was_cut {
+            return;
+        }
+    }
+}
+
+#[test]
 fn a_directory_keeps_its_node_and_admits_one_process() {
     let disk = SimDisk::new(1);
     let as_node = |node| open_with(&disk, AcceptorOptions { node, ..Default::default() });

@@ -138,6 +138,20 @@ fn readers_get_only_committed_wal_and_follow_its_end() {
 }
 
 #[test]
+fn a_reader_may_come_before_the_first_election() {
+    let (node, mut wal) = (start(ServerOptions::new()), Wal::new(ORIGIN));
+    let address = node.server.address();
+    let mut link =
+        Link::start(Client::connect(address, id(), None).unwrap(), Version::Three).unwrap();
+    link.queue(&Request::Greeting(greeting())).and_then(|()| link.send()).unwrap();
+    link.receive(PATIENCE).unwrap().unwrap();
+    let mut early = stream(address, id(), ORIGIN, None).unwrap();
+    wal.message(1, 100);
+    commit(&mut elect(address, greeting(), ORIGIN, None), &wal);
+    assert!(read_to(&mut early, wal.end()).unwrap() == wal.bytes);
+}
+
+#[test]
 fn many_timelines_stream_at_once_while_old_wal_is_removed() {
     let node = start(ServerOptions::new().keep_bytes(SEGMENT));
     let (address, ids) =
@@ -293,7 +307,7 @@ fn a_bad_peer_is_told_why_and_harms_nothing() {
         (after_greeting(&append(&[])), "not the one last elected"),
         (after_greeting(&append(&[])[..20]), "unfinished for 1s"),
         (pushing(), "no message for 1s"),
-        (Vec::new(), "no message for 1s"),
+        (Vec::new(), "did not start up within 1s"),
     ];
     std::thread::scope(|scope| {
         for (bytes, words) in &cases {

@@ -36,8 +36,10 @@ fn a_stream_costs_one_sync_for_each_segment_and_one_for_each_batch_of_spares() {
         (41, 2, 1, 44)
     );
     assert!(names(&disk).iter().any(|name| name.contains("spare")));
+    let killed = disk.fork(0);
+    open(&killed).sweep().unwrap().for_each(Result::unwrap);
     acceptor.close().unwrap();
-    assert_eq!(names(&disk).len(), 42 + 1);
+    assert_eq!((names(&disk).len(), names(&killed).len()), (42 + 1, 42 + 1));
 }
 
 #[test]
@@ -90,4 +92,20 @@ fn old_wal_goes_only_once_every_acceptor_has_it_and_its_files_are_reused() {
         acceptor.read(id(), Lsn::new(9 * SEGMENT), None).unwrap()
             == wal.between(Lsn::new(9 * SEGMENT), wal.end())
     );
+}
+
+#[test]
+fn a_cut_may_follow_a_record_whose_beginning_is_removed() {
+    let (disk, mut wal) = (SimDisk::new(1), Wal::new(ORIGIN));
+    let acceptor =
+        open_with(&disk, AcceptorOptions { keep_bytes: Some(0), ..Default::default() }).unwrap();
+    let (mut caller, committed) = (Caller::lead(&acceptor), wal.message(1, 50_000));
+    caller.commit(&wal);
+    let end = wal.message(2, 100);
+    caller.send(&wal, end, committed).unwrap();
+    assert!(acceptor.maintain(false).is_empty());
+    let inherited = caller.vote(2).unwrap().history;
+    caller.elect(&inherited, committed).unwrap();
+    disk.cut_power();
+    assert_eq!(Caller::lead(&open(&disk)).sent, committed);
 }
