@@ -17,6 +17,12 @@ pub enum Error {
     /// A password is wrong or lacking.
     #[error("{0}")]
     Authentication(String),
+    /// The server asks for a password, and none was given or found.
+    #[error("the server asks for a password; give one in the password file, or in PGPASSWORD")]
+    NoPassword,
+    /// Going on would lose or mix up WAL, and trying again will not help.
+    #[error("{0}")]
+    Refused(String),
     /// The connection failed or stalled.
     #[error("{0}")]
     Network(String),
@@ -35,7 +41,17 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn sqlstate(&self) -> &'static str {
+    /// Whether the settings or the credentials are at fault, and not the server's state.
+    pub(crate) fn is_login_failure(&self) -> bool {
+        matches!(self, Self::Authentication(_) | Self::NoPassword | Self::Settings(_))
+            || ["28000", "28P01", "42501"].iter().any(|code| self.has_code(code))
+    }
+
+    pub(crate) fn has_code(&self, wanted: &str) -> bool {
+        matches!(self, Self::Remote { code, .. } if code == wanted)
+    }
+
+    pub(crate) fn sqlstate(&self) -> &str {
         match self {
             Self::Store(error) => match error.kind() {
                 fewsync_disk::ErrorKind::Full => "53100",
@@ -45,6 +61,7 @@ impl Error {
             },
             Self::Protocol(_) => "08P01",
             Self::Authentication(_) => "28P01",
+            Self::Refused(_) => "55000",
             _ => "08006",
         }
     }

@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use fewsync_disk::{ErrorKind, FilePolicy, Volume};
+use fewsync_disk::Volume;
 
 use crate::push::{NODE_NAME, State, TimelineId};
-use crate::store::{Control, Place, inspect};
+use crate::store::{Control, Place, Role, inspect};
 use crate::{Error, Lsn, Result};
 
 /// One timeline.
@@ -43,7 +43,7 @@ pub struct Status {
     pub damage: Option<Error>,
 }
 
-/// What [`verify`] found sound.
+/// What a check found sound.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Verified {
@@ -53,25 +53,24 @@ pub struct Verified {
     pub records: u64,
 }
 
-fn place(volume: &Volume, dir: &Path) -> Place {
-    Place { volume: volume.clone(), dir: dir.into(), policy: FilePolicy::DIRECT }
-}
-
-/// The directory of each timeline under an acceptor's. A timeline's own directory gives itself.
-pub fn timelines(dir: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+/// The directory of each timeline under an acceptor's. A timeline's own directory gives itself, and
+/// any other directory `None`.
+pub fn timelines(dir: impl AsRef<Path>) -> Result<Option<Vec<PathBuf>>> {
     let (dir, volume) = (dir.as_ref(), &Volume::default());
-    if place(volume, dir).holds_store()? {
-        return Ok(vec![dir.into()]);
-    }
-    if !volume.list(dir)?.iter().any(|name| name == NODE_NAME) {
-        let message = "this is not the directory of an acceptor or of one of its timelines";
-        return Err(fewsync_disk::Error::new(ErrorKind::NotFound, dir, message).into());
+    let is_root =
+        |dir: &Path| volume.list(dir).map(|names| names.iter().any(|name| name == NODE_NAME));
+    if !is_root(dir)? {
+        let is_timeline = match Control::read(&Place::new(volume, dir)) {
+            Ok(control) => control.role == Role::Acceptor,
+            Err(_) => is_root(&dir.join("../..")).unwrap_or(false),
+        };
+        return Ok(is_timeline.then(|| vec![dir.into()]));
     }
     let mut found = Vec::new();
     for timeline in TimelineId::all_in(volume, dir)?.into_iter().map(|id| id.dir(dir)) {
-        found.extend(place(volume, &timeline).holds_store()?.then_some(timeline));
+        found.extend(Place::new(volume, &timeline).holds_store()?.then_some(timeline));
     }
-    Ok(found)
+    Ok(Some(found))
 }
 
 /// The positions of the timeline in `dir`. It reads only the newest WAL.
@@ -86,7 +85,7 @@ pub fn verify(dir: impl AsRef<Path>) -> Result<Verified> {
 
 /// [`status`] on any disk.
 pub fn status_on(volume: &Volume, dir: &Path) -> Result<Status> {
-    let place = place(volume, dir);
+    let place = Place::new(volume, dir);
     let inspect::Extent { control, end, segments, gaps } = inspect::extent(&place)?;
     let state = State::decode(&control.annex).ok_or_else(|| Control::malformed(&place))?;
     Ok(Status {
@@ -109,6 +108,6 @@ pub fn status_on(volume: &Volume, dir: &Path) -> Result<Status> {
 
 /// [`verify`] on any disk.
 pub fn verify_on(volume: &Volume, dir: &Path) -> Result<Verified> {
-    let (wal, records) = inspect::verify(&place(volume, dir))?;
+    let (wal, records) = inspect::verify(&Place::new(volume, dir))?;
     Ok(Verified { wal, records })
 }

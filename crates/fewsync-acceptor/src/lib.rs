@@ -1,35 +1,55 @@
 //! Makes PostgreSQL WAL durable, in PostgreSQL's own segment files, with one sync per segment.
 //!
-//! A [`Server`] accepts WAL that a proposer pushes over Neon's safekeeper protocol. [`status`] and
-//! [`verify`] look at what it has stored.
+//! One store is fed in two ways:
+//!
+//! - A [`Receiver`] is a synchronous standby of a stock PostgreSQL. [`Restore`] gives its WAL back
+//!   to a recovery, and [`holdings`] looks at it.
+//! - A [`Server`] accepts WAL that a proposer pushes over Neon's safekeeper protocol. [`status`] and
+//!   [`verify`] look at what it has stored.
+//!
+//! ```no_run
+//! use fewsync_acceptor::{ConnectOptions, ReceiverOptions};
+//!
+//! let primary = ConnectOptions::parse("host=db user=wal sslmode=verify-full")?;
+//! let receiver = ReceiverOptions::new(primary).slot("fewsync").open("/var/lib/wal")?;
+//! receiver.run()?;
+//! # Ok::<(), fewsync_acceptor::Error>(())
+//! ```
 //!
 //! ```
-//! use fewsync_acceptor::ServerOptions;
-//!
 //! # let dir = tempfile::tempdir()?;
-//! let server = ServerOptions::new().node_id(1).start(dir.path(), "127.0.0.1:0")?;
+//! let server = fewsync_acceptor::ServerOptions::new().node_id(1).start(dir.path(), "127.0.0.1:0")?;
 //! println!("listening on {}", server.address());
 //! server.stop()?;
-//!
-//! for timeline in fewsync_acceptor::timelines(dir.path())? {
-//!     println!("committed up to {}", fewsync_acceptor::status(&timeline)?.commit_lsn);
-//! }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 #![forbid(unsafe_code)]
 
+mod connect;
 mod error;
+mod events;
 mod inspect;
 mod net;
 mod proposer;
 mod push;
+mod receive;
+mod restore;
+mod serve;
 mod server;
 mod store;
+mod vault;
 mod wal;
 
+pub use connect::ConnectOptions;
 pub use error::{Error, Result};
+pub use events::Stopper;
 pub use inspect::{Status, Verified, status, timelines, verify};
+pub use net::ListenOptions;
+pub use receive::{Receiver, ReceiverOptions, create_slot, drop_slot};
+pub use restore::Restore;
 pub use server::{Server, ServerOptions};
+pub use store::Compression;
+pub use vault::{Archive, Holdings, Stretch, holdings, verify_holdings};
 pub use wal::Lsn;
 
 /// The parts that tests and the benchmark drive. They have no stable API.
@@ -41,8 +61,9 @@ pub mod rig {
     pub use crate::push::message::*;
     pub use crate::push::{Acceptor, AcceptorOptions, History, Session, Term, TimelineId};
     pub use crate::server::serve_trusted;
-    pub use crate::wal::{Boundary, Flaw, Layout, Parser, Records};
+    pub use crate::vault::{Cluster, Retention, Shelf, Vault, read_segment};
+    pub use crate::wal::{Boundary, Flaw, Layout, Lineage, Parser, Records, Tli};
 }
 
-/// The format version of the two-slot files.
+/// The format version of the two-slot files and of an archive's catalog.
 const FORMAT_VERSION: u32 = 1;

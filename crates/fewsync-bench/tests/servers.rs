@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fewsync_bench::insert::{self, FlushCase, Settings, Step};
 use fewsync_bench::{LocalMariaDb, Progress, Report};
-use fewsync_test_postgres::{PASSWORD, Postgres, USER, output_of, program};
+use fewsync_test_postgres::{PASSWORD, Postgres, Release, USER, output_of, program};
 use mysql::prelude::Queryable;
 
 /// A server with a user `bench`, and a table `pi1` that the benchmark must leave alone.
@@ -51,13 +51,13 @@ impl Server for MariaDb {
 
 impl Server for Postgres {
     fn start() -> Self {
-        let server = Postgres::start(&[], &["synchronous_commit=off"]);
+        let server = Postgres::start(Release::Usual, &[], &["synchronous_commit=off"]);
         server.sql("create table pi1 (n int)");
         server
     }
 
     fn url(&self, password: &str) -> String {
-        format!("postgres://{USER}:{password}@/postgres?host={}", self.socket_dir().display())
+        format!("postgres://{USER}:{password}@/postgres?host={}", self.home.path().display())
     }
 
     fn tables(&self) -> Vec<String> {

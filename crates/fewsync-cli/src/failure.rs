@@ -8,6 +8,9 @@ pub enum Failure {
     Usage(String),
     /// No one reads the output any more.
     ClosedPipe,
+    /// These two are `wal restore`'s.
+    NoSuchFile,
+    StopRecovery(String),
     Other(String),
 }
 
@@ -31,4 +34,15 @@ macro_rules! other_from {
     )*};
 }
 
-other_from!(fewsync::Error, fewsync_acceptor::Error, fewsync_import::Error, fewsync_bench::Error);
+other_from!(fewsync::Error, fewsync_import::Error, fewsync_bench::Error);
+
+impl From<fewsync_acceptor::Error> for Failure {
+    fn from(error: fewsync_acceptor::Error) -> Self {
+        // It may quote a peer.
+        let message = crate::grid::printable(&error.to_string());
+        match error {
+            fewsync_acceptor::Error::Settings(_) => Self::Usage(message),
+            _ => Self::Other(message),
+        }
+    }
+}

@@ -53,7 +53,15 @@ enum Command {
 
 /// Runs the command. `peers` are more engines for `bench`.
 pub fn main(peers: &[Peer]) -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() && wal::restore::was_meant() => {
+            let _ = error.print();
+            return ExitCode::from(wal::restore::STOP_RECOVERY);
+        }
+        Err(error) => error.exit(),
+    };
+    let outcome = match cli.command {
         Command::Load(command) => command.run(),
         Command::Get(command) => command.run(),
         Command::Scan(command) => command.run(),
@@ -66,6 +74,8 @@ pub fn main(peers: &[Peer]) -> ExitCode {
     };
     let (message, code) = match outcome {
         Ok(()) | Err(Failure::ClosedPipe) => return ExitCode::SUCCESS,
+        Err(Failure::NoSuchFile) => return ExitCode::FAILURE,
+        Err(Failure::StopRecovery(message)) => (message, wal::restore::STOP_RECOVERY),
         Err(Failure::Usage(message)) => (message, 2),
         Err(Failure::Other(message)) => (message, 1),
     };

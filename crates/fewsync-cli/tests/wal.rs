@@ -95,7 +95,7 @@ fn wrong_usage_makes_nothing() {
     folder.fails("wal accept -D wal --listen 127.0.0.1:0 --id 0", 2, "--id");
     folder.fails("wal accept -D wal --listen 127.0.0.1:0 --password-file empty", 1, "is empty");
     folder.fails("wal status -D wal", 1, "wal: cannot list");
-    folder.fails("wal verify -D .", 1, "not the directory of an acceptor");
+    folder.fails("wal verify -D .", 1, "no received WAL here");
     assert!(!folder.path("wal").exists());
 }
 

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fmt::Debug;
 use std::io::{self, IoSlice};
 use std::path::Path;
+use std::time::SystemTime;
 
 /// The name of a place in the code that syncs. The simulator can leave one out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,6 +74,10 @@ pub trait Disk: Debug + Send + Sync {
     }
     /// A file's Unix mode bits, where there is such a thing.
     fn permissions(&self, _path: &Path) -> io::Result<Option<u32>> {
+        Ok(None)
+    }
+    /// When a file was last written, where that is known.
+    fn modified(&self, _path: &Path) -> io::Result<Option<SystemTime>> {
         Ok(None)
     }
     /// Makes a directory's entries durable.

@@ -95,6 +95,11 @@ impl Volume {
         Ok(names)
     }
 
+    /// When a file was last written, where that is known.
+    pub fn modified(&self, path: &Path) -> Result<Option<std::time::SystemTime>> {
+        self.disk.modified(path).map_err(|cause| Error::io("read the time", path, &cause))
+    }
+
     /// Renames a file, replacing `to`. Nothing is synced.
     pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         self.disk.rename(from, to).map_err(|cause| Error::io("rename", from, &cause))

@@ -1,11 +1,14 @@
 //! Real PostgreSQL servers for tests, each on a socket in a folder of its own.
 #![forbid(unsafe_code)]
 
+use std::ffi::OsStr;
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 /// The superuser.
 pub const USER: &str = "tester";
@@ -26,6 +29,20 @@ pub fn program(name: &str) -> PathBuf {
         .unwrap_or_else(|| panic!("{name} is missing; scripts/test installs it"))
 }
 
+/// A program from conda-forge, where `scripts/test` puts them.
+pub fn newest_program(name: &str) -> PathBuf {
+    let uid = tempfile::tempfile().unwrap().metadata().unwrap().uid();
+    let tools = std::env::var_os("FEWSYNC_TOOLS")
+        .map_or(format!("/var/tmp/fewsync-tools-{uid}").into(), PathBuf::from);
+    let path = tools.join("bin").join(name);
+    assert!(
+        path.is_file() && tools.metadata().unwrap().uid() == uid,
+        "{} is missing; scripts/test installs it",
+        path.display()
+    );
+    path
+}
+
 /// The standard output of a command that must succeed.
 #[track_caller]
 pub fn output_of(command: &mut Command) -> String {
@@ -36,70 +53,199 @@ pub fn output_of(command: &mut Command) -> String {
     out
 }
 
-/// A running server. Dropping it stops it and removes its folder.
+/// Waits for a condition, which must come true within a minute.
+#[track_caller]
+pub fn wait_until(what: &str, mut is_true: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !is_true() {
+        assert!(began.elapsed() < Duration::from_secs(60), "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(30));
+    }
+}
+
+/// A port on loopback that was free a moment ago.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// A scratch folder of a user whom PostgreSQL will run as, which root is not.
 #[derive(Debug)]
-pub struct Postgres(tempfile::TempDir);
+pub struct Home(tempfile::TempDir);
+
+impl Default for Home {
+    fn default() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        if dir.path().metadata().unwrap().uid() == 0 {
+            std::os::unix::fs::chown(&dir, Some(NOBODY), None).unwrap();
+        }
+        Self(dir)
+    }
+}
+
+impl Home {
+    /// The folder.
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// A command that runs there as that user, with none of this process's `PG` and `AWS` settings.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        if self.path().metadata().unwrap().uid() == NOBODY {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .env("HOME", self.path());
+        command.current_dir(self.path());
+        command
+    }
+
+    /// Writes a file that only that user can read.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path().join(name);
+        fs::write(&path, content).unwrap();
+        fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
+        std::os::unix::fs::chown(&path, Some(self.path().metadata().unwrap().uid()), None).unwrap();
+        path
+    }
+}
+
+/// Which build of PostgreSQL.
+#[derive(Clone, Copy, Debug)]
+pub enum Release {
+    /// The system's.
+    Usual,
+    /// conda-forge's.
+    Newest,
+}
+
+/// A data directory, and its server if that runs. Dropping it stops the one and removes the other.
+#[derive(Debug)]
+pub struct Postgres {
+    /// It holds the socket, `data` and `server.log`.
+    pub home: Home,
+    /// It listens on loopback too, if `listen_addresses` is set.
+    pub port: u16,
+    release: Release,
+}
 
 impl Postgres {
     /// Makes a cluster with more flags for `initdb`, and starts it with these settings.
-    pub fn start(flags: &[&str], settings: &[&str]) -> Self {
-        let server = Self(tempfile::tempdir().unwrap());
-        let dir = server.socket_dir();
-        fs::write(dir.join("password"), PASSWORD).unwrap();
-        if fs::metadata(dir).unwrap().uid() == 0 {
-            for path in [dir, &dir.join("password")] {
-                std::os::unix::fs::chown(path, Some(NOBODY), None).unwrap();
-            }
-        }
-        let usual =
-            ["-U", USER, "--pwfile=password", "-A", "scram-sha-256", "--no-sync", "--no-locale"];
-        output_of(server.command("initdb").args(usual).args(flags));
-        let options = format!("-h '' -k '{}' -p 5432", dir.display());
-        let options = settings.iter().fold(options, |all, setting| format!("{all} -c {setting}"));
-        output_of(server.command("pg_ctl").args([
-            "start",
-            "-w",
-            "-l",
-            "server.log",
-            "-o",
-            &options,
-        ]));
+    pub fn start(release: Release, flags: &[&str], settings: &[&str]) -> Self {
+        let server = Self { home: Home::default(), port: 5432, release };
+        server.home.write("password", PASSWORD);
+        let usual = [
+            "-D",
+            "data",
+            "-U",
+            USER,
+            "--pwfile=password",
+            "-A",
+            "scram-sha-256",
+            "--no-sync",
+            "--no-locale",
+        ];
+        output_of(server.tool("initdb").args(usual).args(flags));
+        server.configure(&["listen_addresses=''", "shared_buffers=16MB"]);
+        server.configure(settings);
+        server.control(&["start"]);
         server
     }
 
-    /// What clients give as the host.
-    pub fn socket_dir(&self) -> &Path {
-        self.0.path()
+    /// A base backup, whose server is not started.
+    pub fn back_up(&self, flags: &[&str]) -> Self {
+        let copy = Self { home: Home::default(), port: 5432, release: self.release };
+        output_of(
+            self.tool("pg_basebackup")
+                .args(["-c", "fast", "--no-sync", "--no-manifest", "-D"])
+                .arg(copy.data())
+                .args(flags),
+        );
+        copy
+    }
+
+    /// Adds settings for the next start or reload.
+    pub fn configure(&self, settings: &[&str]) {
+        let mut file = fs::File::options()
+            .append(true)
+            .open(self.data().join("postgresql.auto.conf"))
+            .unwrap();
+        settings.iter().for_each(|setting| writeln!(file, "{setting}").unwrap());
+    }
+
+    /// One of its programs, set to connect to it.
+    pub fn tool(&self, name: &str) -> Command {
+        let mut command = self.home.command(self.bin().join(name));
+        self.point_at(&mut command);
+        command
+    }
+
+    /// Where its programs are.
+    pub fn bin(&self) -> PathBuf {
+        let find = if matches!(self.release, Release::Usual) { program } else { newest_program };
+        find("initdb").canonicalize().unwrap().with_file_name("")
+    }
+
+    /// Sets libpq's environment to connect to it.
+    pub fn point_at<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command.env("PGHOST", self.home.path()).env("PGPORT", self.port.to_string());
+        command.envs([("PGUSER", USER), ("PGPASSWORD", PASSWORD), ("PGDATABASE", "postgres")])
+    }
+
+    /// The same as a connection string.
+    pub fn conninfo(&self) -> String {
+        format!(
+            "host={} port={} user={USER} password={PASSWORD} dbname=postgres",
+            self.home.path().display(),
+            self.port
+        )
+    }
+
+    /// Runs `pg_ctl`, and says whether that succeeded.
+    pub fn try_control(&self, words: &[&str]) -> bool {
+        let options = format!("-k '{}' -p {}", self.home.path().display(), self.port);
+        self.tool("pg_ctl")
+            .args(["-D", "data", "-l", "server.log", "-o", &options])
+            .args(words)
+            .output()
+            .unwrap()
+            .status
+            .success()
+    }
+
+    /// Runs `pg_ctl`, which must succeed.
+    #[track_caller]
+    pub fn control(&self, words: &[&str]) {
+        assert!(self.try_control(words), "pg_ctl {words:?}: {}", self.log());
     }
 
     /// Its data directory.
     pub fn data(&self) -> PathBuf {
-        self.0.path().join("data")
+        self.home.path().join("data")
     }
 
-    /// Runs statements, and gives what they print.
-    #[track_caller]
-    pub fn sql(&self, statements: &str) -> String {
-        let mut psql = Command::new(program("psql"));
-        psql.env("PGPASSWORD", PASSWORD).arg("-h").arg(self.socket_dir());
-        output_of(psql.args(["-p", "5432", "-XAtq", "-U", USER, "-c", statements, "postgres"]))
-            .trim()
+    /// All that it has logged.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.home.path().join("server.log")).unwrap_or_default())
             .into()
     }
 
-    /// PostgreSQL refuses to run as root.
-    fn command(&self, name: &str) -> Command {
-        let mut command = Command::new(program(name));
-        if fs::metadata(self.0.path()).unwrap().uid() == NOBODY {
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        command.current_dir(self.0.path()).args(["-D", "data"]);
-        command
+    /// Runs statements, and gives what they print. Commits that wait for a minute fail the test.
+    #[track_caller]
+    pub fn sql(&self, statements: &str) -> String {
+        let mut limited = self.home.command("timeout");
+        limited.arg("60").arg(self.bin().join("psql")).args(["-XAtq", "-c", statements]);
+        output_of(self.point_at(&mut limited)).trim().into()
     }
 }
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        let _ = self.command("pg_ctl").args(["stop", "-m", "immediate"]).output();
+        self.try_control(&["stop", "-m", "immediate"]);
+        if std::thread::panicking() {
+            eprintln!("The server's log:\n{}", self.log());
+        }
     }
 }

@@ -1,12 +1,14 @@
 //! What a server says: start-up, authentication, rows and errors.
 
-use super::scram::{MECHANISM, Verifier};
-use super::{PROTOCOL_3, Wire, put_string, strings};
+use std::sync::Arc;
+
+use super::scram::{BOUND_MECHANISM, MECHANISM, Verifier};
+use super::{PROTOCOL_3, SSL_REQUEST, Wire, put_string, strings};
 use crate::error::require;
+use crate::events::Events;
 use crate::{Error, Result};
 
 const CANCEL_REQUEST: u32 = 80_877_102;
-const SSL_REQUEST: u32 = 80_877_103;
 const GSS_REQUEST: u32 = 80_877_104;
 
 pub(super) const AUTHENTICATED: u32 = 0;
@@ -25,14 +27,28 @@ impl Startup {
 }
 
 impl Wire {
-    /// Reads the start-up packet, after refusing encryption if that is asked for.
-    pub(crate) fn accept_startup(&mut self) -> Result<Startup> {
+    /// Reads the start-up packet. With `tls`, it must come encrypted.
+    pub(crate) fn accept_startup(
+        &mut self,
+        mut tls: Option<&Arc<rustls::ServerConfig>>,
+    ) -> Result<Startup> {
         for _ in [SSL_REQUEST, GSS_REQUEST, PROTOCOL_3] {
             let packet = self.in_startup(0)?[4..].split_first_chunk();
             let (code, rest) =
                 packet.map_or((0, &[][..]), |(code, rest)| (u32::from_be_bytes(*code), rest));
             match code {
                 CANCEL_REQUEST => return Err(Error::Disconnected),
+                SSL_REQUEST if let Some(config) = tls.take() => {
+                    self.put_byte(b'S');
+                    self.send()?;
+                    let connection = rustls::ServerConnection::new(Arc::clone(config));
+                    self.encrypt(
+                        connection.map_err(|cause| Error::Network(cause.to_string()))?.into(),
+                    )?;
+                }
+                PROTOCOL_3.. if tls.is_some() && code != GSS_REQUEST => {
+                    return Err(Error::Authentication("this server requires TLS".into()));
+                }
                 SSL_REQUEST | GSS_REQUEST => {
                     self.put_byte(b'N');
                     self.send()?;
@@ -69,14 +85,19 @@ impl Wire {
     }
 
     /// Without a verifier, everyone is trusted.
-    pub(crate) fn authenticate(&mut self, verifier: Option<&Verifier>) -> Result<()> {
+    pub(super) fn authenticate(
+        &mut self,
+        verifier: Option<&Verifier>,
+        end_point: Option<&[u8]>,
+    ) -> Result<()> {
         if let Some(verifier) = verifier {
-            let offer = format!("{MECHANISM}\0\0");
-            let first = self
-                .ask_for_password(SASL, &offer)?
-                .strip_prefix(&offer.as_bytes()[..offer.len() - 1]);
-            let challenge =
-                verifier.challenge(first.and_then(|first| first.get(4..)).unwrap_or_default())?;
+            let offer = end_point.map_or(String::new(), |_| format!("{BOUND_MECHANISM}\0"))
+                + MECHANISM
+                + "\0\0";
+            // The mechanism's name and a length come first. The message itself says whether it binds.
+            let first = self.ask_for_password(SASL, &offer)?.splitn(2, |byte| *byte == 0).nth(1);
+            let challenge = verifier
+                .challenge(first.and_then(|first| first.get(4..)).unwrap_or_default(), end_point)?;
             let last = verifier
                 .conclude(&challenge, self.ask_for_password(SASL_CONTINUE, &challenge.message)?)?;
             self.put_authentication(SASL_FINAL, &last);
@@ -124,10 +145,10 @@ impl Wire {
     }
 
     /// Queues a result with these columns of text, and one row or none.
-    pub(crate) fn put_result<const N: usize>(
+    pub(crate) fn put_result<const N: usize, V: AsRef<[u8]>>(
         &mut self,
         names: [&str; N],
-        row: Option<[Option<String>; N]>,
+        row: Option<[Option<V>; N]>,
     ) {
         const TEXT_TYPE: u32 = 25;
         self.put(b'T', |out| {
@@ -142,8 +163,9 @@ impl Wire {
         self.put(b'D', |out| {
             out.extend((N as u16).to_be_bytes());
             for value in row {
-                out.extend(value.as_ref().map_or(-1, |text| text.len() as i32).to_be_bytes());
-                out.extend(value.unwrap_or_default().bytes());
+                let value = value.as_ref().map(V::as_ref);
+                out.extend(value.map_or(-1, |bytes| bytes.len() as i32).to_be_bytes());
+                out.extend(value.unwrap_or_default());
             }
         });
     }
@@ -155,6 +177,12 @@ impl Wire {
     pub(crate) fn begin_copy(&mut self) -> Result<()> {
         self.put(b'W', |out| out.extend([0; 3]));
         self.send()
+    }
+
+    /// Tells the peer and the log of an error. After one that is not `FATAL`, commands go on.
+    pub(crate) fn refuse(&mut self, severity: &str, error: &Error, events: &Events) {
+        events.tell(error);
+        self.put_error(severity, error.sqlstate(), &error.to_string());
     }
 
     pub(crate) fn put_error(&mut self, severity: &str, code: &str, message: &str) {

@@ -2,19 +2,31 @@
 
 mod backend;
 mod client;
+mod gate;
+mod listener;
 mod pace;
 mod scram;
+mod streaming;
+mod tls;
 mod transport;
+mod trust;
 mod wire;
 
 pub(crate) use backend::Startup;
 pub use client::Client;
+pub(crate) use client::{Login, Row};
+pub(crate) use gate::Gate;
+pub use gate::ListenOptions;
+pub(crate) use listener::Listener;
 pub(crate) use pace::Pace;
-pub(crate) use scram::Verifier;
-pub(crate) use transport::Socket;
+pub(crate) use streaming::{Fed, Feed, StreamEnd};
+pub(crate) use tls::{Tls, read_identity};
 pub use transport::Transport;
+pub(crate) use transport::{Socket, Stream};
+pub(crate) use trust::{Trust, read_certificates};
 pub(crate) use wire::{COPY_DATA, Wire};
 
+const SSL_REQUEST: u32 = 80_877_103;
 const PROTOCOL_3: u32 = 3 << 16;
 
 /// Microseconds since 2000, as PostgreSQL counts.

@@ -1,4 +1,4 @@
-//! The server's half of SCRAM-SHA-256 (RFC 5802 and 7677), without channel binding.
+//! The server's half of SCRAM-SHA-256 (RFC 5802 and 7677).
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 use crate::{Error, Result};
 
 pub(super) const MECHANISM: &str = "SCRAM-SHA-256";
+pub(super) const BOUND_MECHANISM: &str = "SCRAM-SHA-256-PLUS";
 
 /// What it takes to check a password, which is not enough to log in with.
 #[derive(Clone)]
@@ -56,12 +57,17 @@ impl Verifier {
         }
     }
 
-    pub(super) fn challenge(&self, first: &[u8]) -> Result<Challenge> {
+    /// `end_point` is given if binding to the channel was offered.
+    pub(super) fn challenge(&self, first: &[u8], end_point: Option<&[u8]>) -> Result<Challenge> {
         let first = str::from_utf8(first).map_err(|_| malformed())?;
-        let (binding, bare) = first
-            .split_at_checked(3)
-            .filter(|(binding, _)| matches!(*binding, "n,," | "y,,"))
-            .ok_or_else(malformed)?;
+        let (flag, bare) = first.split_once(",,").ok_or_else(malformed)?;
+        let bound = match (flag, end_point) {
+            ("p=tls-server-end-point", Some(end_point)) => end_point,
+            // "y" says that the client saw no such offer, so with one, somebody took it out.
+            ("n", _) | ("y", None) => &[],
+            _ => return Err(malformed()),
+        };
+        let binding = [flag.as_bytes(), b",,", bound].concat();
         let client_nonce = bare
             .split(',')
             .nth(1)

@@ -177,6 +177,25 @@ impl Wire {
         self.output[at..at + 4].copy_from_slice(&length.to_be_bytes());
     }
 
+    /// The one byte that answers a request for TLS. Nothing unencrypted is read beyond it.
+    pub(super) fn expect_byte(&mut self) -> Result<u8> {
+        let mut byte = [0];
+        match self.transport.receive(&mut byte, self.timeout).map_err(broken)? {
+            Some(0) => Err(Error::Disconnected),
+            read => read.map(|_| byte[0]).ok_or_else(|| Self::silence(self.timeout)),
+        }
+    }
+
+    /// Shakes hands, and from then on encrypts. Gives the certificate that the peer showed.
+    pub(super) fn encrypt(&mut self, connection: rustls::Connection) -> Result<Option<Vec<u8>>> {
+        require!(self.from == self.to, "the peer sent unencrypted data after it asked for TLS");
+        let plain = std::mem::replace(&mut self.transport, Box::new(super::transport::Closed));
+        let tls = super::Tls::shake_hands(plain, connection, self.message_time())?;
+        let certificate = tls.peer_certificate();
+        self.transport = Box::new(tls);
+        Ok(certificate)
+    }
+
     pub(super) fn put_byte(&mut self, byte: u8) {
         self.output.push(byte);
     }

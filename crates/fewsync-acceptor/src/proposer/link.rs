@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::error::require;
-use crate::net::{COPY_DATA, Client, timestamp};
+use crate::net::{COPY_DATA, Client};
 use crate::push::Term;
 use crate::push::message::{Reply, Request, Version};
 use crate::{Lsn, Result};
@@ -76,12 +76,7 @@ impl WalStream {
             }
             Some(body) => {
                 require!(body.first() == Some(&b'k'), "a message of the stream is malformed");
-                let fields = [self.position.get(), self.position.get(), 0, timestamp()]
-                    .map(u64::to_be_bytes);
-                self.client
-                    .wire
-                    .put(COPY_DATA, |out| out.extend([b"r", fields.as_flattened(), &[0]].concat()));
-                self.client.wire.send().map(|()| Vec::new())
+                self.client.report(self.position, Lsn::ZERO, false).map(|()| Vec::new())
             }
         }
     }

@@ -5,15 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fewsync_disk::{
-    DirLock, FilePolicy, IoCounts, SlotFile, SlotFormat, SyncPolicy, SyncSite, Volume,
-};
+use fewsync_disk::{DirLock, IoCounts, SlotFile, SlotFormat, SyncPolicy, SyncSite, Volume};
 use fewsync_log::segments::Pool;
 use parking_lot::Mutex;
 
 use super::message::{Greeting, NodeId};
 use super::{Id, State, Term, Timeline, TimelineId};
-use crate::store::{CONTROL_NAME, Place, Reader, Resources};
+use crate::store::{Place, Reader, Resources};
 use crate::wal::Layout;
 use crate::{Error, Lsn, Result};
 
@@ -59,12 +57,10 @@ impl Acceptor {
         if options.node == Some(NodeId(0)) {
             return Err(Error::Settings("a node's id cannot be 0".into()));
         }
-        let mut policy = FilePolicy::DIRECT;
-        policy.permissions = Some(0o600);
+        let mut root = Place::new(&options.volume, dir);
         if options.without_syncs {
-            policy.sync = SyncPolicy::Never;
+            root.policy.sync = SyncPolicy::Never;
         }
-        let root = Place { volume: options.volume, dir: dir.into(), policy };
         root.volume.create_dirs(dir)?;
         let lock = root.volume.lock(dir, true)?;
         root.volume.sync_ancestors(dir, SyncSite("acceptor.create.name"))?;
@@ -220,7 +216,7 @@ impl Acceptor {
 fn claim(root: &Place, wanted: Option<NodeId>) -> Result<NodeId> {
     let (Place { volume, dir, policy }, path): (_, PathBuf) = (root, root.dir.join(NODE_NAME));
     let names = volume.list(dir)?;
-    if names.iter().any(|name| name == CONTROL_NAME) {
+    if root.holds_store()? {
         let dir = dir.display();
         return Err(Error::Settings(format!(
             "{dir}: this holds one store of WAL; give the acceptor's own directory"

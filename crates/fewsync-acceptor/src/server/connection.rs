@@ -1,70 +1,75 @@
-//! One connection, from its start-up packet to its last command.
+//! One connection, from its login to its last command.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::command::Command;
-use crate::net::{Startup, Transport, Verifier, Wire};
-use crate::push::{Acceptor, Id, Timeline, TimelineId};
-use crate::{Error, Result};
+use crate::events::Events;
+use crate::net::{Fed, Feed, Startup, Wire};
+use crate::push::{Acceptor, Id, Term, Timeline, TimelineId};
+use crate::store::Reader;
+use crate::{Error, Lsn, Result};
 
 /// What Neon's safekeeper reports.
 const PARAMETERS: [(&str, &str); 3] =
     [("client_encoding", "UTF8"), ("integer_datetimes", "on"), ("server_version", "14.1")];
 
 pub(super) struct Connection<'a> {
-    pub(super) wire: Wire,
+    pub(super) wire: &'a mut Wire,
     pub(super) acceptor: &'a Arc<Acceptor>,
     /// In one append.
     pub(super) most_wal: usize,
-    pub(super) tell: &'a dyn Fn(fmt::Arguments<'_>),
+    pub(super) events: &'a Events,
 }
 
-/// Serves one connection on this thread, with no password, and with `most_wal` in an append.
-pub fn serve_trusted(acceptor: &Arc<Acceptor>, transport: Box<dyn Transport>, most_wal: usize) {
-    let wire = Wire::new(transport, Duration::from_secs(60));
-    Connection { wire, acceptor, most_wal, tell: &|_| {} }.serve(None);
+/// Committed WAL, or with a `term` all durable WAL for as long as that term lasts.
+struct TimelineFeed {
+    timeline: Arc<Timeline>,
+    reader: Reader,
+    term: Option<Term>,
+}
+
+impl Feed for TimelineFeed {
+    fn next(&mut self, wait: Duration, out: &mut Vec<u8>) -> Result<Fed> {
+        let start = self.reader.position();
+        let limit = self.timeline.readable(self.term, start, wait)?;
+        if start < limit {
+            self.reader.read(limit, out)?;
+            self.timeline.readable(self.term, start, Duration::ZERO)?;
+        }
+        Ok(Fed::Wal { start, limit })
+    }
 }
 
 impl Connection<'_> {
-    pub(super) fn serve(mut self, verifier: Option<&Verifier>) {
-        match self.converse(verifier) {
-            Ok(()) | Err(Error::Disconnected) => {}
-            Err(error) => self.refuse("FATAL", &error),
-        }
-        self.wire.hang_up();
-    }
-
-    fn refuse(&mut self, severity: &str, error: &Error) {
-        (self.tell)(format_args!("{error}"));
-        self.wire.put_error(severity, error.sqlstate(), &error.to_string());
-    }
-
-    fn converse(&mut self, verifier: Option<&Verifier>) -> Result<()> {
-        let startup = self.wire.accept_startup()?;
-        self.wire.authenticate(verifier)?;
-        let id = timeline_id(&startup)?;
+    pub(super) fn converse(&mut self, startup: &Startup) -> Result<()> {
+        let id = timeline_id(startup)?;
         PARAMETERS.iter().for_each(|(name, value)| self.wire.put_parameter(name, value));
         loop {
             let answered = match Command::parse(&self.wire.next_command()?) {
                 Ok(Command::Push { version, may_create }) => {
                     return self.push(id, version, may_create);
                 }
-                Ok(Command::Replicate { from, term }) => {
-                    let timeline = self.acceptor.known_timeline(id, None)?;
-                    Ok(self.stream(&timeline, from, term)?)
-                }
-                Ok(Command::IdentifySystem) => self.identify(id, &startup),
+                Ok(Command::Replicate { from, term }) => Ok(self.replicate(id, from, term)?),
+                Ok(Command::IdentifySystem) => self.identify(id, startup),
                 Ok(Command::TimelineStatus) => self.status(id),
                 Ok(Command::SetDateStyle) => Ok("SET"),
                 Err(error) => Err(error),
             };
             match answered {
                 Ok(command) => self.wire.put_complete(command),
-                Err(error) => self.refuse("ERROR", &error),
+                Err(error) => self.wire.refuse("ERROR", &error, self.events),
             }
         }
+    }
+
+    fn replicate(&mut self, id: TimelineId, from: Lsn, term: Option<Term>) -> Result<&'static str> {
+        let timeline = self.acceptor.known_timeline(id, None)?;
+        let reader = Reader::new(&timeline.wal, from, term.is_some())?;
+        timeline.readable(term, from, Duration::ZERO)?;
+        self.wire.stream(&mut TimelineFeed { timeline, reader, term })?;
+        self.wire.put_complete("START_STREAMING");
+        Ok("START_REPLICATION")
     }
 
     fn identify(&mut self, id: TimelineId, startup: &Startup) -> Result<&'static str> {

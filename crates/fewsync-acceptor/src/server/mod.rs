@@ -1,80 +1,93 @@
-//! The acceptor on a network: a thread for each connection, and one for upkeep.
+//! The acceptor on a network.
 
 mod command;
 mod connection;
-mod options;
 mod pushing;
-mod streaming;
 
-use std::collections::HashMap;
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
-pub use connection::serve_trusted;
-pub use options::ServerOptions;
-
-use crate::net::{Socket, Wire};
-use crate::push::Acceptor;
-use crate::push::message::MAX_APPEND_BYTES;
-use crate::{Error, Result};
+use crate::events::{Events, spawn};
+use crate::net::{Gate, Listener, Transport};
+use crate::push::message::{MAX_APPEND_BYTES, NodeId};
+use crate::push::{Acceptor, AcceptorOptions};
+use crate::{ListenOptions, Result, Stopper};
 use connection::Connection;
 
-/// How soon the listener notices a stop, and how long it rests after an error.
-const ACCEPT_PERIOD: Duration = Duration::from_millis(100);
 const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
 const UPKEEPS_PER_SAVE: u64 = 5;
+
+/// How to start a [`Server`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ServerOptions {
+    acceptor: AcceptorOptions,
+    events: Events,
+}
+
+impl ServerOptions {
+    /// The defaults, which keep all WAL.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The id that proposers know this node by. A directory keeps its first one, which is 1 by default.
+    pub fn node_id(mut self, id: u64) -> Self {
+        self.acceptor.node = Some(NodeId(id));
+        self
+    }
+
+    /// Removes the segments that lie over this far behind what is committed and on every acceptor.
+    pub fn keep_bytes(mut self, bytes: u64) -> Self {
+        self.acceptor.keep_bytes = Some(bytes);
+        self
+    }
+
+    /// Calls `listener` with a line for the log at each election and each failure.
+    pub fn on_event(self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { events: Events::to(listener), ..self }
+    }
+
+    /// Listens, and keeps timelines under `dir`, which it makes if need be and locks.
+    pub fn start(self, dir: impl AsRef<Path>, listen: impl Into<ListenOptions>) -> Result<Server> {
+        let gate = listen.into().bind()?;
+        Server::start(Arc::new(Acceptor::open(dir.as_ref(), self.acceptor)?), gate, self.events)
+    }
+
+    /// Serves an acceptor that the caller has opened.
+    #[doc(hidden)]
+    pub fn start_with(
+        self,
+        acceptor: Arc<Acceptor>,
+        listen: impl Into<ListenOptions>,
+    ) -> Result<Server> {
+        Server::start(acceptor, listen.into().bind()?, self.events)
+    }
+}
 
 /// A running acceptor. Dropping it stops it.
 #[derive(Debug)]
 pub struct Server {
-    shared: Arc<Shared>,
-    address: SocketAddr,
-    threads: Vec<JoinHandle<()>>,
-}
-
-#[derive(Debug)]
-struct Shared {
     acceptor: Arc<Acceptor>,
-    options: ServerOptions,
-    peers: Mutex<Peers>,
-    /// It is stopping, or a connection has ended since then.
-    changed: Condvar,
-}
-
-#[derive(Debug, Default)]
-struct Peers {
-    open: HashMap<u64, Arc<TcpStream>>,
-    count: u64,
-    is_stopping: bool,
+    address: SocketAddr,
+    stopper: Stopper,
+    running: Option<(Listener, JoinHandle<()>)>,
 }
 
 impl Server {
-    fn start(
-        acceptor: Arc<Acceptor>,
-        listener: TcpListener,
-        options: ServerOptions,
-    ) -> Result<Self> {
-        let cannot = |cause| Error::Network(format!("cannot start the server: {cause}"));
-        let address =
-            listener.set_nonblocking(true).and_then(|()| listener.local_addr()).map_err(cannot)?;
-        let shared = Arc::new(Shared {
-            acceptor,
-            options,
-            peers: Mutex::default(),
-            changed: Condvar::new(),
-        });
-        let (listening, keeping) = (Arc::clone(&shared), Arc::clone(&shared));
-        let mut server = Self { shared, address, threads: Vec::new() };
-        server
-            .threads
-            .push(spawn("fewsync-listen", move || listening.listen(&listener)).map_err(cannot)?);
-        server.threads.push(spawn("fewsync-upkeep", move || keeping.keep_up()).map_err(cannot)?);
-        Ok(server)
+    fn start(acceptor: Arc<Acceptor>, gate: Gate, events: Events) -> Result<Self> {
+        let (serving, kept, stopper) =
+            (Arc::clone(&acceptor), Arc::clone(&acceptor), Stopper::default());
+        let listener = gate.open(&events, move |wire, startup, events| {
+            Connection { wire, acceptor: &serving, most_wal: MAX_APPEND_BYTES, events }
+                .converse(startup)
+        })?;
+        let own_stopper = stopper.clone();
+        let upkeep = spawn("fewsync-upkeep", move || keep_up(&kept, &own_stopper, &events))?;
+        Ok(Self { acceptor, address: listener.address, stopper, running: Some((listener, upkeep)) })
     }
 
     /// Where it listens.
@@ -84,7 +97,7 @@ impl Server {
 
     /// Its node's id.
     pub fn node_id(&self) -> u64 {
-        self.shared.acceptor.node().0
+        self.acceptor.node().0
     }
 
     /// Ends every connection, and makes all the WAL and the positions that it has durable.
@@ -93,13 +106,11 @@ impl Server {
     }
 
     fn shut_down(&mut self) -> Result<()> {
-        self.shared.peers.lock().is_stopping = true;
-        self.shared.changed.notify_all();
-        self.threads.drain(..).for_each(|thread| _ = thread.join());
-        let mut peers = self.shared.peers.lock();
-        peers.open.values().for_each(|stream| _ = stream.shutdown(Shutdown::Both));
-        self.shared.changed.wait_while(&mut peers, |peers| !peers.open.is_empty());
-        self.shared.acceptor.close()
+        self.stopper.stop();
+        if let Some((listener, upkeep)) = self.running.take() {
+            drop((listener, upkeep.join()));
+        }
+        self.acceptor.close()
     }
 }
 
@@ -109,89 +120,18 @@ impl Drop for Server {
     }
 }
 
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {
-    std::thread::Builder::new().name(name.into()).spawn(work)
-}
-
-/// Frees a connection's place, even if its thread panics or never starts.
-struct Seat(Arc<Shared>, u64);
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        let mut peers = self.0.peers.lock();
-        peers.open.remove(&self.1);
-        if peers.is_stopping {
-            self.0.changed.notify_all();
-        }
+fn keep_up(acceptor: &Acceptor, stopper: &Stopper, events: &Events) {
+    let report = |error| events.tell(error);
+    let sweep = acceptor.sweep().map_err(report).into_iter().flatten();
+    sweep.take_while(|_| !stopper.is_stopped()).filter_map(Result::err).for_each(report);
+    for round in (1..).take_while(|_| stopper.sleep(UPKEEP_PERIOD)) {
+        acceptor.maintain(round % UPKEEPS_PER_SAVE == 0).into_iter().for_each(report);
     }
 }
 
-impl Shared {
-    fn listen(self: &Arc<Self>, listener: &TcpListener) {
-        let period = Timespec::try_from(ACCEPT_PERIOD).ok();
-        while !self.peers.lock().is_stopping {
-            match listener
-                .accept()
-                .and_then(|(stream, address)| self.seat(Arc::new(stream), address))
-            {
-                Ok(()) => {}
-                Err(cause) if cause.kind() == std::io::ErrorKind::WouldBlock => {
-                    let _ = poll(&mut [PollFd::new(listener, PollFlags::IN)], period.as_ref());
-                }
-                Err(cause) => {
-                    self.options.tell(format_args!("cannot take a connection: {cause}"));
-                    std::thread::sleep(ACCEPT_PERIOD);
-                }
-            }
-        }
-    }
-
-    fn seat(self: &Arc<Self>, stream: Arc<TcpStream>, address: SocketAddr) -> std::io::Result<()> {
-        let mut wire = Wire::new(Box::new(Socket::new(Arc::clone(&stream))?), self.options.timeout);
-        let (mut peers, most) = (self.peers.lock(), self.options.max_connections);
-        if peers.open.len() >= most {
-            drop(peers);
-            let message = format!("too many connections: the limit is {most}");
-            wire.put_error("FATAL", "53300", &message);
-            let _ = wire.send();
-            self.options.tell(format_args!("{address}: {message}"));
-            return Ok(());
-        }
-        peers.count += 1;
-        let seat = Seat(Arc::clone(self), peers.count);
-        peers.open.insert(seat.1, stream);
-        drop(peers);
-        let serve = move || {
-            let Self { acceptor, options, .. } = &*seat.0;
-            let tell = |message: std::fmt::Arguments<'_>| {
-                options.tell(format_args!("{address}: {message}"))
-            };
-            Connection { wire, acceptor, most_wal: MAX_APPEND_BYTES, tell: &tell }
-                .serve(options.verifier.as_ref());
-        };
-        spawn("fewsync-peer", serve).map(drop)
-    }
-
-    fn keep_up(&self) {
-        let report = |error| self.options.tell(format_args!("{error}"));
-        let sweep = self.acceptor.sweep().map_err(report).into_iter().flatten();
-        sweep
-            .take_while(|_| !self.peers.lock().is_stopping)
-            .filter_map(Result::err)
-            .for_each(report);
-        let mut peers = self.peers.lock();
-        for round in 1.. {
-            if !self
-                .changed
-                .wait_while_for(&mut peers, |peers| !peers.is_stopping, UPKEEP_PERIOD)
-                .timed_out()
-            {
-                return;
-            }
-            let thoroughly = round % UPKEEPS_PER_SAVE == 0;
-            MutexGuard::unlocked(&mut peers, || {
-                self.acceptor.maintain(thoroughly).into_iter().for_each(report)
-            });
-        }
-    }
+/// Serves one connection on this thread, with no password, and with `most_wal` in an append.
+pub fn serve_trusted(acceptor: &Arc<Acceptor>, transport: Box<dyn Transport>, most_wal: usize) {
+    Gate::trust(transport, |wire, startup| {
+        Connection { wire, acceptor, most_wal, events: &Events::default() }.converse(startup)
+    });
 }

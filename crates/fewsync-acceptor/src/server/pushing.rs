@@ -49,7 +49,7 @@ impl Connection<'_> {
                         if let Request::Elected(Elected { ballot, stream_from, .. }) = request
                             && session.was_elected()
                         {
-                            (self.tell)(format_args!(
+                            self.events.tell(format_args!(
                                 "{id}: the leader of term {} streams from {stream_from}",
                                 ballot.term
                             ));
@@ -78,7 +78,7 @@ impl Connection<'_> {
             }
             self.reply(session, version)?;
         }
-        (self.tell)(format_args!("{id}: a later term has deposed this proposer"));
+        self.events.tell(format_args!("{id}: a later term has deposed this proposer"));
         Ok(())
     }
 

@@ -5,31 +5,70 @@ use fewsync_disk::{Error, Result, SlotFile, SlotFormat, SyncSite};
 
 use super::folder::{Folder, Place};
 use crate::Lsn;
-use crate::wal::{Boundary, Layout};
+use crate::wal::{Boundary, Layout, Tli};
 
 pub(crate) const CONTROL_NAME: &str = "fewsync.state";
 const FORMAT: SlotFormat = SlotFormat::new(*b"fewswals", crate::FORMAT_VERSION);
 
+/// Who feeds a store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// A proposer, which goes on from the last whole record.
+    Acceptor,
+    /// A PostgreSQL server, which may no longer have the segments that were full.
+    Receiver,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Control {
+    pub(crate) role: Role,
     pub(crate) layout: Layout,
-    pub(crate) timeline: u32,
+    pub(crate) timeline: Tli,
     pub(crate) system_id: u64,
+    /// Files of this timeline from before this are not the store's.
+    pub(crate) floor: Lsn,
     /// No WAL before this is kept.
     pub(crate) start: Lsn,
     /// The WAL is durable at least this far.
     pub(crate) confirmed: Boundary,
     /// The WAL ends at `confirmed`, and what lies beyond may be only partly erased.
     pub(super) is_cutting: bool,
+    /// Nothing has been acknowledged, since the WAL may begin with part of a record that cannot be checked.
+    pub(crate) is_tentative: bool,
     /// The state of the store's owner, which changes together with the rest.
     pub(crate) annex: Vec<u8>,
 }
 
 impl Control {
-    /// Of a store without WAL.
+    /// Of an acceptor's store without WAL.
     pub(crate) fn empty(layout: Layout, annex: Vec<u8>) -> Self {
-        let (start, confirmed) = Default::default();
-        Self { layout, timeline: 1, system_id: 0, start, confirmed, is_cutting: false, annex }
+        Self { role: Role::Acceptor, ..Self::receiving(layout, 0, Tli::FIRST, Lsn::ZERO, annex) }
+    }
+
+    /// Of a store whose WAL begins with the segment at `start`.
+    pub(crate) fn receiving(
+        layout: Layout,
+        system_id: u64,
+        timeline: Tli,
+        start: Lsn,
+        annex: Vec<u8>,
+    ) -> Self {
+        Self {
+            role: Role::Receiver,
+            layout,
+            timeline,
+            system_id,
+            floor: start,
+            start,
+            confirmed: Boundary::first(start),
+            is_cutting: false,
+            is_tentative: false,
+            annex,
+        }
+    }
+
+    pub(crate) fn tentative(self) -> Self {
+        Self { is_tentative: true, ..self }
     }
 
     /// Reads it, and writes nothing.
@@ -42,18 +81,26 @@ impl Control {
         Error::damaged(&place.dir.join(CONTROL_NAME), 0, "its record is malformed")
     }
 
-    pub(super) fn folder(&self, place: &Place) -> Folder {
-        Folder { place: place.clone(), layout: self.layout, timeline: self.timeline }
+    pub(crate) fn folder(&self, place: &Place) -> Folder {
+        let system_id = (self.role == Role::Receiver).then_some(self.system_id);
+        Folder {
+            place: place.clone(),
+            archive: None,
+            layout: self.layout,
+            timeline: self.timeline,
+            system_id,
+        }
     }
 
     fn encode(&self) -> Vec<u8> {
         let Layout { magic, page_bytes, segment_bytes } = self.layout;
-        let small = [magic.into(), page_bytes as u32, segment_bytes as u32, self.timeline];
-        let positions = [self.start, self.confirmed.end, self.confirmed.last.unwrap_or_default()];
+        let small = [magic.into(), page_bytes as u32, segment_bytes as u32, self.timeline.0];
+        let positions =
+            [self.floor, self.start, self.confirmed.end, self.confirmed.last.unwrap_or_default()];
         let mut out = small.map(u32::to_le_bytes).concat();
         out.extend(self.system_id.to_le_bytes());
         out.extend(positions.map(|at| at.get().to_le_bytes()).as_flattened());
-        out.push(self.is_cutting.into());
+        out.extend([self.role == Role::Receiver, self.is_cutting, self.is_tentative].map(u8::from));
         put_bytes(&mut out, &self.annex);
         out
     }
@@ -62,14 +109,17 @@ impl Control {
         let magic = fields.u32()?.try_into().ok()?;
         Some(Self {
             layout: Layout::new(magic, fields.u32()?.into(), fields.u32()?.into()).ok()?,
-            timeline: fields.u32()?,
+            timeline: Tli(fields.u32()?),
             system_id: fields.u64()?,
+            floor: Lsn::new(fields.u64()?),
             start: Lsn::new(fields.u64()?),
             confirmed: Boundary {
                 end: Lsn::new(fields.u64()?),
                 last: Some(Lsn::new(fields.u64()?)).filter(|last| *last != Lsn::ZERO),
             },
+            role: if fields.u8()? == 0 { Role::Acceptor } else { Role::Receiver },
             is_cutting: fields.u8()? != 0,
+            is_tentative: fields.u8()? != 0,
             annex: fields.bytes()?.to_vec(),
         })
     }
@@ -101,7 +151,8 @@ impl ControlFile {
     }
 
     /// Does nothing if nothing has changed.
-    pub(super) fn save(&mut self, next: Control, site: SyncSite) -> Result<()> {
+    pub(super) fn save(&mut self, mut next: Control, site: SyncSite) -> Result<()> {
+        next.is_tentative &= next.confirmed.last.is_none();
         if next != self.current {
             self.slots.update(&next.encode(), site)?;
             self.current = next;

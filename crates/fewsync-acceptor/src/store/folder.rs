@@ -1,16 +1,20 @@
 //! A store's directory, and the names in it.
 
-use std::path::PathBuf;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use fewsync_disk::{
     Access, Error, ErrorKind, File, FilePolicy, Result, SyncPolicy, SyncSite, Volume,
 };
 
-use super::CONTROL_NAME;
-use crate::Lsn;
-use crate::wal::{Flaw, Layout};
+use super::{CONTROL_NAME, FileReader, Packing};
+use crate::wal::{Boundary, Flaw, Layout, Parser, Tli};
+use crate::{Archive, Lsn};
 
 pub(super) const PARTIAL: &str = ".partial";
+const MAX_HISTORY_BYTES: u64 = 2 << 20;
+const DRAFT: &str = ".fewsync-draft.";
 pub(super) const SPARE: &str = ".fewsync-spare.";
 
 /// Where a store is, and how its files reach the device.
@@ -22,6 +26,52 @@ pub(crate) struct Place {
 }
 
 impl Place {
+    /// Its files are direct where that works, and private to their owner.
+    pub(crate) fn new(volume: &Volume, dir: &Path) -> Self {
+        let mut policy = FilePolicy::DIRECT;
+        policy.permissions = Some(0o600);
+        Self { volume: volume.clone(), dir: dir.into(), policy }
+    }
+
+    /// Opens a file through the page cache, for reads and writes of any size.
+    pub(crate) fn open_buffered(&self, name: &str, access: Access) -> Result<File> {
+        let mut policy = self.policy;
+        policy.buffering = fewsync_disk::Buffering::On;
+        self.volume.open(&self.dir.join(name), access, policy)
+    }
+
+    /// Makes or replaces a file durably. `fill` is given where to write it.
+    pub(crate) fn put_file<E: From<Error>>(
+        &self,
+        name: &str,
+        fill: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<()>) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        // A crash may have left the draft's name on a finished file too, so it is never written over.
+        let name_of_draft = format!("{DRAFT}{:x}", self.volume.nonce());
+        let (draft, file) =
+            (self.dir.join(&name_of_draft), self.open_buffered(&name_of_draft, Access::CreateNew)?);
+        let made = fill(&mut |bytes| file.write(bytes, file.size())).and_then(|()| {
+            file.sync(SyncSite("wal.file"))?;
+            Ok(self.volume.rename(&draft, &self.dir.join(name))?)
+        });
+        made.inspect_err(|_| _ = self.volume.remove(&draft))?;
+        Ok(self.volume.sync_dir(&self.dir, SyncSite("wal.file.name"))?)
+    }
+
+    /// The timelines that have a history file.
+    pub(crate) fn histories(&self) -> Result<Vec<Tli>> {
+        Ok(self.volume.list(&self.dir)?.iter().filter_map(|name| Tli::of_history(name)).collect())
+    }
+
+    /// Removes what an interrupted [`put_file`](Self::put_file) left.
+    pub(crate) fn remove_drafts(&self) -> Result<()> {
+        let names = self.volume.list(&self.dir)?;
+        names
+            .iter()
+            .filter(|name| name.starts_with(DRAFT))
+            .try_for_each(|name| self.volume.remove(&self.dir.join(name)))
+    }
+
     /// Whether it has a control file or a segment. With only the latter, the store is damaged.
     pub(crate) fn holds_store(&self) -> Result<bool> {
         match self.volume.list(&self.dir) {
@@ -39,56 +89,132 @@ impl Place {
 }
 
 fn is_segment(name: &str) -> bool {
-    let name = name.strip_suffix(PARTIAL).unwrap_or(name);
-    name.len() == 24 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+    FileName::parse(name).is_some()
 }
 
+/// The name of a segment's file, in any of the forms that `pg_receivewal` gives it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FileName<'a> {
+    stem: &'a str,
+    pub(crate) packing: Option<Packing>,
+    pub(crate) is_partial: bool,
+}
+
+impl<'a> FileName<'a> {
+    pub(crate) fn parse(name: &'a str) -> Option<Self> {
+        let (stem, suffix) = name.split_at_checked(24)?;
+        let (suffix, is_partial) =
+            suffix.strip_suffix(PARTIAL).map_or((suffix, false), |rest| (rest, true));
+        let packing = Packing::ALL.into_iter().find(|packing| packing.suffix() == suffix);
+        let is_known = (packing.is_some() || suffix.is_empty())
+            && stem.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_known.then_some(Self { stem, packing, is_partial })
+    }
+
+    pub(crate) fn segment(self, layout: Layout) -> Option<(Tli, Lsn)> {
+        layout.parse_name(self.stem)
+    }
+}
+
+/// The files of one of PostgreSQL's timelines.
 #[derive(Clone, Debug)]
-pub(super) struct Folder {
-    pub(super) place: Place,
-    pub(super) layout: Layout,
-    /// PostgreSQL's timeline, which is the first part of each name.
-    pub(super) timeline: u32,
+pub(crate) struct Folder {
+    pub(crate) place: Place,
+    /// If there is one, the files are read from it, and `place` only names it in errors.
+    pub(crate) archive: Option<Arc<dyn Archive>>,
+    pub(crate) layout: Layout,
+    pub(crate) timeline: Tli,
+    /// A proposer's WAL need not carry it.
+    pub(crate) system_id: Option<u64>,
 }
 
 impl Folder {
+    pub(crate) fn parser(&self, from: Boundary) -> Parser {
+        let parser = Parser::new(self.layout, from);
+        self.system_id.map_or(parser, |system_id| parser.of_cluster(system_id, self.timeline))
+    }
+
+    /// The names that a segment may have. `pg_receivewal` may leave a stale partial file beside a
+    /// finished one, so those come first, and again because a writer may be renaming the file.
+    pub(crate) fn names(&self, segment: Lsn) -> impl Iterator<Item = String> + use<> {
+        let (done, finished) =
+            (self.final_name(segment), [""].into_iter().chain(Packing::ALL.map(Packing::suffix)));
+        let suffixes = finished.clone().chain([PARTIAL]).chain(finished);
+        suffixes.map(move |suffix| format!("{done}{suffix}"))
+    }
+
     /// A segment gets this name only once all of it is durable.
-    pub(super) fn final_name(&self, segment: Lsn) -> String {
+    pub(crate) fn final_name(&self, segment: Lsn) -> String {
         self.layout.name(self.timeline, segment)
     }
 
-    pub(super) fn partial_name(&self, segment: Lsn) -> String {
+    pub(crate) fn partial_name(&self, segment: Lsn) -> String {
         self.final_name(segment) + PARTIAL
     }
 
-    pub(super) fn path(&self, name: &str) -> PathBuf {
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.place.dir.join(name)
     }
 
-    pub(super) fn open(&self, name: &str, access: Access) -> Result<File> {
+    pub(crate) fn open(&self, name: &str, access: Access) -> Result<File> {
         self.place.volume.open(&self.path(name), access, self.place.policy)
     }
 
-    pub(super) fn rename(&self, from: &str, to: &str) -> Result<()> {
+    /// A file's bytes as they are stored, if there is such a file.
+    pub(crate) fn open_stored(&self, name: &str) -> Result<Option<Box<dyn Read + Send>>> {
+        if let Some(archive) = &self.archive {
+            return archive.get(name).map_err(|cause| self.unreadable(name, &cause));
+        }
+        match self.place.open_buffered(name, Access::Read) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            opened => Ok(Some(Box::new(FileReader::new(opened?)))),
+        }
+    }
+
+    /// A history file, if there is one.
+    pub(crate) fn read_history(&self, timeline: Tli) -> Result<Option<Vec<u8>>> {
+        let (name, mut history) = (timeline.history_name(), Vec::new());
+        let Some(stored) = self.open_stored(&name)? else { return Ok(None) };
+        stored
+            .take(MAX_HISTORY_BYTES)
+            .read_to_end(&mut history)
+            .map_err(|cause| self.unreadable(&name, &cause))?;
+        Ok(Some(history))
+    }
+
+    fn unreadable(&self, name: &str, cause: &std::io::Error) -> Error {
+        Error::new(ErrorKind::Io, &self.path(name), format!("cannot read: {cause}"))
+    }
+
+    pub(crate) fn rename(&self, from: &str, to: &str) -> Result<()> {
         self.place.volume.rename(&self.path(from), &self.path(to))
     }
 
-    pub(super) fn remove(&self, name: &str) -> Result<()> {
+    pub(crate) fn remove(&self, name: &str) -> Result<()> {
         self.place.volume.remove(&self.path(name))
     }
 
-    pub(super) fn sync_names(&self, site: SyncSite) -> Result<()> {
+    pub(crate) fn sync_names(&self, site: SyncSite) -> Result<()> {
         match self.place.policy.sync {
             SyncPolicy::Never => Ok(()),
             _ => self.place.volume.sync_dir(&self.place.dir, site),
         }
     }
 
-    pub(super) fn offset(&self, at: Lsn) -> u64 {
+    pub(crate) fn offset(&self, at: Lsn) -> u64 {
         at.offset_in(self.layout.segment_bytes)
     }
 
-    pub(super) fn damage(&self, flaw: &Flaw) -> Error {
+    /// In PostgreSQL's words, which people search for.
+    pub(crate) fn removed(&self, at: Lsn, start: Lsn) -> Error {
+        let name = self.final_name(at);
+        let message = format!(
+            "requested WAL segment {name} has already been removed; the WAL here begins at {start}"
+        );
+        Error::new(ErrorKind::Dropped, &self.place.dir, message)
+    }
+
+    pub(crate) fn damage(&self, flaw: &Flaw) -> Error {
         Error::damaged(&self.path(&self.final_name(flaw.at)), self.offset(flaw.at), flaw)
     }
 }

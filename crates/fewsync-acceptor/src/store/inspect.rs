@@ -1,5 +1,6 @@
 //! Looks at a store without opening it, even while another process writes to it.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use fewsync_disk::{Error, ErrorKind, Result};
@@ -9,7 +10,7 @@ use super::folder::Place;
 use super::listing::Listing;
 use super::recovery::Survey;
 use crate::Lsn;
-use crate::wal::{Boundary, Parser};
+use crate::wal::Boundary;
 
 pub(crate) struct Extent {
     pub(crate) control: Control,
@@ -22,8 +23,8 @@ pub(crate) struct Extent {
 pub(crate) fn extent(place: &Place) -> Result<Extent> {
     let look = |control: &Control| {
         let folder = control.folder(place);
-        let end = Survey::of(&folder, control).map(|survey| survey.end.end);
-        let listing = Listing::read(&folder, control.start)?;
+        let end = end(place, control);
+        let listing = Listing::read(&folder, control)?;
         let known = *end.as_ref().unwrap_or(&control.confirmed.end.max(listing.finished));
         let (mut gaps, mut covered) = (Vec::new(), control.start);
         for segment in
@@ -37,11 +38,21 @@ pub(crate) fn extent(place: &Place) -> Result<Extent> {
     steadily(place, look, |extent| extent.end.is_ok() && extent.gaps.is_empty())
 }
 
+/// The segments that a crash left under a spare's name.
+pub(crate) fn in_spares(place: &Place, control: &Control) -> Result<BTreeMap<Lsn, String>> {
+    Ok(Listing::read(&control.folder(place), control)?.in_spares())
+}
+
+/// The end of the last whole record.
+pub(crate) fn end(place: &Place, control: &Control) -> Result<Lsn> {
+    Survey::of(&control.folder(place), control).map(|survey| survey.end.end)
+}
+
 /// Checks every record, and gives their stretch and their number.
 pub(crate) fn verify(place: &Place) -> Result<(Range<Lsn>, u64)> {
     let look = |control: &Control| {
         let Survey { mut scanner, end, .. } = Survey::of(&control.folder(place), control)?;
-        let mut parser = Parser::new(control.layout, Boundary::first(control.start));
+        let mut parser = scanner.folder.parser(Boundary::first(control.start));
         scanner.follow(&mut parser, end.end)?;
         Ok((control.start..end.end, parser.records()))
     };

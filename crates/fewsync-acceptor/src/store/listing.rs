@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use fewsync_disk::{Access, AlignedBuf, ErrorKind, PAGE_BYTES, Result};
 
-use super::folder::{Folder, PARTIAL, SPARE};
+use super::Control;
+use super::folder::{FileName, Folder, SPARE};
 use crate::Lsn;
 
 #[derive(Debug, Default)]
@@ -18,30 +19,36 @@ pub(super) struct Listing {
 }
 
 impl Listing {
-    pub(super) fn read(folder: &Folder, start: Lsn) -> Result<Self> {
+    pub(super) fn read(folder: &Folder, control: &Control) -> Result<Self> {
         let (mut listing, layout) = (Self::default(), folder.layout);
         let names = folder.place.volume.list(&folder.place.dir)?;
         let (spares, others): (Vec<_>, _) =
             names.into_iter().partition(|name| name.starts_with(SPARE));
         // The names are sorted, so a final one comes before its partial one.
         for name in others.into_iter().chain(spares) {
-            let segment = match layout.parse_name(name.strip_suffix(PARTIAL).unwrap_or(&name)) {
-                Some((timeline, segment)) if timeline == folder.timeline => Some(segment),
+            let form =
+                FileName::parse(&name).filter(|form| !form.is_partial || form.packing.is_none());
+            let segment = match form.and_then(|form| form.segment(layout)) {
+                Some((timeline, segment))
+                    if timeline == folder.timeline && segment >= control.floor =>
+                {
+                    Some(segment)
+                }
                 None if name.starts_with(SPARE) => segment_in_spare(folder, &name)?,
                 _ => continue,
             };
-            match segment {
-                Some(segment)
-                    if segment >= layout.segment_of(start)
-                        && !listing.segments.contains_key(&segment) =>
-                {
-                    if name == folder.final_name(segment) {
-                        listing.finished = layout.segment_end(segment);
-                    }
-                    listing.segments.insert(segment, name);
-                }
-                _ => listing.strays.push(name),
+            let is_new = |segment: &Lsn| {
+                *segment >= layout.segment_of(control.start)
+                    && !listing.segments.contains_key(segment)
+            };
+            let Some(segment) = segment.filter(is_new) else {
+                listing.strays.push(name);
+                continue;
+            };
+            if is_finished(&name) {
+                listing.finished = layout.segment_end(segment);
             }
+            listing.segments.insert(segment, name);
         }
         Ok(listing)
     }
@@ -51,6 +58,10 @@ impl Listing {
         let spares = self.segments.iter().filter(|(_, name)| name.starts_with(SPARE));
         spares.map(|(segment, name)| (*segment, name.clone())).collect()
     }
+}
+
+pub(super) fn is_finished(name: &str) -> bool {
+    FileName::parse(name).is_some_and(|form| !form.is_partial)
 }
 
 /// A reused file shows a segment from before the store's start, until it is overwritten.

@@ -4,10 +4,12 @@
 //! Under a stream, one helper writes while another syncs each segment as it fills.
 
 mod control;
+pub(crate) mod copy;
 mod folder;
 mod helpers;
 pub(crate) mod inspect;
 mod listing;
+mod packing;
 mod reader;
 mod recovery;
 mod scan;
@@ -21,9 +23,12 @@ use fewsync_disk::SyncSite;
 use fewsync_log::segments::{MAX_PENDING_BYTES, Pending, Pool};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-pub(crate) use control::{CONTROL_NAME, Control};
-pub(crate) use folder::Place;
+pub(crate) use control::{CONTROL_NAME, Control, Role};
+pub(crate) use folder::{FileName, Folder, Place};
+pub use packing::Compression;
+pub(crate) use packing::{FileReader, Packing};
 pub(crate) use reader::Reader;
+pub(crate) use scan::Scanner;
 pub(crate) use state::Shared;
 
 use crate::error::require;
@@ -32,7 +37,6 @@ use crate::{Lsn, Result};
 use control::ControlFile;
 use helpers::Helper;
 use listing::Listing;
-use scan::Scanner;
 use state::State;
 
 /// Writes are whole pages of this size, whatever the size of the WAL's own.
@@ -59,19 +63,26 @@ pub(crate) struct Store {
 
 impl Store {
     pub(crate) fn create(place: &Place, resources: &Resources, control: Control) -> Result<Self> {
-        Ok(Self::with(place, resources, ControlFile::create(place, control)?, &[]))
+        let parser = control.folder(place).parser(control.confirmed);
+        Ok(Self::with(place, resources, ControlFile::create(place, control)?, parser, &[]))
     }
 
     /// Recovers a store. All the WAL that it then has is durable.
     pub(crate) fn open(place: &Place, resources: &Resources) -> Result<Self> {
         let mut control = ControlFile::open(place)?;
-        let last_page = recovery::recover(&control.current.folder(place), &mut control)?;
-        Ok(Self::with(place, resources, control, &last_page))
+        let (parser, last_page) = recovery::recover(&control.current.folder(place), &mut control)?;
+        Ok(Self::with(place, resources, control, parser, &last_page))
     }
 
-    fn with(place: &Place, resources: &Resources, control: ControlFile, last_page: &[u8]) -> Self {
-        let Control { layout, start, confirmed, .. } = control.current;
-        let pending = Pending::new(&resources.pool, confirmed.end.position(), last_page);
+    fn with(
+        place: &Place,
+        resources: &Resources,
+        control: ControlFile,
+        parser: Parser,
+        last_page: &[u8],
+    ) -> Self {
+        let Control { start, confirmed, .. } = control.current;
+        let pending = Pending::new(&resources.pool, parser.at().position(), last_page);
         let shared = Shared {
             folder: control.current.folder(place),
             has_threads: resources.has_threads,
@@ -83,7 +94,7 @@ impl Store {
             room: Condvar::new(),
             due: Default::default(),
         };
-        Self { shared: Arc::new(shared), parser: Parser::new(layout, confirmed) }
+        Self { shared: Arc::new(shared), parser }
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
@@ -142,7 +153,7 @@ impl Store {
         let mut control = shared.control.lock();
         let (start, durable) = (control.current.start, shared.state.lock().durable);
         if end == durable.end && end == stored_end(&self.parser) {
-            self.parser = Parser::new(shared.layout(), durable);
+            self.parser = shared.folder.parser(durable);
             return Ok(Saver { shared: &shared, control }.save(annex, start)?);
         }
         require!(
@@ -186,14 +197,14 @@ impl Store {
         *tail = None;
         // Readers hear of it before any byte changes, and again once the files are settled.
         shared.state.lock().cuts += 1;
-        let last_page = Listing::read(&shared.folder, control.current.start)
-            .and_then(|listing| recovery::end_at(&shared.folder, control, &listing, next))
+        let last_page = Listing::read(&shared.folder, &control.current)
+            .and_then(|listing| recovery::end_at(&shared.folder, control, &listing, end.end, next))
             .map_err(|error| shared.fail(error))?;
         let mut state = shared.state.lock();
         let pending = Pending::new(state.pending.pool(), end.end.position(), &last_page);
         let (cuts, running, failure) = (state.cuts + 1, state.running, state.failure.take());
         *state = State { cuts, running, failure, ..State::new(start, end, pending) };
-        self.parser = Parser::new(shared.layout(), end);
+        self.parser = shared.folder.parser(end);
         Ok(())
     }
 }
@@ -218,6 +229,11 @@ pub(crate) struct Saver<'a> {
 impl Saver<'_> {
     pub(crate) fn annex(&self) -> &[u8] {
         &self.control.current.annex
+    }
+
+    /// Whether it must be saved before anything is acknowledged.
+    pub(crate) fn is_tentative(&self) -> bool {
+        self.control.current.is_tentative
     }
 
     /// Saves `annex` and the durable position, and removes the segments before that of `keep_from`.

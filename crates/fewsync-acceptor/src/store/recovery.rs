@@ -3,18 +3,20 @@
 use fewsync_disk::{Access, AlignedBuf, File, Result, SyncPolicy, SyncSite};
 
 use super::IO_PAGE;
-use super::control::{Control, ControlFile};
+use super::control::{Control, ControlFile, Role};
 use super::folder::Folder;
-use super::listing::Listing;
+use super::listing::{Listing, is_finished};
 use super::scan::Scanner;
 use crate::Lsn;
-use crate::wal::{Boundary, Flaw};
+use crate::wal::{Boundary, Flaw, Parser};
 
 /// What the files hold. Finding that out writes nothing.
 pub(super) struct Survey {
     pub(super) listing: Listing,
     pub(super) scanner: Scanner,
     pub(super) end: Boundary,
+    /// Where appends go on. A receiver keeps full segments that end inside a record.
+    resume: Parser,
     /// The bytes before this are known to be durable.
     settled: Lsn,
     /// Where the padding of each switch beyond that begins.
@@ -23,7 +25,7 @@ pub(super) struct Survey {
 
 impl Survey {
     pub(super) fn of(folder: &Folder, control: &Control) -> Result<Self> {
-        let listing = Listing::read(folder, control.start)?;
+        let listing = Listing::read(folder, control)?;
         let (mut unusual, end) = (listing.in_spares(), control.confirmed);
         if control.is_cutting {
             // The last segment may have been cut short while it still has its final name.
@@ -31,7 +33,14 @@ impl Survey {
             unusual.extend(tail.map(|(segment, name)| (*segment, name.clone())));
         }
         let scanner = Scanner::new(folder, unusual);
-        let mut survey = Self { listing, scanner, end, settled: end.end, switches: Vec::new() };
+        let mut survey = Self {
+            listing,
+            scanner,
+            end,
+            resume: folder.parser(end),
+            settled: end.end,
+            switches: Vec::new(),
+        };
         if !control.is_cutting {
             survey.find_end(control)?;
         }
@@ -47,7 +56,9 @@ impl Survey {
         let mut parser = self.scanner.parser_at(floor, self.settled)?;
         let last_listed = self.listing.segments.keys().next_back();
         let limit = last_listed.map_or(Lsn::ZERO, |segment| control.layout.segment_end(*segment));
-        while parser.at() < limit {
+        let (at_settled, is_unchecked) =
+            (parser, control.is_tentative && parser.whole().last.is_none());
+        while parser.at() < limit && !is_unchecked {
             let flaw = self.scanner.step(&mut parser, limit)?;
             self.switches.extend(parser.last_switch().filter(|at| *at >= self.settled));
             self.switches.dedup();
@@ -61,13 +72,15 @@ impl Survey {
                 format!("the records end, though they were durable up to {}", confirmed.end);
             return Err(self.scanner.folder.damage(&Flaw { at: self.end.end, cause }));
         }
+        let keeps_more = control.role == Role::Receiver && self.end.end < self.settled;
+        self.resume = if keeps_more { at_settled } else { self.scanner.folder.parser(self.end) };
         Ok(())
     }
 
     /// Writes what is not known to be durable again, since after a failed sync the page cache may
     /// be its only copy. Then it gives each full segment its final name.
     fn secure(&mut self) -> Result<()> {
-        let (folder, end) = (self.scanner.folder.clone(), self.end.end);
+        let (folder, end) = (self.scanner.folder.clone(), self.resume.at());
         for (&segment, name) in self.listing.segments.range_mut(..end) {
             let segment_end = folder.layout.segment_end(segment);
             let switch =
@@ -86,7 +99,7 @@ impl Survey {
                 }
                 sync_fully(&folder, &file, SyncSite("wal.recover"))?;
             }
-            if segment_end <= end && *name != folder.final_name(segment) {
+            if segment_end <= end && !is_finished(name) {
                 folder.rename(name, &folder.final_name(segment))?;
                 *name = folder.final_name(segment);
             }
@@ -95,22 +108,23 @@ impl Survey {
     }
 }
 
-/// Recovers a store, and gives the bytes of its last page.
-pub(super) fn recover(folder: &Folder, control: &mut ControlFile) -> Result<Vec<u8>> {
+/// Recovers a store, and gives a parser at its end and the bytes of its last page.
+pub(super) fn recover(folder: &Folder, control: &mut ControlFile) -> Result<(Parser, Vec<u8>)> {
     let mut survey = Survey::of(folder, &control.current)?;
     survey.secure()?;
     let next = Control { confirmed: survey.end, ..control.current.clone() };
-    end_at(folder, control, &survey.listing, next)
+    Ok((survey.resume, end_at(folder, control, &survey.listing, survey.resume.at(), next)?))
 }
 
-/// Makes the WAL end where `next` says, saves `next`, and gives the bytes of the last page.
+/// Makes the WAL's bytes end at `end`, saves `next`, and gives the bytes of the last page.
 pub(super) fn end_at(
     folder: &Folder,
     control: &mut ControlFile,
     listing: &Listing,
+    end: Lsn,
     next: Control,
 ) -> Result<Vec<u8>> {
-    let (end, now) = (next.confirmed.end, &control.current);
+    let now = &control.current;
     // Erasing what was once known to be durable would look like damage, if a crash interrupted it.
     if end < listing.finished.max(now.confirmed.end) || next.start != now.start {
         control.save(Control { is_cutting: true, ..next.clone() }, SyncSite("wal.cut"))?;

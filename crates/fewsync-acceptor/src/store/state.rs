@@ -18,7 +18,7 @@ use crate::wal::Boundary;
 /// The part of a store that any thread may use. Its locks are taken in the order of its fields.
 #[derive(Debug)]
 pub(crate) struct Shared {
-    pub(super) folder: Folder,
+    pub(crate) folder: Folder,
     pub(super) has_threads: bool,
     pub(super) control: Mutex<ControlFile>,
     /// Held across a sync of segments, so that they become durable in order.

@@ -113,6 +113,21 @@ impl Shared {
         Ok(())
     }
 
+    /// Flushes an unfinished record too. Recovery may drop its last bytes, but then goes on in the
+    /// same segment, since the names of the full ones are made durable.
+    pub(crate) fn flush_unfinished(self: &Arc<Self>) -> Result<()> {
+        let _turn = self.syncing.lock();
+        let (whole, tail) = self.write_out(true)?;
+        self.sync_full_segments()?;
+        let synced = tail.iter().try_for_each(|file| file.sync(SyncSite("wal.flush")));
+        synced
+            .and_then(|()| self.folder.sync_names(SyncSite("wal.unfinished")))
+            .map_err(|error| self.fail(error))?;
+        let durable = &mut self.state.lock().durable;
+        *durable = if durable.end < whole.end { whole } else { *durable };
+        Ok(())
+    }
+
     /// The caller holds `syncing`. The new names are left unsynced: any name leads to the segment.
     pub(super) fn sync_full_segments(&self) -> Result<()> {
         let count = self.state.lock().full.len();

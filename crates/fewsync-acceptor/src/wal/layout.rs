@@ -1,6 +1,6 @@
 //! The sizes of pages and segments, and what follows from them.
 
-use super::{Lsn, RECORD_ALIGNMENT};
+use super::{Lsn, RECORD_ALIGNMENT, Tli};
 use crate::Result;
 use crate::error::require;
 
@@ -48,6 +48,18 @@ impl Layout {
         Self::new(known.map_or(0, |known| known.1), 8192, segment_bytes)
     }
 
+    /// The layout and the cluster's id, as the first bytes of a segment give them.
+    pub(crate) fn of_first_page(bytes: &[u8]) -> Option<(Self, u64)> {
+        let header = super::parser::PageHeader::decode(bytes.first_chunk()?);
+        let layout =
+            Self::new(header.magic, header.sizes[1].into(), header.sizes[0].into()).ok()?;
+        layout.segment_by_header(bytes).map(|_| (layout, header.system_id))
+    }
+
+    pub(crate) fn major_version(self) -> Option<u32> {
+        MAGIC_BY_MAJOR.iter().find(|(_, magic)| *magic == self.magic).map(|(major, _)| *major)
+    }
+
     /// Where the segment that holds `at` begins.
     pub(crate) fn segment_of(self, at: Lsn) -> Lsn {
         at.round_down(self.segment_bytes)
@@ -84,15 +96,15 @@ impl Layout {
         Ok(())
     }
 
-    pub(crate) fn name(self, timeline: u32, at: Lsn) -> String {
+    pub(crate) fn name(self, Tli(timeline): Tli, at: Lsn) -> String {
         let (high, low) = (at.get() >> 32, at.offset_in(1 << 32) / self.segment_bytes);
         format!("{timeline:08X}{high:08X}{low:08X}")
     }
 
     /// The timeline and the start of the segment that has this name.
-    pub(crate) fn parse_name(self, name: &str) -> Option<(u32, Lsn)> {
+    pub(crate) fn parse_name(self, name: &str) -> Option<(Tli, Lsn)> {
         let field = |at: usize| u32::from_str_radix(name.get(at..at + 8)?, 16).ok();
-        let (timeline, high, low) = (field(0)?, u64::from(field(8)?), u64::from(field(16)?));
+        let (timeline, high, low) = (Tli(field(0)?), u64::from(field(8)?), u64::from(field(16)?));
         let start = Lsn::new(high << 32) + low * self.segment_bytes;
         (self.name(timeline, start) == name).then_some((timeline, start))
     }
@@ -147,8 +159,8 @@ mod tests {
             ["000000020000001600000B37", "0000000200000016000000B3", "000000020000001600000002"];
         for (size, name) in [1 << 20, 16 << 20, 1 << 30].into_iter().zip(names) {
             let layout = Layout::of_version(170_005, size).unwrap();
-            assert_eq!(layout.name(2, at), name);
-            assert_eq!(layout.parse_name(name), Some((2, layout.segment_of(at))));
+            assert_eq!(layout.name(Tli(2), at), name);
+            assert_eq!(layout.parse_name(name), Some((Tli(2), layout.segment_of(at))));
             for other in [
                 "000000020000001600001000",
                 "0000000200000016000000b3",

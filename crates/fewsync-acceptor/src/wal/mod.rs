@@ -1,11 +1,13 @@
 //! PostgreSQL's WAL format: positions, pages, records and the names of segments.
 
 mod layout;
+mod lineage;
 mod lsn;
 mod parser;
 mod records;
 
 pub use layout::Layout;
+pub use lineage::{Lineage, Tli};
 pub use lsn::Lsn;
 pub use parser::{Boundary, Flaw, Parser};
 pub use records::Records;

@@ -3,7 +3,9 @@
 use std::fmt;
 
 use super::layout::{ABANDONS_RECORD, ALL_FLAGS, CONTINUES, IS_LONG, LONG_HEADER_BYTES};
-use super::{Crc, Layout, Lsn, RECORD_ALIGNMENT, RECORD_HEADER_BYTES, SWITCH, TRANSACTION_MANAGER};
+use super::{
+    Crc, Layout, Lsn, RECORD_ALIGNMENT, RECORD_HEADER_BYTES, SWITCH, TRANSACTION_MANAGER, Tli,
+};
 
 const HEADER_BYTES: u32 = RECORD_HEADER_BYTES as u32;
 
@@ -45,12 +47,15 @@ fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
 }
 
 pub(super) struct PageHeader {
-    magic: u16,
+    pub(super) magic: u16,
     flags: u16,
+    timeline: Tli,
     pub(super) address: Lsn,
     continued: u32,
-    /// Of a segment and of a page, in a long header.
-    sizes: [u32; 2],
+    /// Only a long header has the rest.
+    pub(super) system_id: u64,
+    /// Of a segment and of a page.
+    pub(super) sizes: [u32; 2],
 }
 
 impl PageHeader {
@@ -60,6 +65,8 @@ impl PageHeader {
             flags: u16::from_le_bytes(field(bytes, 2)),
             address: Lsn::new(u64::from_le_bytes(field(bytes, 8))),
             continued: u32::from_le_bytes(field(bytes, 16)),
+            timeline: Tli(u32::from_le_bytes(field(bytes, 4))),
+            system_id: u64::from_le_bytes(field(bytes, 24)),
             sizes: [32, 36].map(|at| u32::from_le_bytes(field(bytes, at))),
         }
     }
@@ -89,6 +96,8 @@ pub struct Parser {
     at: Lsn,
     whole: Boundary,
     page_header: [u8; LONG_HEADER_BYTES],
+    /// If they are known: the cluster, and the lowest and highest timeline that a page may be of.
+    origin: Option<(u64, Tli, Tli)>,
     record: Record,
     /// The stream began with so little of a record that this may have been a switch.
     may_follow_switch: bool,
@@ -119,12 +128,29 @@ impl Parser {
             at: from.end,
             whole: from,
             page_header: [0; _],
+            origin: None,
             record: Record::NONE,
             may_follow_switch: false,
             records: 0,
             last_commit: Lsn::ZERO,
             last_switch: None,
         }
+    }
+
+    /// Also checks that the pages are of this cluster, and of this timeline or its ancestors.
+    #[must_use]
+    pub(crate) fn of_cluster(self, system_id: u64, timeline: Tli) -> Self {
+        Self { origin: Some((system_id, Tli::FIRST, timeline)), ..self }
+    }
+
+    /// Where the record in progress began, unless that was before the stream did.
+    pub(crate) fn open_record(&self) -> Option<Lsn> {
+        self.record.start
+    }
+
+    /// How many bytes the record in progress lacks.
+    pub(crate) fn lacking(&self) -> u64 {
+        self.record.total.saturating_sub(self.record.seen).into()
     }
 
     /// The position of the next byte.
@@ -185,6 +211,18 @@ impl Parser {
     fn begin_page(&mut self, page: Lsn) -> Result<(), String> {
         let header = PageHeader::decode(&self.page_header);
         header.check(self.layout, page)?;
+        if let Some((system_id, lowest, highest)) = &mut self.origin {
+            if self.layout.segment_of(page) == page && header.system_id != *system_id {
+                return Err(format!(
+                    "the page is of the cluster {}, not {system_id}",
+                    header.system_id
+                ));
+            }
+            if !(*lowest..=*highest).contains(&header.timeline) {
+                return Err(format!("the page cannot be of timeline {}", header.timeline));
+            }
+            *lowest = header.timeline;
+        }
         // A primary that crashed inside a record gives it up, and goes on from the next page.
         if header.flags & ABANDONS_RECORD != 0 {
             self.record = Record::NONE;

@@ -1,9 +1,12 @@
-//! An acceptor's directory of each format version opens, whole.
+//! An acceptor's directory, a receiver's and an archive of each format version open, whole.
 //!
 //! A fixture is never written again once its version is released. For a new version,
 //! `FEWSYNC_WRITE_FIXTURE=1 cargo test fixtures` adds one.
 
 use std::fs;
+use std::io::{self, Read};
+
+use fewsync_acceptor::{Archive, Restore};
 
 use crate::*;
 
@@ -20,6 +23,34 @@ fn expected() -> (Wal, Lsn) {
     (wal, first)
 }
 
+/// A whole segment and a little more, whose first record is of timeline 1.
+fn received() -> (Wal, String) {
+    let mut wal = Wal::new(Lsn::new(SEGMENT));
+    let fork = wal.message(1, 100);
+    wal.add(Records::switch);
+    wal.message(2, 100);
+    (wal, format!("1\t{fork}\tno reason\n"))
+}
+
+#[derive(Debug)]
+struct Files(PathBuf);
+
+impl std::fmt::Display for Files {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.display().fmt(f)
+    }
+}
+
+impl Archive for Files {
+    fn put(&self, name: &str, content: &mut dyn Read) -> io::Result<()> {
+        io::copy(content, &mut fs::File::create(self.0.join(name))?).map(drop)
+    }
+
+    fn get(&self, name: &str) -> io::Result<Option<Box<dyn Read + Send>>> {
+        Ok(fs::File::open(self.0.join(name)).ok().map(|file| Box::new(file) as _))
+    }
+}
+
 /// Two terms, and a crash that left the second segment under a spare's name.
 fn write_newest() {
     let (disk, (wal, first)) = (SimDisk::new(1), expected());
@@ -32,6 +63,23 @@ fn write_newest() {
         .rename(&dir.join("000000010000000000000006.partial"), &dir.join(".fewsync-spare.1"))
         .unwrap();
     assert!(!folder(NEWEST).exists());
+    let mut vault = Vault::lock(&volume, &Path::new(ROOT).join("received"), false).unwrap();
+    let (wal, history) = received();
+    for (timeline, history) in [(Tli(1), ""), (Tli(2), &history)] {
+        vault
+            .begin(
+                Cluster { system_id: 7, layout: layout() },
+                Lineage::parse(timeline, history.as_bytes()).unwrap(),
+                wal.origin,
+            )
+            .unwrap();
+        vault.append(if history.is_empty() { &wal.bytes[..1000] } else { &wal.bytes }).unwrap();
+        vault.flush().unwrap();
+    }
+    vault.put_history(Tli(2), history.as_bytes()).unwrap();
+    vault.shelf().compress("lz4".parse().unwrap(), || true).unwrap();
+    fs::create_dir_all(folder(NEWEST).join("archive")).unwrap();
+    vault.shelf().upload_all(Arc::new(Files(folder(NEWEST).join("archive")))).unwrap();
     for (path, bytes) in disk.files() {
         let path = folder(NEWEST).join(path.strip_prefix(ROOT).unwrap());
         fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, bytes)).unwrap();
@@ -60,5 +108,26 @@ fn each_version_opens() {
         let acceptor = Acceptor::open(dir.path(), AcceptorOptions::default()).unwrap();
         assert_eq!(acceptor.node(), NodeId(9));
         assert!(acceptor.read(id(), ORIGIN, Some(Term(2))).unwrap() == wal.bytes);
+        check_received(dir.path());
     }
+}
+
+fn check_received(dir: &Path) {
+    let ((wal, history), own, target) = (received(), dir.join("received"), dir.join("target"));
+    let archive = Restore::new().archive(Arc::new(Files(dir.join("archive")))).accept_loss(true);
+    for restore in [Restore::new().directory(&own), archive] {
+        for (name, expected) in [
+            ("000000020000000000000001", &wal.bytes[..SEGMENT as usize]),
+            ("00000002.history", history.as_bytes()),
+        ] {
+            assert!(
+                restore.fetch(name, &target).unwrap() && fs::read(&target).unwrap() == expected,
+                "{name}"
+            );
+        }
+    }
+    assert_eq!(fewsync_acceptor::verify_holdings(&own).unwrap().wal, wal.origin..wal.end());
+    let mut vault = Vault::lock(&Volume::default(), &own, false).unwrap();
+    vault.recover().unwrap();
+    assert_eq!((vault.timeline(), vault.received()), (Some(Tli(2)), Some(wal.end())));
 }

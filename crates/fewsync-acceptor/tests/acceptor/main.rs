@@ -9,6 +9,7 @@ mod rules;
 mod server;
 mod simulation;
 mod syncs;
+mod vault;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -4,13 +4,13 @@ use std::fs;
 use std::process::Command;
 
 use fewsync_acceptor::ServerOptions;
-use fewsync_test_postgres::{Postgres, output_of, program};
+use fewsync_test_postgres::{Postgres, Release, output_of, program};
 
-use crate::server::{elect, start};
+use crate::server::{elect, loopback, start, start_on};
 use crate::*;
 
-fn dump(dir: &Path, from: Lsn, to: Lsn) -> String {
-    let mut command = Command::new(program("pg_waldump"));
+fn dump(pg_waldump: &Path, dir: &Path, from: Lsn, to: Lsn) -> String {
+    let mut command = Command::new(pg_waldump);
     output_of(command.arg("-p").arg(dir).args(["-s", &from.to_string(), "-e", &to.to_string()]))
 }
 
@@ -23,9 +23,12 @@ fn segments(dir: &Path) -> Vec<String> {
     names
 }
 
-fn pg_waldump_reads_the_same_records(segment_mib: u32) {
-    let postgres =
-        Postgres::start(&[&format!("--wal-segsize={segment_mib}")], &["wal_keep_size=1GB"]);
+fn pg_waldump_reads_the_same_records(release: Release, segment_mib: u32) {
+    let postgres = Postgres::start(
+        release,
+        &[&format!("--wal-segsize={segment_mib}")],
+        &["wal_keep_size=1GB"],
+    );
     let position =
         |function: &str| postgres.sql(&format!("select {function}()")).parse::<Lsn>().unwrap();
     let from = position("pg_current_wal_insert_lsn");
@@ -51,7 +54,7 @@ fn pg_waldump_reads_the_same_records(segment_mib: u32) {
     let wal =
         &stored[(from.get() % u64::from(segment_mib << 20)) as usize..][..(to - from) as usize];
 
-    let node = start(ServerOptions::new().password("secret"));
+    let node = start_on(ServerOptions::new(), loopback().password("secret"));
     elect(node.server.address(), greeting, from, Some("secret")).commit(wal, to).unwrap();
     let ids = format!("-c tenant_id={:032x} timeline_id={:032x}", 0xA, 0xB);
     let target = format!(
@@ -67,19 +70,20 @@ fn pg_waldump_reads_the_same_records(segment_mib: u32) {
     let records = fewsync_acceptor::verify(&dir).unwrap().records;
     let partial = segments(&dir).pop().unwrap();
     fs::rename(dir.join(&partial), dir.join(partial.trim_end_matches(".partial"))).unwrap();
-    let expected = dump(&source, from, to);
-    assert!(dump(&dir, from, to) == expected && expected.contains("SWITCH"));
+    let pg_waldump = &postgres.bin().join("pg_waldump");
+    let expected = dump(pg_waldump, &source, from, to);
+    assert!(dump(pg_waldump, &dir, from, to) == expected && expected.contains("SWITCH"));
     assert_eq!(expected.lines().count() as u64, records);
 }
 
 #[test]
 fn with_the_smallest_segments() {
-    pg_waldump_reads_the_same_records(1);
+    pg_waldump_reads_the_same_records(Release::Usual, 1);
 }
 
 #[test]
 fn with_the_usual_segments() {
-    pg_waldump_reads_the_same_records(16);
+    pg_waldump_reads_the_same_records(Release::Newest, 16);
 }
 
 #[test]
@@ -96,5 +100,10 @@ fn pg_waldump_reads_the_benchmarks_records_in_the_largest_segment() {
     node.server.stop().unwrap();
     let segment = id().dir(node.dir.path()).join("000000010000000500000001");
     fs::rename(segment.with_extension("partial"), &segment).unwrap();
-    assert_eq!(dump(segment.parent().unwrap(), origin, end).matches("LogicalMessage").count(), 3);
+    assert_eq!(
+        dump(&program("pg_waldump"), segment.parent().unwrap(), origin, end)
+            .matches("LogicalMessage")
+            .count(),
+        3
+    );
 }

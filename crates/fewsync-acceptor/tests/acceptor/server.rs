@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use fewsync_acceptor::{Server, ServerOptions};
+use fewsync_acceptor::{ListenOptions, Server, ServerOptions};
 
 use crate::*;
 
@@ -16,9 +16,17 @@ pub struct Running {
     pub dir: tempfile::TempDir,
 }
 
+pub fn loopback() -> ListenOptions {
+    ListenOptions::new("127.0.0.1:0")
+}
+
 pub fn start(options: ServerOptions) -> Running {
+    start_on(options, loopback())
+}
+
+pub fn start_on(options: ServerOptions, listen: ListenOptions) -> Running {
     let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    Running { server: options.start(&dir, "127.0.0.1:0").unwrap(), dir }
+    Running { server: options.start(&dir, listen).unwrap(), dir }
 }
 
 pub fn elect(
@@ -176,7 +184,7 @@ fn many_timelines_stream_at_once_while_old_wal_is_removed() {
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
     node.server.stop().unwrap();
-    assert_eq!(fewsync_acceptor::timelines(&node.dir).unwrap().len(), ends.len());
+    assert_eq!(fewsync_acceptor::timelines(&node.dir).unwrap().unwrap().len(), ends.len());
     for (id, end) in ends {
         let kept = fewsync_acceptor::verify(id.dir(node.dir.path())).unwrap().wal;
         assert_eq!(kept, Lsn::new((end.get() / SEGMENT - 1) * SEGMENT)..end);
@@ -274,8 +282,10 @@ fn answer(address: SocketAddr, bytes: &[u8]) -> String {
 
 #[test]
 fn a_bad_peer_is_told_why_and_harms_nothing() {
-    let (node, mut wal) =
-        (start(ServerOptions::new().timeout(Duration::from_secs(1))), Wal::new(ORIGIN));
+    let (node, mut wal) = (
+        start_on(ServerOptions::new(), loopback().timeout(Duration::from_secs(1))),
+        Wal::new(ORIGIN),
+    );
     let address = node.server.address();
     wal.message(1, 100);
     commit(&mut elect(address, greeting(), ORIGIN, None), &wal);
@@ -325,10 +335,9 @@ fn a_bad_peer_is_told_why_and_harms_nothing() {
 #[test]
 fn a_reader_that_takes_nothing_is_dropped() {
     let (sender, events) = std::sync::mpsc::channel();
-    let options = ServerOptions::new()
-        .timeout(Duration::from_secs(1))
-        .on_event(move |line| _ = sender.send(line.to_owned()));
-    let (node, mut wal) = (start(options), Wal::new(ORIGIN));
+    let options = ServerOptions::new().on_event(move |line| _ = sender.send(line.to_owned()));
+    let (node, mut wal) =
+        (start_on(options, loopback().timeout(Duration::from_secs(1))), Wal::new(ORIGIN));
     wal.message(1, 48 << 20);
     commit(&mut elect(node.server.address(), greeting(), ORIGIN, None), &wal);
     let _stalled = stream(node.server.address(), id(), ORIGIN, None).unwrap();
@@ -337,17 +346,17 @@ fn a_reader_that_takes_nothing_is_dropped() {
 
 #[test]
 fn connections_are_limited_and_need_the_password() {
-    let node = start(ServerOptions::new().password("sésame").max_connections(1));
+    let node = start_on(ServerOptions::new(), loopback().password("sésame").max_connections(1));
     let _first = Client::connect(node.server.address(), id(), Some("sésame")).unwrap();
     assert!(answer(node.server.address(), &[]).contains("too many connections"));
 
-    let node = start(ServerOptions::new().password("sésame"));
+    let node = start_on(ServerOptions::new(), loopback().password("sésame"));
     assert_fails(
         Client::connect(node.server.address(), id(), Some("sesame")),
         "authentication failed",
     );
     assert!(answer(node.server.address(), &pushing()).contains("a password is required"));
-    assert!(fewsync_acceptor::timelines(&node.dir).unwrap().is_empty());
+    assert!(fewsync_acceptor::timelines(&node.dir).unwrap().unwrap().is_empty());
 
     // This address is reserved for documentation, so nothing could listen there even if the check failed.
     let dir = node.dir.path().join("other");

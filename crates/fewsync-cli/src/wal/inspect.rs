@@ -7,14 +7,15 @@ use clap::Args;
 use fewsync_acceptor::{Status, status, timelines, verify};
 use serde_json::{Value, json};
 
+use super::holdings;
 use crate::grid::{Grid, printable};
 use crate::{Failure, Result, output, units};
 
-/// Show each timeline's term, positions and gaps
+/// Show positions, timelines and gaps
 #[derive(Args)]
 #[command(after_help = "Example:\n  fewsync wal status -D /var/lib/wal --json")]
 pub struct ShowStatus {
-    /// An acceptor's directory, or one timeline's
+    /// A receiver's directory, an acceptor's, or that of one of its timelines
     #[arg(short = 'D', long = "directory", value_name = "DIR")]
     dir: PathBuf,
     /// Print JSON
@@ -26,18 +27,18 @@ pub struct ShowStatus {
 #[derive(Args)]
 #[command(after_help = "Example:\n  fewsync wal verify -D /var/lib/wal")]
 pub struct Verify {
-    /// An acceptor's directory, or one timeline's
+    /// A receiver's directory, an acceptor's, or that of one of its timelines
     #[arg(short = 'D', long = "directory", value_name = "DIR")]
     dir: PathBuf,
 }
 
 /// Looks at every timeline, so that a bad one hides no other. Gives the findings and the verdict.
 fn each_timeline<T>(
-    dir: &Path,
+    all: &[PathBuf],
     look: impl Fn(&PathBuf) -> fewsync_acceptor::Result<T>,
 ) -> Result<(Vec<(PathBuf, T)>, Result)> {
-    let (all, mut found) = (timelines(dir)?, Vec::new());
-    for timeline in &all {
+    let mut found = Vec::new();
+    for timeline in all {
         match look(timeline) {
             Ok(finding) => found.push((timeline.clone(), finding)),
             Err(error) => output::tell(format_args!("error: {}", printable(&error.to_string()))),
@@ -55,7 +56,10 @@ fn each_timeline<T>(
 
 impl ShowStatus {
     pub fn run(self) -> Result {
-        let (found, verdict) = each_timeline(&self.dir, |dir| status(dir))?;
+        let Some(all) = timelines(&self.dir)? else {
+            return holdings::status(&self.dir, self.json);
+        };
+        let (found, verdict) = each_timeline(&all, |dir| status(dir))?;
         let out = &mut io::stdout().lock();
         let printed = if self.json {
             let timelines: Value = found.iter().map(|(dir, status)| to_json(dir, status)).collect();
@@ -72,10 +76,6 @@ fn to_json(dir: &Path, status: &Status) -> Value {
         .history
         .iter()
         .map(|(term, start)| json!({ "term": term, "start_lsn": start.to_string() }));
-    let gaps = status
-        .gaps
-        .iter()
-        .map(|gap| json!({ "start_lsn": gap.start.to_string(), "end_lsn": gap.end.to_string() }));
     json!({
         "directory": dir.to_string_lossy(),
         "tenant_id": status.tenant_id,
@@ -91,7 +91,7 @@ fn to_json(dir: &Path, status: &Status) -> Value {
         "commit_lsn": status.commit_lsn.to_string(),
         "flush_lsn": status.flush_lsn.to_string(),
         "segments": status.segments,
-        "gaps": gaps.collect::<Value>(),
+        "gaps": holdings::gaps_to_json(&status.gaps),
         "damage": status.damage.as_ref().map(ToString::to_string),
     })
 }
@@ -121,7 +121,8 @@ fn print_table(out: &mut impl Write, found: &[(PathBuf, Status)]) -> io::Result<
 
 impl Verify {
     pub fn run(self) -> Result {
-        let (found, verdict) = each_timeline(&self.dir, |dir| verify(dir))?;
+        let Some(all) = timelines(&self.dir)? else { return holdings::verify(&self.dir) };
+        let (found, verdict) = each_timeline(&all, |dir| verify(dir))?;
         let out = &mut io::stdout().lock();
         let printed = found.iter().try_for_each(|(dir, sound)| {
             let (dir, records) = (

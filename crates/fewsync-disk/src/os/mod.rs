@@ -98,6 +98,10 @@ impl Disk for OsDisk {
         Ok(Some(fs::metadata(path)?.permissions().mode() & 0o777))
     }
 
+    fn modified(&self, path: &Path) -> io::Result<Option<SystemTime>> {
+        Ok(fs::metadata(path)?.modified().ok())
+    }
+
     fn sync_dir(&self, dir: &Path, _site: SyncSite) -> io::Result<()> {
         fs::File::open(dir)?.sync_all()
     }

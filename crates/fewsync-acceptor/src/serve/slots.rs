@@ -1,0 +1,104 @@
+//! Replication slots of those who stream from a receiver. Each holds back its removal of old WAL.
+
+use super::coded;
+use crate::receive::check_slot_name;
+use crate::vault::{Shelf, Slot};
+use crate::{Lsn, Result};
+
+const MOST_SLOTS: usize = 64;
+
+/// One connection's use of the slots. Its temporary ones end with it.
+pub(super) struct Slots<'a> {
+    shelf: &'a Shelf,
+    temporary: Vec<String>,
+}
+
+/// A slot that a stream is using.
+pub(super) struct Held<'a>(&'a Shelf, String);
+
+fn own_name(word: &str) -> Result<String> {
+    let name = word.to_ascii_lowercase();
+    check_slot_name(&name).map(|()| name)
+}
+
+impl<'a> Slots<'a> {
+    pub(super) fn new(shelf: &'a Shelf) -> Self {
+        Self { shelf, temporary: Vec::new() }
+    }
+
+    pub(super) fn create(
+        &mut self,
+        word: &str,
+        is_temporary: bool,
+        position: Option<Lsn>,
+    ) -> Result<String> {
+        let name = own_name(word)?;
+        self.shelf.with_ledger(|ledger| match ledger.slots.len() {
+            _ if ledger.slots.contains_key(&name) => {
+                Err(coded("42710", format!("replication slot \"{name}\" already exists")))
+            }
+            MOST_SLOTS.. => {
+                Err(coded("53400", format!("all {MOST_SLOTS} replication slots are in use")))
+            }
+            _ => Ok(ledger
+                .slots
+                .insert(name.clone(), Slot { position, is_temporary, is_active: false })),
+        })??;
+        self.temporary.extend(is_temporary.then(|| name.clone()));
+        self.shelf.save().map(|()| name)
+    }
+
+    pub(super) fn read(&self, word: &str) -> Result<Option<Slot>> {
+        let name = own_name(word)?;
+        self.shelf.with_ledger(|ledger| ledger.slots.get(&name).copied())
+    }
+
+    /// A slot that has reserved nothing begins to at `from`.
+    pub(super) fn acquire(&self, word: &str, from: Lsn) -> Result<Held<'a>> {
+        let name = own_name(word)?;
+        self.shelf.with_ledger(|ledger| match ledger.slots.get_mut(&name) {
+            None => Err(coded("42704", format!("replication slot \"{name}\" does not exist"))),
+            Some(slot)
+                if slot.is_active || (slot.is_temporary && !self.temporary.contains(&name)) =>
+            {
+                Err(coded("55006", format!("replication slot \"{name}\" is active")))
+            }
+            Some(slot) => {
+                (slot.is_active, slot.position) = (true, slot.position.or(Some(from)));
+                Ok(())
+            }
+        })??;
+        Ok(Held(self.shelf, name))
+    }
+
+    pub(super) fn remove(&mut self, word: &str) -> Result<()> {
+        let held = self.acquire(word, Lsn::ZERO)?;
+        self.shelf.with_ledger(|ledger| ledger.slots.remove(&held.1))?;
+        self.temporary.retain(|name| *name != held.1);
+        self.shelf.save()
+    }
+}
+
+impl Drop for Slots<'_> {
+    fn drop(&mut self) {
+        let _ = self
+            .shelf
+            .with_ledger(|ledger| ledger.slots.retain(|name, _| !self.temporary.contains(name)));
+    }
+}
+
+impl Held<'_> {
+    fn change(&self, change: impl FnOnce(&mut Slot)) {
+        let _ = self.0.with_ledger(|ledger| ledger.slots.get_mut(&self.1).map(change));
+    }
+
+    pub(super) fn advance(&self, position: Lsn) {
+        self.change(|slot| slot.position = Some(position));
+    }
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        self.change(|slot| slot.is_active = false);
+    }
+}

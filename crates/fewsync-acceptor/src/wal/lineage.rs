@@ -1,0 +1,97 @@
+//! PostgreSQL's timelines, and their history files.
+
+use std::fmt;
+
+use super::Lsn;
+use crate::Result;
+use crate::error::require;
+
+/// The number of one of PostgreSQL's timelines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tli(pub u32);
+
+impl Tli {
+    pub(crate) const FIRST: Self = Self(1);
+
+    pub(crate) fn history_name(self) -> String {
+        format!("{:08X}.history", self.0)
+    }
+
+    pub(crate) fn of_history(name: &str) -> Option<Self> {
+        let timeline = Self(u32::from_str_radix(name.strip_suffix(".history")?, 16).ok()?);
+        (timeline.history_name() == name).then_some(timeline)
+    }
+}
+
+impl fmt::Display for Tli {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A timeline, and how it came about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lineage {
+    pub(crate) timeline: Tli,
+    /// Oldest first, each with the position at which the next one forked from it.
+    pub(crate) ancestors: Vec<(Tli, Lsn)>,
+}
+
+impl Lineage {
+    /// From the timeline's history file, which for the first one is empty.
+    pub fn parse(timeline: Tli, history: &[u8]) -> Result<Self> {
+        let (mut ancestors, name) = (Vec::<(Tli, Lsn)>::new(), timeline.history_name());
+        for line in String::from_utf8_lossy(history).lines().map(str::trim) {
+            let mut words = line.split_whitespace();
+            let Some(first) = words.next().filter(|first| !first.starts_with('#')) else {
+                continue;
+            };
+            let entry =
+                first.parse().ok().map(Tli).zip(words.next().and_then(|end| end.parse().ok()));
+            let follows = |(ancestor, _): &(Tli, Lsn)| {
+                *ancestor < timeline && ancestors.last().is_none_or(|last| last.0 < *ancestor)
+            };
+            require!(
+                entry.as_ref().is_some_and(follows),
+                "{name} has the bad line {}",
+                crate::error::quoted(line)
+            );
+            ancestors.extend(entry);
+        }
+        Ok(Self { timeline, ancestors })
+    }
+
+    /// Every timeline in it, oldest first.
+    pub(crate) fn timelines(&self) -> impl DoubleEndedIterator<Item = Tli> {
+        self.ancestors.iter().map(|(ancestor, _)| *ancestor).chain([self.timeline])
+    }
+
+    pub(crate) fn includes(&self, timeline: Tli) -> bool {
+        self.timelines().any(|own| own == timeline)
+    }
+
+    /// Where an ancestor was left, and for which timeline.
+    pub(crate) fn fork_from(&self, ancestor: Tli) -> Option<(Lsn, Tli)> {
+        let at = self.ancestors.iter().position(|(own, _)| *own == ancestor)?;
+        Some((self.ancestors[at].1, self.timelines().nth(at + 1)?))
+    }
+
+    /// The parent of a timeline, and where that was left.
+    pub(crate) fn parent_of(&self, timeline: Tli) -> Option<(Tli, Lsn)> {
+        let at = self.timelines().position(|own| own == timeline)?;
+        self.ancestors.get(at.checked_sub(1)?).copied()
+    }
+
+    /// That of one of its timelines.
+    pub(crate) fn up_to(&self, timeline: Tli) -> Self {
+        Self {
+            timeline,
+            ancestors: self
+                .ancestors
+                .iter()
+                .copied()
+                .take_while(|(own, _)| *own < timeline)
+                .collect(),
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! A receiver's directory through timelines, compression, removals, failed calls and power cuts.
+
+use fewsync_acceptor::{Compression, Error};
+use fewsync_disk::{ErrorKind, Fault};
+
+use crate::*;
+
+const DIR: &str = "/received/wal";
+
+/// In the middle of a record, as a receiver's first segment usually is.
+const START: Lsn = Lsn::new(6 * SEGMENT);
+
+type Checked<T = ()> = std::result::Result<T, String>;
+
+struct Model {
+    disk: SimDisk,
+    rng: fastrand::Rng,
+    compression: Compression,
+    retention: Retention,
+    /// Every timeline forks from the one before it, and shares this WAL.
+    wal: Wal,
+    forks: Vec<Lsn>,
+    /// The last report, and the last whole record in any.
+    reported: (usize, Lsn),
+    acknowledged: (usize, Lsn),
+    removed_before: Lsn,
+}
+
+fn segment_of(at: Lsn) -> Lsn {
+    Lsn::new(at.get() / SEGMENT * SEGMENT)
+}
+
+fn name(timeline: usize, segment: Lsn) -> String {
+    format!("{timeline:08X}00000000{:08X}", segment.get() / SEGMENT)
+}
+
+impl Model {
+    fn history(&self, timeline: usize) -> String {
+        self.forks[..timeline - 1]
+            .iter()
+            .zip(1..)
+            .map(|(fork, parent)| format!("{parent}\t{fork}\tno reason\n"))
+            .collect()
+    }
+
+    fn begin(&self, vault: &mut Vault, timeline: usize, start: Lsn) -> Result<()> {
+        let (tli, history) = (Tli(timeline as u32), self.history(timeline));
+        if timeline > 1 {
+            vault.put_history(tli, history.as_bytes())?;
+        }
+        vault.begin(
+            Cluster { system_id: 7, layout: layout() },
+            Lineage::parse(tli, history.as_bytes())?,
+            start,
+        )
+    }
+
+    fn step(&mut self, vault: &mut Vault) -> Result<()> {
+        let Some(received) = vault.received() else { return self.begin(vault, 1, START) };
+        let timeline = vault.timeline().unwrap().0 as usize;
+        if let Some(fork) = self.forks.get(timeline - 1).filter(|fork| received >= **fork) {
+            return self.begin(vault, timeline + 1, segment_of(*fork));
+        }
+        if received == self.wal.end() {
+            (0..self.rng.usize(1..8)).for_each(|_| _ = self.wal.add_random(&mut self.rng));
+        }
+        let end = self.forks.get(timeline - 1).copied().unwrap_or(self.wal.end());
+        let to =
+            if self.rng.u8(..3) == 0 { received + self.rng.u64(..=end - received) } else { end };
+        self.wal
+            .between(received, to)
+            .chunks(MAX_APPEND_BYTES)
+            .try_for_each(|piece| vault.append(piece))?;
+        let reported = match self.rng.u8(..16) {
+            0 => return vault.shelf().save(),
+            1 | 2 => return vault.shelf().compress(self.compression, || true),
+            3 | 4 => {
+                self.removed_before =
+                    self.removed_before.max(self.retention.bytes.map_or(START, |_| segment_of(to)));
+                return vault.shelf().remove_old(&self.retention).map(drop);
+            }
+            5 if timeline > self.forks.len() && self.forks.len() < 3 => {
+                self.forks.push(self.wal.end());
+                return Ok(());
+            }
+            6 | 7 => vault.acknowledgeable()?,
+            8..11 => vault.flush_unfinished()?,
+            _ => vault.flush()?,
+        };
+        self.reported = self.reported.max((timeline, reported));
+        let whole = *self.wal.ends.range(..=reported).next_back().unwrap().0;
+        if self.wal.ends[&whole] >= Some(START) && whole > self.acknowledged.1 {
+            self.acknowledged = (timeline, whole);
+        }
+        Ok(())
+    }
+
+    /// What a restore gives is the primary's WAL and then zeros, and has all that was acknowledged.
+    fn check_restore(&self) -> Checked {
+        let ((timeline, acknowledged), volume) =
+            (self.acknowledged, Volume::new(self.disk.clone()));
+        let mut segment = self.removed_before;
+        while segment < acknowledged {
+            let own = 1 + self.forks[..timeline - 1]
+                .iter()
+                .filter(|fork| segment_of(**fork) <= segment)
+                .count();
+            let read = read_segment(&volume, Path::new(DIR), &name(own, segment))
+                .map_err(|error| error.to_string())?;
+            let (read, expected) = (
+                read.unwrap_or_default(),
+                self.wal.between(segment, self.wal.end().min(segment + SEGMENT)),
+            );
+            let same = read.iter().zip(expected).take_while(|(a, b)| a == b).count();
+            ensure!(
+                same as u64 >= (acknowledged - segment).min(SEGMENT),
+                "{segment} is lost from byte {same}"
+            );
+            ensure!(
+                read.len() as u64 == SEGMENT && read[same..].iter().all(|byte| *byte == 0),
+                "{segment} has stale bytes"
+            );
+            segment = segment + SEGMENT;
+        }
+        Ok(())
+    }
+
+    /// A planned fault ends the stream, and the vault is recovered. Any other error is a finding.
+    fn live(&mut self) -> Checked {
+        let mut vault =
+            Vault::lock(&Volume::new(self.disk.clone()), Path::new(DIR), false).unwrap();
+        for _ in 0..self.rng.usize(1..4) {
+            let (soon, faults) = (
+                self.rng.u64(1..=4).pow(2) * 16,
+                [Fault::Halt, Fault::Halt, Fault::Io, Fault::Full],
+            );
+            self.disk.fail_after(self.rng.u64(..soon), faults[self.rng.usize(..faults.len())]);
+            let recovered = vault.recover();
+            let resumed = (
+                vault.timeline().map_or(0, |timeline| timeline.0 as usize),
+                vault.received().unwrap_or_default(),
+            );
+            let promised = (self.reported.0, segment_of(self.reported.1));
+            ensure!(
+                recovered.is_err() || resumed >= promised,
+                "it goes on at {resumed:?}, after reporting {:?}",
+                self.reported
+            );
+            match recovered
+                .and_then(|()| (0..self.rng.usize(..12)).try_for_each(|_| self.step(&mut vault)))
+            {
+                Err(Error::Store(error))
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::Io | ErrorKind::Full | ErrorKind::SyncFailed
+                    ) => {}
+                outcome => outcome.map_err(|error| error.to_string())?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn run(seed: u64, omitted: &'static str) -> Checked<Lsn> {
+    let (disk, mut rng, mut wal) =
+        (SimDisk::new(seed), fastrand::Rng::with_seed(seed), Wal::new(ORIGIN));
+    disk.omit_sync(omitted);
+    disk.set_direct_alignment([1, 512, 4096][rng.usize(..3)]);
+    wal.message(1, rng.usize(30_000..200_000));
+    let compression = ["none", "none", "lz4", "gzip:1"][rng.usize(..4)].parse().unwrap();
+    let (retention, nothing) =
+        (Retention { bytes: rng.bool().then_some(0), ..Retention::default() }, (0, Lsn::default()));
+    let mut model = Model {
+        disk,
+        rng,
+        compression,
+        retention,
+        wal,
+        forks: Vec::new(),
+        reported: nothing,
+        acknowledged: nothing,
+        removed_before: START,
+    };
+    for _ in 0..8 {
+        model.live()?;
+        if model.rng.u8(..3) == 0 {
+            model.disk.kill_process()
+        } else {
+            model.disk.cut_power()
+        }
+        model.check_restore()?;
+    }
+    Ok(model.acknowledged.1)
+}
+
+#[test]
+fn a_restore_has_every_acknowledged_byte_and_no_stale_one() {
+    let ends = seeds(60)
+        .map(|seed| run(seed, "").unwrap_or_else(|finding| panic!("seed {seed}: {finding}")));
+    assert!(2 * ends.filter(|end| *end > START + SEGMENT).count() > seeds(60).count());
+}
+
+#[test]
+fn each_sync_of_a_receiver_is_needed() {
+    for site in ["receiver.create.name", "wal.state", "wal.unfinished", "wal.file", "wal.file.name"]
+    {
+        assert!((0..500).any(|seed| run(seed, site).is_err()), "{site}");
+    }
+}

@@ -1,0 +1,91 @@
+//! `wal restore`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::Args;
+use fewsync_acceptor::{ConnectOptions, Error, Restore};
+use fewsync_remote::Bucket;
+
+use crate::grid::printable;
+use crate::{Failure, Result};
+
+/// PostgreSQL takes any code up to 125 for "no such file", and ends its recovery there.
+pub const STOP_RECOVERY: u8 = 200;
+
+/// Whether arguments that make no sense were meant for this command.
+pub fn was_meant() -> bool {
+    let words: Vec<_> = std::env::args_os().collect();
+    ["wal", "restore"].iter().all(|word| words.iter().any(|given| given == word))
+}
+
+/// Be PostgreSQL's restore_command. It exits with 1 if there is no such file, and with 200 on any failure
+#[derive(Args)]
+#[command(after_help = "Example:\n  restore_command = 'fewsync wal restore -D /var/lib/wal %f %p'")]
+pub struct RestoreFile {
+    /// A receiver's directory; give one source for each receiver
+    #[arg(short = 'D', long = "directory", value_name = "DIR", required_unless_present = "from")]
+    dirs: Vec<PathBuf>,
+    /// A receiver that listens, as postgres://HOST:PORT, or an object store, as s3://BUCKET/PREFIX
+    #[arg(long, value_name = "URL")]
+    from: Vec<String>,
+    /// Commits waited for K receivers, as under ANY K, so K - 1 sources may be lost [default: 1]
+    #[arg(long, value_name = "K")]
+    any: Option<usize>,
+    /// There were N receivers [default: as many as are given]
+    #[arg(long, value_name = "N")]
+    of: Option<usize>,
+    /// Restore from an object store alone, which lacks the newest commits
+    #[arg(long)]
+    accept_loss: bool,
+    /// Another archive has the WAL from before all that is held here, so that is just absent
+    #[arg(long)]
+    older_elsewhere: bool,
+    /// Let the WAL end at a recorded gap, and give up the commits after it
+    #[arg(long)]
+    stop_at_gap: bool,
+    /// Withhold the unfinished segment, for a standby that goes on to stream
+    #[arg(long)]
+    finished_only: bool,
+    /// The file's name: %f
+    name: String,
+    /// Where to put it: %p
+    target: PathBuf,
+}
+
+impl RestoreFile {
+    pub fn run(self) -> Result {
+        // A panic's usual code would end the recovery in silence.
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            std::process::exit(STOP_RECOVERY.into());
+        }));
+        match self.sources().and_then(|restore| restore.fetch(&self.name, &self.target)) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Failure::NoSuchFile),
+            Err(error) => Err(Failure::StopRecovery(printable(&error.to_string()))),
+        }
+    }
+
+    fn sources(&self) -> fewsync_acceptor::Result<Restore> {
+        let (mut restore, mut receivers) =
+            (self.dirs.iter().fold(Restore::new(), Restore::directory), self.dirs.len());
+        for url in &self.from {
+            restore = if url.contains("://") && !url.starts_with("postgres") {
+                restore.archive(Arc::new(
+                    Bucket::open(url)
+                        .map_err(|cause| Error::Settings(format!("--from: {cause}")))?,
+                ))
+            } else {
+                receivers += 1;
+                restore.receiver(ConnectOptions::parse(url)?)
+            };
+        }
+        if self.any.or(self.of).is_some() {
+            restore = restore.quorum(self.any.unwrap_or(1), self.of.unwrap_or(receivers));
+        }
+        let restore = restore.accept_loss(self.accept_loss).older_elsewhere(self.older_elsewhere);
+        Ok(restore.stop_at_gap(self.stop_at_gap).finished_only(self.finished_only))
+    }
+}

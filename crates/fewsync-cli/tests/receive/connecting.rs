@@ -1,0 +1,119 @@
+//! Logging in as libpq does.
+
+use crate::*;
+
+/// A primary on loopback, where each role may only replicate, and in its own way.
+fn on_loopback() -> Site {
+    let mut site = Site::new();
+    site.certificate("root", "root", None);
+    site.certificate("other", "root", None);
+    site.certificate("server", "localhost", Some("root"));
+    site.certificate("client", "by_cert", Some("root"));
+    site.primary.sql(
+        "create role by_scram replication login password 'pä:ss\\ word'; create role by_cert replication login;
+         create role by_text replication login password 'text'; create role plain login password 'text';
+         set password_encryption = md5; create role by_md5 replication login password 'md5'",
+    );
+    let rules = [
+        "hostssl replication by_scram all scram-sha-256",
+        "hostssl replication by_cert all cert",
+        "hostnossl replication by_md5 all md5",
+        "host replication all all password",
+        "local all all trust",
+    ];
+    site.primary.home.write("data/pg_hba.conf", rules.join("\n"));
+    let file = |setting: &str, name: &str| format!("{setting}='{}'", site.path(name).display());
+    let files = [
+        file("ssl_cert_file", "server.crt"),
+        file("ssl_key_file", "server.key"),
+        file("ssl_ca_file", "root.crt"),
+    ];
+    site.primary.configure(&["listen_addresses='127.0.0.1'", "ssl=on", &files.join("\n")]);
+    site.primary.control(&["stop"]);
+    site.primary.port = free_port();
+    site.primary.control(&["start"]);
+    site
+}
+
+#[test]
+fn each_way_to_log_in_works_and_each_refusal_says_why() {
+    let site = on_loopback();
+    let port = site.primary.port;
+    let connect = |settings: &str| {
+        let mut command = site.bare("wal receive --create-slot --if-not-exists -S s -w -d");
+        command.arg(settings).env("PGPORT", port.to_string()).env("PGHOST", "localhost");
+        command
+    };
+    site.home.write(
+        ".pgpass",
+        format!("# A comment\r\nlocalhost:{port}:replication:by_scram:pä\\:ss\\\\ word\r\n"),
+    );
+    site.home
+        .write(".pg_service.conf", "[other]\nuser=nobody\n[wal]\nuser=by_text\npassword=text\n");
+    let working = [
+        "user=by_scram",
+        "user=by_scram sslmode=verify-full sslrootcert=root.crt channel_binding=require require_auth=scram-sha-256",
+        "postgres://by_scram:p%C3%A4%3Ass%5C%20word@127.0.0.1/ignored?sslmode=verify-ca&sslrootcert=root.crt",
+        "user=by_scram host=localhost hostaddr=127.0.0.1 sslmode=verify-full sslrootcert=root.crt",
+        "user=by_cert sslcert=client.crt sslkey=client.key",
+        "user=by_md5 password=md5 sslmode=disable",
+        "service=wal host=/nowhere,localhost target_session_attrs=primary",
+    ];
+    working.into_iter().for_each(|settings| assert_exit(&mut connect(settings), 0, ""));
+    let refused = [
+        ("user=by_text", 1, "asks for a password"),
+        (&*format!("user=by_scram password={PASSWORD}"), 1, "password authentication failed"),
+        ("user=plain password=text", 1, "replication"),
+        ("user=by_scram sslmode=verify-full sslrootcert=other.crt", 1, "not signed by"),
+        ("user=by_scram sslmode=require sslrootcert=other.crt", 1, "not signed by"),
+        (
+            "user=by_scram host=127.0.0.1 sslmode=verify-full sslrootcert=root.crt",
+            1,
+            "another host name",
+        ),
+        ("user=by_scram sslmode=verify-ca", 2, "root.crt: cannot read"),
+        ("user=by_cert sslcert=client.crt sslkey=other.key sslmode=require", 2, "does not belong"),
+        ("service=wal channel_binding=require", 1, "refuses the server's method"),
+        ("service=wal require_auth=!password", 1, "refuses the server's method"),
+        ("service=wal target_session_attrs=standby", 1, "target_session_attrs"),
+        ("sslmode=maybe", 2, "sslmode"),
+        ("sslcrl=list", 2, "not supported"),
+        ("colour=blue", 2, "unknown"),
+    ];
+    refused
+        .into_iter()
+        .for_each(|(settings, code, words)| assert_exit(&mut connect(settings), code, words));
+
+    // A receiver with a wrong password does not go on trying, and one with the right one streams over TLS.
+    assert_exit(
+        &mut site.bare(&format!("wal receive -D wal -h localhost -p {port} -U by_md5")),
+        1,
+        "asks for a password",
+    );
+    let receiver = site
+        .spawn(&mut site.bare(&format!("wal receive -D wal -h localhost -p {port} -U by_scram")));
+    receiver.await_line("streaming from");
+    insert(&site.primary, 1, 3000);
+    site.await_position("wal", position(&site.primary));
+    output_of(site.home.command("chmod").args(["644", ".pgpass"]));
+    assert_exit(&mut connect("user=by_scram"), 1, "chmod 600");
+}
+
+#[test]
+fn slots_are_made_awaited_and_dropped() {
+    let site = Site::new();
+    // Such a slot has no position yet.
+    site.primary.sql("select pg_create_physical_replication_slot('wal')");
+    assert_exit(&mut site.fewsync("wal receive --create-slot -S wal"), 1, "already exists");
+    assert_exit(&mut site.fewsync("wal receive --create-slot -S a\"b"), 2, "lower-case letters");
+    let first = site.receive("");
+    let second = site.spawn(&mut site.fewsync("wal receive -D other -S wal"));
+    second.await_line("is active");
+    first.stop();
+    second.await_line("streaming from");
+    second.stop();
+    wait_until("the slot can be dropped", || {
+        outcome(&mut site.fewsync("wal receive --drop-slot -S wal")).0 == 0
+    });
+    assert_eq!(site.primary.sql("select count(*) from pg_replication_slots"), "0");
+}

@@ -1,0 +1,262 @@
+//! `wal receive` and `wal restore`, with real PostgreSQL servers.
+
+mod connecting;
+mod disasters;
+mod guide;
+mod keeping;
+mod operating;
+mod restoring;
+mod serving;
+mod takeover;
+mod timelines;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use fewsync_acceptor::Lsn;
+use fewsync_test_postgres::*;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+const STOP_RECOVERY: i32 = 200;
+
+/// A primary with a table `t`, and a folder for receivers.
+struct Site {
+    primary: Postgres,
+    home: Home,
+}
+
+/// A process whose standard error goes to a file. Dropping it kills it.
+struct Running {
+    child: Child,
+    log: PathBuf,
+}
+
+/// The exit code and all that a command printed.
+fn outcome(command: &mut Command) -> (i32, String) {
+    let output = command.output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into(),
+    )
+}
+
+#[track_caller]
+fn assert_exit(command: &mut Command, code: i32, words: &str) {
+    let (found, said) = outcome(command);
+    assert!(
+        found == code && said.contains(words) && !said.contains(PASSWORD),
+        "{command:?}: exit {found}: {said}"
+    );
+}
+
+/// The names of the segments in a directory, in order.
+fn segments(dir: &Path) -> Vec<String> {
+    let names =
+        fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let mut names: Vec<_> = names
+        .filter(|name| name.starts_with('0') && name.len() >= 24 && !name.contains("backup"))
+        .collect();
+    names.sort();
+    names
+}
+
+fn position(server: &Postgres) -> Lsn {
+    server.sql("select pg_current_wal_flush_lsn()").parse().unwrap()
+}
+
+/// Commits a row and about this many KiB of WAL.
+fn insert(server: &Postgres, n: i32, kib: usize) {
+    server.sql(&format!("insert into t values ({n}); select pg_logical_emit_message(true, 'p', repeat('x', {kib} * 1024))"));
+}
+
+fn rows(server: &Postgres) -> String {
+    server.sql("select string_agg(n::text, ' ' order by n) from t")
+}
+
+fn await_sync(server: &Postgres, count: usize) {
+    let query = "select count(*) from pg_stat_replication where sync_state in ('sync', 'quorum') and state = 'streaming'";
+    wait_until("commits wait for the receiver", || server.sql(query) == count.to_string());
+}
+
+fn wait_for_standbys(server: &Postgres, names: &str) {
+    server.configure(&[&format!("synchronous_standby_names='{names}'")]);
+    server.control(&["reload"]);
+}
+
+impl Site {
+    fn new() -> Self {
+        Self::of(Release::Usual, 1)
+    }
+
+    fn of(release: Release, segment_mib: u32) -> Self {
+        let settings = [
+            "fsync=off",
+            "wal_log_hints=on",
+            &format!("min_wal_size={}MB", 2 * segment_mib),
+            "autovacuum=off",
+            "wal_retrieve_retry_interval=100ms",
+        ];
+        let (primary, home) = (
+            Postgres::start(release, &[&format!("--wal-segsize={segment_mib}")], &settings),
+            Home::default(),
+        );
+        primary.sql("create table t (n int)");
+        // The server's user may be unable to reach the build's folder.
+        let (built, own) = (env!("CARGO_BIN_EXE_fewsync"), home.path().join("fewsync"));
+        if fs::hard_link(built, &own).is_err() {
+            output_of(Command::new("cp").arg(built).arg(own));
+        }
+        Self { primary, home }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.home.path().join(name)
+    }
+
+    /// A command with no server in its environment.
+    fn bare(&self, arguments: &str) -> Command {
+        let mut command = self.home.command(self.path("fewsync"));
+        command.args(arguments.split_whitespace());
+        command
+    }
+
+    fn fewsync(&self, arguments: &str) -> Command {
+        let mut command = self.bare(arguments);
+        self.primary.point_at(&mut command);
+        command
+    }
+
+    fn spawn(&self, command: &mut Command) -> Running {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let log = self.path(&format!("{}.log", COUNT.fetch_add(1, Relaxed)));
+        let file = fs::File::create(&log).unwrap();
+        Running {
+            child: command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap(),
+            log,
+        }
+    }
+
+    /// A receiver that streams into `dir`, through a slot of that name.
+    fn receive_from(&self, server: &Postgres, dir: &str, flags: &str) -> Running {
+        let receiver = self.spawn(
+            server.point_at(&mut self.bare(&format!("wal receive -D {dir} -S {dir} {flags}"))),
+        );
+        receiver.await_line("streaming from");
+        receiver
+    }
+
+    /// One in `wal` that commits wait for.
+    fn receive(&self, flags: &str) -> Running {
+        let receiver = self.receive_from(&self.primary, "wal", flags);
+        wait_for_standbys(&self.primary, "fewsync");
+        await_sync(&self.primary, 1);
+        receiver
+    }
+
+    /// A backup without WAL of its own, whose commits wait for nobody.
+    fn back_up(&self) -> Postgres {
+        let backup = self.primary.back_up(&["-X", "none"]);
+        backup.configure(&["synchronous_standby_names=''"]);
+        backup
+    }
+
+    fn destroy_primary(&self) {
+        self.primary.control(&["stop", "-m", "immediate"]);
+        fs::remove_dir_all(self.primary.data()).unwrap();
+    }
+
+    fn restore_command(&self, sources: &str) -> String {
+        format!(
+            "{} wal restore {} %f %p",
+            self.path("fewsync").display(),
+            sources.replace('~', &self.home.path().to_string_lossy())
+        )
+    }
+
+    /// Says whether the recovery came to its end. In `sources`, `~` is the receivers' folder.
+    fn try_recover(&self, backup: &Postgres, sources: &str) -> bool {
+        backup.configure(&[
+            &format!("restore_command='{}'", self.restore_command(sources)),
+            "recovery_target_action=promote",
+        ]);
+        backup.home.write("data/recovery.signal", "");
+        backup.try_control(&["start", "-W"]);
+        let has = |words| backup.log().contains(words);
+        wait_until("the recovery ends", || {
+            has("ready to accept connections") || has("database system is shut down")
+        });
+        has("ready to accept connections")
+    }
+
+    #[track_caller]
+    fn recover(&self, backup: &Postgres, sources: &str) {
+        assert!(self.try_recover(backup, sources));
+    }
+
+    fn status(&self, dir: &str) -> Value {
+        serde_json::from_str(&output_of(&mut self.bare(&format!("wal status -D {dir} --json"))))
+            .unwrap()
+    }
+
+    fn await_position(&self, dir: &str, wanted: Lsn) {
+        let is_there =
+            |status: Value| status["flush_lsn"].as_str().unwrap().parse::<Lsn>().unwrap() >= wanted;
+        let has_wal = || self.path(dir).join("fewsync.state").exists();
+        wait_until("the receiver catches up", || has_wal() && is_there(self.status(dir)));
+    }
+
+    /// A certificate and its key as PostgreSQL's manual makes them: self-signed, or of version 1 under `signer`.
+    fn certificate(&self, name: &str, common_name: &str, signer: Option<&str>) {
+        let openssl =
+            |words: String| output_of(self.home.command("openssl").args(words.split(' ')));
+        let request = format!("req -new -nodes -text -keyout {name}.key -subj /CN={common_name}");
+        match signer {
+            None => openssl(format!("{request} -x509 -out {name}.crt")),
+            Some(signer) => {
+                openssl(format!("{request} -out {name}.csr"));
+                openssl(format!(
+                    "x509 -req -in {name}.csr -CA {signer}.crt -CAkey {signer}.key -CAcreateserial -out {name}.crt"
+                ))
+            }
+        };
+    }
+}
+
+impl Running {
+    fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// What follows `words` in their line.
+    #[track_caller]
+    fn await_line(&self, words: &str) -> String {
+        let found = || Some(self.log().split_once(words)?.1.split_once('\n')?.0.trim().to_owned());
+        wait_until(words, || found().is_some());
+        found().unwrap()
+    }
+
+    fn port(&self) -> String {
+        self.await_line("listening on 127.0.0.1:")
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    fn stop(mut self) {
+        self.signal(Signal::TERM);
+        assert!(self.child.wait().unwrap().success() && !self.log().contains(PASSWORD));
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+        if std::thread::panicking() {
+            eprintln!("A process's log:\n{}", self.log());
+        }
+    }
+}

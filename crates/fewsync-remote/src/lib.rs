@@ -1,0 +1,181 @@
+//! Keeps fewsync's files in an object store, behind blocking calls.
+//!
+//! ```
+//! use fewsync_acceptor::Archive;
+//!
+//! # let dir = tempfile::tempdir()?;
+//! # let url = format!("file://{}", dir.path().display());
+//! let bucket = fewsync_remote::Bucket::open(&url)?; // Or "s3://bucket/prefix".
+//! bucket.put("greeting", &mut &b"hello"[..])?;
+//! assert_eq!(std::io::read_to_string(bucket.get("greeting")?.unwrap())?, "hello");
+//! assert!(bucket.get("farewell")?.is_none());
+//! # Ok::<(), std::io::Error>(())
+//! ```
+#![forbid(unsafe_code)]
+
+use std::fmt;
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig};
+use tokio::runtime::Runtime;
+
+/// A larger file goes in parts of this size, one at a time.
+const PART_BYTES: u64 = 8 << 20;
+
+/// With none of these, the client would go looking for a cloud's metadata service.
+const CREDENTIALS: [&str; 6] = [
+    "AWS_ACCESS_KEY_ID",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_METADATA_ENDPOINT",
+    "AWS_SKIP_SIGNATURE",
+];
+
+/// The objects under one prefix. Its calls must not be made from an async task.
+pub struct Bucket {
+    url: String,
+    store: Box<dyn ObjectStore>,
+    prefix: Path,
+    runtime: Arc<Runtime>,
+}
+
+fn invalid(message: impl fmt::Display) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, message.to_string())
+}
+
+fn s3(bucket: &str) -> io::Result<Box<dyn ObjectStore>> {
+    if !CREDENTIALS.iter().any(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()))
+    {
+        return Err(invalid(
+            "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or for an instance's role AWS_METADATA_ENDPOINT",
+        ));
+    }
+    // A program that has chosen its own provider keeps it.
+    #[expect(deprecated, reason = "as for the connections to PostgreSQL")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
+    let is_plain = builder
+        .get_config_value(&AmazonS3ConfigKey::Endpoint)
+        .is_some_and(|endpoint| endpoint.starts_with("http://"));
+    let builder = builder
+        .with_allow_http(is_plain)
+        // A download of 1 GiB may take long, and only silence means that it is stuck.
+        .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "15m")
+        .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::ReadTimeout), "60s")
+        .with_retry(RetryConfig {
+            max_retries: 3,
+            retry_timeout: Duration::from_secs(30),
+            ..RetryConfig::default()
+        });
+    Ok(Box::new(builder.build().map_err(invalid)?))
+}
+
+impl Bucket {
+    /// `s3://BUCKET/PREFIX`, set up by the `AWS_` variables of the environment, or `file:///DIR`.
+    /// Nothing is sent until it is used.
+    pub fn open(url: &str) -> io::Result<Self> {
+        let parsed = url::Url::parse(url).ok().filter(|parsed| {
+            parsed.username().is_empty() && parsed.password().is_none() && parsed.query().is_none()
+        });
+        let (store, path) = match parsed
+            .as_ref()
+            .map(|parsed| (parsed.scheme(), parsed.host_str(), parsed.path()))
+        {
+            Some(("s3", Some(bucket), path)) => (s3(bucket)?, path),
+            Some(("file", None, path)) => {
+                (Box::new(LocalFileSystem::new().with_fsync(true)) as _, path)
+            }
+            _ => {
+                return Err(invalid(
+                    "an object store's URL is s3://BUCKET/PREFIX or file:///DIR, with no credentials in it",
+                ));
+            }
+        };
+        Ok(Self {
+            url: url.trim_end_matches('/').into(),
+            store,
+            prefix: Path::from_url_path(path).map_err(invalid)?,
+            runtime: Arc::new(tokio::runtime::Builder::new_current_thread().enable_all().build()?),
+        })
+    }
+}
+
+fn next_part(content: &mut dyn Read) -> io::Result<Vec<u8>> {
+    let mut part = Vec::with_capacity(PART_BYTES as usize);
+    content.take(PART_BYTES).read_to_end(&mut part).map(|_| part)
+}
+
+impl fewsync_acceptor::Archive for Bucket {
+    fn put(&self, name: &str, content: &mut dyn Read) -> io::Result<()> {
+        let (path, mut part) = (self.prefix.clone().join(name), next_part(content)?);
+        self.runtime.block_on(async {
+            if (part.len() as u64) < PART_BYTES {
+                return Ok(self.store.put(&path, part.into()).await.map(drop)?);
+            }
+            let mut upload = self.store.put_multipart(&path).await?;
+            let outcome: io::Result<()> = async {
+                while !part.is_empty() {
+                    upload.put_part(std::mem::take(&mut part).into()).await?;
+                    part = next_part(content)?;
+                }
+                Ok(upload.complete().await.map(drop)?)
+            }
+            .await;
+            if outcome.is_err() {
+                let _ = upload.abort().await;
+            }
+            outcome
+        })
+    }
+
+    fn get(&self, name: &str) -> io::Result<Option<Box<dyn Read + Send>>> {
+        let (path, runtime) = (self.prefix.clone().join(name), Arc::clone(&self.runtime));
+        match self.runtime.block_on(self.store.get(&path)) {
+            Ok(found) => Ok(Some(Box::new(Download {
+                pieces: found.into_stream(),
+                piece: Bytes::new(),
+                runtime,
+            }))),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+struct Download {
+    pieces: BoxStream<'static, object_store::Result<Bytes>>,
+    piece: Bytes,
+    runtime: Arc<Runtime>,
+}
+
+impl Read for Download {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        while self.piece.is_empty() {
+            let Some(piece) = self.runtime.block_on(self.pieces.next()) else { return Ok(0) };
+            self.piece = piece?;
+        }
+        (&mut self.piece).reader().read(buf)
+    }
+}
+
+impl fmt::Display for Bucket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.url)
+    }
+}
+
+/// The store's own form would show its credentials.
+impl fmt::Debug for Bucket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Bucket").field(&self.url).finish()
+    }
+}
