@@ -16,7 +16,7 @@ pub(crate) use dead_spans::{DeadSpan, DeadSpans};
 pub(crate) use get::Expect;
 pub(crate) use merge::Merge;
 
-use crate::checkpoint::{Directory, Leaf};
+use crate::checkpoint::{DEVICE_READ_HEAT, Directory, Leaf};
 use crate::ids::{Seq, TreeId};
 use crate::memtable::{Chores, Memtable, TreeChanges};
 use crate::signal::Signal;
@@ -51,9 +51,11 @@ impl Readers {
         })
     }
 
-    /// The heat at which a checkpoint is worth its cost to the readers.
+    /// The heat at which a checkpoint is worth its cost to the readers. That includes reading what
+    /// is cached again, since the deltas that it leaves will get their leaves merged.
     pub(crate) fn memtable_heat_limit(&self) -> u64 {
-        20_000_000 + 30 * self.store.pool.memtable_bytes() as u64
+        let cached_pages = self.store.cache.bytes() / fewsync_disk::PAGE_BYTES as u64;
+        20_000_000 + 30 * self.store.pool.memtable_bytes() as u64 + cached_pages * DEVICE_READ_HEAT
     }
 
     /// Charges a leaf for work that one run in its place would have spared a reader.
