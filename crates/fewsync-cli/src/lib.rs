@@ -55,7 +55,7 @@ enum Command {
 pub fn main(peers: &[Peer]) -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error) if error.use_stderr() && wal::restore::was_meant() => {
+        Err(error) if wal::restore::was_meant(error.use_stderr()) => {
             let _ = error.print();
             return ExitCode::from(wal::restore::STOP_RECOVERY);
         }

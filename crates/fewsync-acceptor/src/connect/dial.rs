@@ -107,6 +107,8 @@ impl Dialer {
             _ => &["prefer", "disable", "allow", "require", "verify-ca", "verify-full"],
         };
         choose(&options, "gssencmode", &["prefer", "disable"])?;
+        choose(&options, "sslcertmode", &["allow"])?;
+        choose(&options, "ssl_min_protocol_version", &["TLSv1.2", "TLSv1.1", "TLSv1"])?;
         let seconds = options.get("connect_timeout").map(|text| {
             text.parse::<i32>().map_err(|_| invalid("connect_timeout", text, "whole seconds"))
         });
@@ -242,6 +244,16 @@ impl Dialer {
             }
             _ => self.ssl_mode.starts_with("verify").then(Vec::new),
         };
+        if let Some(list) = self
+            .options
+            .file("sslcrl", ".postgresql/root.crl")
+            .filter(|list| roots.is_some() && list.exists())
+        {
+            return Err(Error::Settings(format!(
+                "{}: revocation lists are not supported",
+                list.display()
+            )));
+        }
         let certificate =
             self.options.file("sslcert", ".postgresql/postgresql.crt").filter(|path| path.exists());
         let identity = certificate.zip(self.options.file("sslkey", ".postgresql/postgresql.key"));

@@ -12,7 +12,7 @@ use crate::error::quoted;
 use crate::{Error, Result};
 
 /// The settings that are obeyed, with the variable of the environment that gives each a default.
-const OBEYED: [(&str, &str); 19] = [
+const OBEYED: [(&str, &str); 21] = [
     ("host", "PGHOST"),
     ("hostaddr", "PGHOSTADDR"),
     ("port", "PGPORT"),
@@ -31,6 +31,8 @@ const OBEYED: [(&str, &str); 19] = [
     ("require_auth", "PGREQUIREAUTH"),
     ("target_session_attrs", "PGTARGETSESSIONATTRS"),
     ("gssencmode", "PGGSSENCMODE"),
+    ("sslcertmode", "PGSSLCERTMODE"),
+    ("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION"),
     ("service", "PGSERVICE"),
 ];
 
@@ -44,7 +46,7 @@ const REFUSED: [(&str, &str); 5] = [
 ];
 
 /// These mean nothing to a replication connection, or to this client.
-const IGNORED: [&str; 18] = [
+const IGNORED: [&str; 16] = [
     "dbname",
     "replication",
     "client_encoding",
@@ -56,8 +58,6 @@ const IGNORED: [&str; 18] = [
     "sslcompression",
     "sslsni",
     "sslnegotiation",
-    "sslcertmode",
-    "ssl_min_protocol_version",
     "ssl_max_protocol_version",
     "krbsrvname",
     "gsslib",

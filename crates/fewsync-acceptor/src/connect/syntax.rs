@@ -55,7 +55,9 @@ fn parse_uri(rest: &str) -> Result<Pairs> {
             }
             None => server.split_once(':').or(Some((server, ""))),
         }
-        .filter(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()))
+        .filter(|(host, port)| {
+            !host.contains('@') && port.bytes().all(|byte| byte.is_ascii_digit())
+        })
         .ok_or_else(|| {
             malformed("a host or a port is wrong; a password's / and @ must be written %2F and %40")
         })?;
@@ -113,6 +115,7 @@ mod tests {
             "mysql://u:secret@h?a=b",
             "postgres://u:secret/x@h",
             "postgres://[secret",
+            "postgres://u:p@secret@h",
             "postgres://h?secret",
         ] {
             assert!(!parse(bad).unwrap_err().to_string().contains("secret"), "{bad}");

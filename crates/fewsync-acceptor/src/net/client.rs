@@ -266,7 +266,9 @@ impl Client {
                 Ok((b'D', body)) => {
                     outcome = Row::decode(body).ok_or_else(|| Self::unexpected(b'D', body))
                 }
-                Ok((b'S', body)) if self.parameters.len() < MOST_PARAMETERS => {
+                Ok((b'S', body))
+                    if self.parameters.len() < MOST_PARAMETERS && body.len() < 1024 =>
+                {
                     let mut texts = strings(body).map(String::from);
                     self.parameters.extend(texts.next().zip(texts.next()));
                 }

@@ -132,8 +132,9 @@ fn check_chain(
     }
 }
 
-/// The common name counts only if there is no alternative name of the host's kind.
-fn is_for(certificate: &X509Certificate<'_>, host: &str) -> bool {
+/// The common name counts only if there is no alternative name of the host's kind, and no signer
+/// `is_constrained`: constraints are checked against alternative names alone.
+fn is_for(certificate: &X509Certificate<'_>, host: &str, is_constrained: bool) -> bool {
     let matches = |name: &str| match (name.strip_prefix("*."), host.split_once('.')) {
         (Some(domain), Some((label, rest))) => {
             !label.is_empty() && domain.eq_ignore_ascii_case(rest)
@@ -145,7 +146,7 @@ fn is_for(certificate: &X509Certificate<'_>, host: &str) -> bool {
         IpAddr::V6(address) => address.octets().to_vec(),
     });
     let Ok(alternatives) = certificate.subject_alternative_name() else { return false };
-    let mut has_own_kind = false;
+    let mut has_own_kind = is_constrained;
     for name in alternatives.iter().flat_map(|extension| &extension.value.general_names) {
         match name {
             GeneralName::DNSName(name) if matches(name) => return true,
@@ -174,8 +175,11 @@ impl ServerCertVerifier for Trust {
         now: UnixTime,
     ) -> Verdict<ServerCertVerified> {
         self.roots.iter().try_for_each(|roots| check_chain(roots, own, others, now))?;
+        let mut signers =
+            self.roots.iter().flatten().chain(others).filter_map(|signer| parse(signer).ok());
+        let is_constrained = signers.any(|signer| !matches!(signer.name_constraints(), Ok(None)));
         match &self.host {
-            Some(host) if !is_for(&parse(own)?, host) => {
+            Some(host) if !is_for(&parse(own)?, host, is_constrained) => {
                 Err(CertificateError::NotValidForName.into())
             }
             _ => Ok(ServerCertVerified::assertion()),

@@ -66,6 +66,11 @@ impl Primary {
         self.0.parameter("server_version").unwrap_or_default()
     }
 
+    /// Servers before version 14 do not say.
+    pub(super) fn is_primary(&self) -> bool {
+        self.0.parameter("in_hot_standby") == Some("off")
+    }
+
     pub(super) fn segment_bytes(&mut self) -> Result<u64> {
         let text: String = self.0.row("SHOW wal_segment_size")?.get(0)?;
         let bytes = |(unit, shift): (&str, u32)| {

@@ -1,5 +1,7 @@
 //! One connection: decides where to stream from, and follows the server from timeline to timeline.
 
+use std::collections::VecDeque;
+
 use super::metrics::Metrics;
 use super::primary::{Identity, Primary, is_removed};
 use super::stream::Ending;
@@ -7,6 +9,8 @@ use crate::connect::Dialer;
 use crate::vault::{Catalog, Cluster, Vault};
 use crate::wal::{Layout, Lineage, Tli};
 use crate::{Error, Lsn, ReceiverOptions, Result, Stopper};
+
+const OVERLAP_BYTES: u64 = 1024;
 
 /// Bounds the search for histories of timelines that are no ancestors.
 const MOST_SIDE_TIMELINES: usize = 1000;
@@ -70,7 +74,7 @@ impl Session<'_> {
             return Err(Error::Protocol(format!("timeline {timeline} ends at {start}")));
         }
         let version = self.primary.version().to_owned();
-        self.stream(start, &mut |vault, wal| {
+        self.stream(start, VecDeque::new(), &mut |vault, wal| {
             let layout = Layout::of_first_page(wal)
                 .map(|(layout, _)| layout)
                 .filter(|layout| layout.segment_bytes == server.segment_bytes);
@@ -105,35 +109,50 @@ impl Session<'_> {
                 server.identity.timeline
             )));
         }
-        // A directory that was taken over may lack the history that its lineage comes from.
-        let is_ours = |timeline: Tli| {
-            server.lineage.up_to(timeline) == catalog.lineage.up_to(timeline)
-                || catalog.lineage.ancestors.is_empty()
-        };
         let shared =
             catalog.lineage.timelines().rfind(|timeline| server.lineage.includes(*timeline));
-        let Some(shared) = shared.filter(|shared| is_ours(*shared)) else {
+        let Some(shared) = shared.filter(|_| server.lineage.agrees_with(&catalog.lineage)) else {
             return Err(Error::Refused("the server has another history for a timeline that is stored here; use a new directory".into()));
         };
+        if server.identity.timeline == own
+            && server.identity.end < received
+            && self.primary.is_primary()
+        {
+            let end = server.identity.end;
+            return Err(Error::Refused(format!(
+                "the server has lost WAL: its own ends at {end}, and that stored here at {received}"
+            )));
+        }
         let reserved = self.reserve(server)?;
         match server.lineage.fork_from(shared) {
             Some((fork, next)) if shared != own || received >= fork => {
                 self.switch(server, catalog, shared, (fork, next), reserved)
             }
             _ => {
-                self.store_histories(&server.lineage, own)?;
-                match self.start(received, own).and_then(|began| {
-                    if began {
-                        self.stream(received, &mut |_, _| Ok(()))
-                    } else {
-                        Ok(Ending::LookAgain)
-                    }
-                }) {
-                    Err(error) if is_removed(&error) => self.skip_gap(server, catalog, reserved),
+                if !self.vault.histories()?.contains(&own) {
+                    self.store_histories(&server.lineage, own)?;
+                }
+                match self.resume(received, own) {
+                    Err(error) if is_removed(&error) => self.skip_gap(server, reserved),
                     outcome => outcome,
                 }
             }
         }
+    }
+
+    /// It asks for its last bytes again, and reports nothing until they have proved to be the server's.
+    fn resume(&mut self, received: Lsn, timeline: Tli) -> Result<Ending> {
+        self.vault.flush()?;
+        let library = self.vault.shelf().library()?;
+        let from = received.back(OVERLAP_BYTES).max(library.catalog.layout().segment_of(received));
+        let (mut scanner, mut overlap) = (library.scanner(timeline), VecDeque::new());
+        while from + (overlap.len() as u64) < received {
+            overlap.extend(scanner.read_known(from + overlap.len() as u64, received)?);
+        }
+        if !self.start(from, timeline)? {
+            return Ok(Ending::LookAgain);
+        }
+        self.stream(from, overlap, &mut |_, _| Ok(()))
     }
 
     fn switch(
@@ -152,7 +171,7 @@ impl Session<'_> {
         }
         if catalog.of_timeline(parent).map(|held| held.wal.end).max().is_some_and(|end| end < start)
         {
-            return self.skip_gap(server, catalog, reserved);
+            return self.skip_gap(server, reserved);
         }
         self.begin(server, catalog, next, start)?;
         self.options
@@ -169,12 +188,9 @@ impl Session<'_> {
         Ok(Ending::LookAgain)
     }
 
-    fn skip_gap(
-        &mut self,
-        server: &Server,
-        catalog: &Catalog,
-        reserved: (Lsn, Tli),
-    ) -> Result<Ending> {
+    fn skip_gap(&mut self, server: &Server, reserved: (Lsn, Tli)) -> Result<Ending> {
+        self.vault.flush()?;
+        let catalog = &self.vault.shelf().library()?.catalog;
         let (end, received) = (catalog.end(), self.vault.received().unwrap_or_default());
         let newest =
             (server.identity.end.round_down(server.segment_bytes), server.identity.timeline);
@@ -208,18 +224,16 @@ impl Session<'_> {
         self.vault.begin(catalog.cluster, server.lineage.up_to(timeline), start)
     }
 
-    /// A recovery finds the newest timeline only if every number before it has a history.
+    /// A recovery finds the newest timeline only if every number before it has a history. The
+    /// newest's own is always stored afresh, since a crash may have left that of another attempt.
     fn store_histories(&mut self, lineage: &Lineage, newest: Tli) -> Result<()> {
         let (held, others) =
             (self.vault.histories()?, (2..newest.0).rev().take(MOST_SIDE_TIMELINES).map(Tli));
-        if newest == Tli::FIRST || held.contains(&newest) {
-            return Ok(());
-        }
         let wanted: std::collections::BTreeSet<_> =
             others.chain(lineage.up_to(newest).timelines()).collect();
-        for timeline in
-            wanted.into_iter().filter(|timeline| *timeline > Tli::FIRST && !held.contains(timeline))
-        {
+        for timeline in wanted.into_iter().filter(|timeline| {
+            *timeline > Tli::FIRST && (*timeline == newest || !held.contains(timeline))
+        }) {
             self.primary
                 .history(timeline)?
                 .iter()
@@ -233,7 +247,9 @@ impl Session<'_> {
         match (self.primary.start(slot, from, timeline), slot) {
             // Since version 18, a slot that has once lost its WAL can never be used again.
             (Err(Error::Remote { code, message }), Some(name))
-                if code == "55000" && message.contains(name) =>
+                if code == "55000"
+                    && message
+                        .contains(&format!("no longer access replication slot \"{name}\"")) =>
             {
                 self.primary.drop_slot(name)?;
                 self.primary.create_slot(name)?;

@@ -1,5 +1,6 @@
 //! Takes in a stream of WAL, and decides when to flush and to report.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::session::Session;
@@ -34,6 +35,8 @@ type Prepare<'a> = &'a mut dyn FnMut(&mut Vault, &[u8]) -> Result<()>;
 
 struct Progress {
     received: Lsn,
+    /// Stored bytes that the server has yet to repeat.
+    overlap: VecDeque<u8>,
     reported: Lsn,
     /// The commit that a flush was last begun for.
     hurried: Lsn,
@@ -53,15 +56,25 @@ impl Progress {
     }
 }
 
+fn diverged(cause: &str) -> Error {
+    Error::Refused(format!("the server's WAL does not go on from what is stored here: {cause}"))
+}
+
 fn position(body: &[u8], at: usize) -> Lsn {
     Lsn::new(u64::from_be_bytes(std::array::from_fn(|index| body[at + index])))
 }
 
 impl Session<'_> {
-    pub(super) fn stream(&mut self, from: Lsn, prepare: Prepare<'_>) -> Result<Ending> {
+    pub(super) fn stream(
+        &mut self,
+        from: Lsn,
+        overlap: VecDeque<u8>,
+        prepare: Prepare<'_>,
+    ) -> Result<Ending> {
         let (dialer, now) = (self.dialer, Instant::now());
         let mut progress = Progress {
             received: from,
+            overlap,
             reported: Lsn::ZERO,
             hurried: Lsn::ZERO,
             server_end: from,
@@ -74,6 +87,7 @@ impl Session<'_> {
             has_asked: false,
         };
         self.flush(&mut progress, false)?;
+        let from = from + progress.overlap.len() as u64;
         self.options.events.tell(format_args!(
             "streaming from {dialer} at {from}, as {:?}",
             dialer.application_name()
@@ -119,11 +133,13 @@ impl Session<'_> {
                 if self.vault.received().is_none() {
                     prepare(self.vault, wal)?;
                 }
-                self.vault.append(wal).map_err(|error| match error {
-                    Error::Protocol(cause) => Error::Refused(format!(
-                        "the server's WAL does not go on from what is stored here: {cause}"
-                    )),
-                    other => other,
+                let (repeated, new) = wal.split_at(wal.len().min(progress.overlap.len()));
+                if !progress.overlap.iter().take(repeated.len()).eq(repeated) {
+                    return Err(diverged(&format!("it differs just after {start}")));
+                }
+                progress.overlap.drain(..repeated.len());
+                self.vault.append(new).map_err(|error| {
+                    if let Error::Protocol(cause) = &error { diverged(cause) } else { error }
                 })?;
                 (progress.received, progress.server_end) =
                     (start + wal.len() as u64, position(body, 9));
@@ -214,6 +230,7 @@ impl Session<'_> {
     }
 
     fn report(&mut self, progress: &mut Progress, durable: Lsn, wants_reply: bool) -> Result<()> {
+        let durable = if progress.overlap.is_empty() { durable } else { Lsn::ZERO };
         (progress.reported, progress.last_report) =
             (progress.reported.max(durable), Instant::now());
         progress.pace.replied();

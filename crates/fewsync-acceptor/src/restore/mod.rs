@@ -1,5 +1,6 @@
 //! Gives a recovery its files, and never lets it end early in silence.
 
+mod inquiry;
 mod source;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,8 +12,9 @@ use fewsync_disk::{Access, Volume};
 use crate::error::quoted;
 use crate::store::copy::copy_segment;
 use crate::store::{Place, Scanner};
-use crate::vault::Offer;
+use crate::vault::{Offer, end_in};
 use crate::{Archive, ConnectOptions, Error, Result};
+use inquiry::{Answer, Inquiry};
 use source::{Opened, Source};
 
 /// Where a `restore_command` gets its files.
@@ -25,12 +27,6 @@ pub struct Restore {
     has_older_elsewhere: bool,
     stops_at_gap: bool,
     is_finished_only: bool,
-}
-
-struct Answer<'a> {
-    source: &'a Source,
-    offer: Offer,
-    opened: Opened,
 }
 
 impl Restore {
@@ -115,86 +111,50 @@ impl Restore {
         {
             return Err(Error::Settings(format!("{} is not the name of a WAL file", quoted(name))));
         }
-        let (mut answers, mut failures) = self.ask_all(name)?;
-        // A source that fails has still shown how much there is.
-        let most = answers.iter().map(|answer| answer.offer.held).max().unwrap_or(0);
+        let mut inquiry = Inquiry::begin(&self.sources, name)?;
+        let refused = |failures: &[String]| {
+            Error::Refused(format!("cannot restore {name}: {}", failures.join("; ")))
+        };
         loop {
-            let receivers = answers.iter().filter(|answer| answer.source.is_receiver()).count();
+            inquiry.listen(needed)?;
+            let Inquiry { answers, failures, receivers, most, .. } = &mut inquiry;
+            if *receivers < needed && needed > 1 {
+                failures
+                    .insert(0, format!("{needed} receivers must answer, or commits may be lost"));
+            }
             let Some(best) =
-                answers.pop().filter(|best| receivers >= needed && best.offer.held == most)
+                answers.pop().filter(|best| *receivers >= needed && best.offer.held == *most)
             else {
-                let quorum = format!("{needed} receivers must answer, or commits may be lost; ");
-                let quorum = if needed > 1 && receivers < needed { &*quorum } else { "" };
-                return Err(Error::Refused(format!(
-                    "cannot restore {name}: {quorum}{}",
-                    failures.join("; ")
-                )));
+                return Err(refused(failures));
             };
-            let lacking = answers
-                .iter()
-                .chain([&best])
-                .filter(|answer| answer.offer.known > most)
-                .max_by_key(|answer| answer.offer.is_older);
-            match lacking {
+            let lacking = answers.iter().chain([&best]).filter(|answer| answer.offer.known > *most);
+            let is_segment = best.offer.cluster.layout.parse_name(name).is_some();
+            match lacking.max_by_key(|answer| answer.offer.is_older) {
                 Some(Answer { offer, .. })
                     if is_whole_beside(target, name, offer)
                         || (offer.is_older && self.has_older_elsewhere) =>
                 {
                     return Ok(false);
                 }
-                Some(Answer { source, offer, .. }) if offer.is_older || !self.stops_at_gap => {
+                Some(Answer { source, offer, .. })
+                    if offer.is_older || !(self.stops_at_gap && is_segment) =>
+                {
                     failures.insert(0, format!("{source}: {}", offer.lack));
-                    return Err(Error::Refused(format!(
-                        "cannot restore {name}: {}",
-                        failures.join("; ")
-                    )));
+                    return Err(refused(failures));
                 }
-                _ if most == 0 || (self.is_finished_only && most < best.offer.size) => {
+                _ if *most == 0 => return Ok(false),
+                _ if *most < best.offer.size
+                    && (self.is_finished_only || is_longer_beside(target, name, &best.offer)) =>
+                {
                     return Ok(false);
                 }
                 _ => {}
             }
             match deliver(best.opened, name, &best.offer, target) {
                 Ok(()) => return Ok(true),
-                Err(error) => failures.push(describe(best.source, &error)),
+                Err(error) => failures.push(best.source.describe(&error)),
             }
         }
-    }
-
-    /// The answers with the best last, and the failures.
-    fn ask_all(&self, name: &str) -> Result<(Vec<Answer<'_>>, Vec<String>)> {
-        let (mut answers, mut failures) = (Vec::new(), Vec::new());
-        std::thread::scope(|scope| {
-            let asking: Vec<_> = self
-                .sources
-                .iter()
-                .map(|source| (source, scope.spawn(|| source.ask(name))))
-                .collect();
-            for (source, thread) in asking.into_iter().rev() {
-                match thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
-                    Ok((offer, opened)) => answers.push(Answer { source, offer, opened }),
-                    Err(error) => failures.push(describe(source, &error)),
-                }
-            }
-        });
-        if let Some([a, b]) =
-            answers.array_windows().find(|[a, b]| a.offer.cluster != b.offer.cluster)
-        {
-            return Err(Error::Refused(format!(
-                "{} and {} hold the WAL of different clusters",
-                a.source, b.source
-            )));
-        }
-        answers.sort_by_key(|answer| (answer.offer.held, answer.source.is_receiver()));
-        Ok((answers, failures))
-    }
-}
-
-fn describe(source: &Source, error: &Error) -> String {
-    if matches!(error, Error::Store(_) | Error::Network(_)) {
-        error.to_string()
-    } else {
-        format!("{source}: {error}")
     }
 }
 
@@ -216,20 +176,36 @@ fn is_whole_beside(target: &Path, name: &str, offer: &Offer) -> bool {
         })
 }
 
+/// Whether `pg_wal` has more of an unfinished segment. PostgreSQL would put ours in its place.
+fn is_longer_beside(target: &Path, name: &str, offer: &Offer) -> bool {
+    offer.cluster.layout.parse_name(name).is_some_and(|(timeline, segment)| {
+        end_in(&place_of(target), offer.cluster, timeline, segment)
+            .is_ok_and(|end| end - segment > offer.held)
+    })
+}
+
 /// The target appears whole or not at all. PostgreSQL syncs what it keeps.
 fn deliver(opened: Opened, name: &str, offer: &Offer, target: &Path) -> Result<()> {
     let (place, draft) =
         (place_of(target), format!(".fewsync-restore.{}", Volume::default().nonce()));
     let file = place.open_buffered(&draft, Access::CreateNew)?;
-    let is_segment = offer.cluster.layout.parse_name(name).is_some();
+    let (segment, has_travelled) =
+        (offer.cluster.layout.parse_name(name), matches!(opened, Opened::Client(_)));
     let delivered =
         opened.send(name, &mut |bytes| Ok(file.write(bytes, file.size())?)).and_then(|()| {
-            crate::error::require!(
-                !is_segment || file.size() == offer.size,
-                "it sent {} bytes of {}",
-                file.size(),
-                offer.size
-            );
+            if let Some((timeline, segment)) = segment.filter(|_| has_travelled) {
+                crate::error::require!(
+                    file.size() == offer.size,
+                    "it sent {} bytes of {}",
+                    file.size(),
+                    offer.size
+                );
+                let scanner = Scanner::new(
+                    &offer.cluster.folder(&place, timeline),
+                    [(segment, draft)].into(),
+                );
+                copy_segment(scanner, segment..segment + offer.held, segment, &mut |_| Ok(()))?;
+            }
             Ok(place.volume.rename(file.path(), target)?)
         });
     delivered.inspect_err(|_| _ = place.volume.remove(file.path()))

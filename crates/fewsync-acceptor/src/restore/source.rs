@@ -10,7 +10,7 @@ use crate::net::{COPY_DATA, Client};
 use crate::serve::{OFFER_COMMAND, SEND_COMMAND};
 use crate::store::copy::Sink;
 use crate::vault::{Library, Offer};
-use crate::{Archive, ConnectOptions, Result};
+use crate::{Archive, ConnectOptions, Error, Result};
 
 #[derive(Clone, Debug)]
 pub(super) enum Source {
@@ -29,6 +29,15 @@ impl Source {
     /// Whether it took part in the commits.
     pub(super) fn is_receiver(&self) -> bool {
         !matches!(self, Self::Archive(_))
+    }
+
+    /// An error, with this source's name if it lacks one.
+    pub(super) fn describe(&self, error: &Error) -> String {
+        if matches!(error, Error::Store(_) | Error::Network(_)) {
+            error.to_string()
+        } else {
+            format!("{self}: {error}")
+        }
     }
 
     pub(super) fn ask(&self, name: &str) -> Result<(Offer, Opened)> {

@@ -15,7 +15,7 @@ use crate::{Archive, Lsn};
 pub(super) const PARTIAL: &str = ".partial";
 const MAX_HISTORY_BYTES: u64 = 2 << 20;
 const DRAFT: &str = ".fewsync-draft.";
-pub(super) const SPARE: &str = ".fewsync-spare.";
+pub(crate) const SPARE: &str = ".fewsync-spare.";
 
 /// Where a store is, and how its files reach the device.
 #[derive(Clone, Debug)]

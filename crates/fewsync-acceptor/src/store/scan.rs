@@ -71,8 +71,7 @@ impl Scanner {
         let (offset, pages) =
             (low - segment, &mut self.buf[..(to.round_up(IO_PAGE) - low) as usize]);
         let stored = file.size().saturating_sub(offset).min(pages.len() as u64);
-        let (stored, beyond) =
-            pages.split_at_mut((stored - stored % file.alignment() as u64) as usize);
+        let (stored, beyond) = pages.split_at_mut(stored as usize);
         file.read(stored, offset)?;
         beyond.fill(0);
         Ok(Some(&pages[(from - low) as usize..(to - low) as usize]))
@@ -107,6 +106,13 @@ impl Scanner {
                         file.size(),
                         "it is not the size of a segment",
                     ));
+                }
+                // A direct read cannot reach the end of such a file.
+                Ok(file) if !file.size().is_multiple_of(IO_PAGE) => {
+                    return folder
+                        .place
+                        .open_buffered(&name, Access::Read)
+                        .map(|file| Some(Source::File(file)));
                 }
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 opened => return opened.map(|file| Some(Source::File(file))),

@@ -162,6 +162,12 @@ impl Uploader {
                     "{archive} holds the WAL of another cluster, {other}"
                 )));
             }
+            if found.as_ref().is_some_and(|found| !found.lineage.agrees_with(&catalog.lineage)) {
+                return Err(Error::Refused(format!(
+                    "{} holds another history of this cluster; use a new prefix",
+                    self.archive
+                )));
+            }
             *self.uploaded.lock() = Some(found.map(|found| found.stretches).unwrap_or_default());
         }
         let Some(piece) = self.backlog(catalog).next() else { return Ok(None) };

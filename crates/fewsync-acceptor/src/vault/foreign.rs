@@ -112,7 +112,7 @@ pub(super) fn extend(place: &Place, known: &mut Option<Catalog>) -> Result<bool>
 }
 
 /// The end of the last whole record in an unfinished segment.
-fn end_in(place: &Place, cluster: Cluster, timeline: Tli, segment: Lsn) -> Result<Lsn> {
+pub(crate) fn end_in(place: &Place, cluster: Cluster, timeline: Tli, segment: Lsn) -> Result<Lsn> {
     let mut scanner = Scanner::new(&cluster.folder(place, timeline), BTreeMap::new());
     let (mut parser, limit) =
         (scanner.folder.parser(Boundary::first(segment)), cluster.layout.segment_end(segment));

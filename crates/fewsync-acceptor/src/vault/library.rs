@@ -180,7 +180,7 @@ impl Library {
         if let Some(timeline) = Tli::of_history(name) {
             // PostgreSQL takes the first number without a history for the end of the timelines.
             let known = u64::from(timeline > Tli::FIRST && timeline <= catalog.highest_timeline());
-            let is_older = catalog.of_timeline(timeline).next().is_none();
+            let is_older = catalog.stretches.iter().all(|held| timeline < held.tli());
             let lack = format!("the history of timeline {timeline} is missing");
             return Ok(Offer {
                 held: self.history(timeline)?.is_some().into(),

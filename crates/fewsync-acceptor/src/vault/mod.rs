@@ -18,6 +18,7 @@ pub use archive::Archive;
 pub(crate) use archive::Uploader;
 pub(crate) use catalog::Catalog;
 pub use catalog::{Cluster, Stretch};
+pub(crate) use foreign::end_in;
 pub(crate) use ledger::Slot;
 pub use library::{Holdings, holdings, read_segment, verify_holdings};
 pub(crate) use library::{Library, Offer};
@@ -25,7 +26,7 @@ pub use shelf::Shelf;
 pub use upkeep::Retention;
 
 use crate::push::NODE_NAME;
-use crate::store::{CONTROL_NAME, Control, Folder, Place, Resources, Role, Store};
+use crate::store::{CONTROL_NAME, Control, Folder, Place, Resources, Role, SPARE, Store};
 use crate::wal::{Lineage, Tli};
 use crate::{Error, Lsn, Result};
 use ledger::Ledger;
@@ -51,8 +52,12 @@ impl Cluster {
 /// A receiver's control record, if the directory has one.
 fn read_control(place: &Place) -> Result<Option<Control>> {
     let names = place.volume.list(&place.dir)?;
-    let control =
-        names.iter().any(|name| name == CONTROL_NAME).then(|| Control::read(place)).transpose()?;
+    // Spares may hold WAL, and only the control file says which.
+    let control = names
+        .iter()
+        .any(|name| name == CONTROL_NAME || name.starts_with(SPARE))
+        .then(|| Control::read(place))
+        .transpose()?;
     if names.iter().any(|name| name == NODE_NAME)
         || control.as_ref().is_some_and(|control| control.role != Role::Receiver)
     {

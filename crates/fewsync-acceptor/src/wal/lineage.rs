@@ -82,6 +82,12 @@ impl Lineage {
         self.ancestors.get(at.checked_sub(1)?).copied()
     }
 
+    /// Whether the two agree on how each timeline that they share came about.
+    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
+        let parents = |timeline| self.parent_of(timeline).zip(other.parent_of(timeline));
+        self.timelines().filter_map(parents).all(|(own, other)| own == other)
+    }
+
     /// That of one of its timelines.
     pub(crate) fn up_to(&self, timeline: Tli) -> Self {
         Self {

@@ -13,10 +13,16 @@ use crate::{Failure, Result};
 /// PostgreSQL takes any code up to 125 for "no such file", and ends its recovery there.
 pub const STOP_RECOVERY: u8 = 200;
 
-/// Whether arguments that make no sense were meant for this command.
-pub fn was_meant() -> bool {
-    let words: Vec<_> = std::env::args_os().collect();
-    ["wal", "restore"].iter().all(|word| words.iter().any(|given| given == word))
+/// Whether arguments that were `refused`, or that ask for help, may be a `restore_command`'s.
+pub fn was_meant(refused: bool) -> bool {
+    let words: Vec<_> =
+        std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    let is_named = ["wal", "restore"].iter().all(|word| words.iter().any(|given| given == word));
+    // PostgreSQL's %p ends in one of these.
+    let has_target = words
+        .iter()
+        .any(|word| word.ends_with("RECOVERYXLOG") || word.ends_with("RECOVERYHISTORY"));
+    has_target || (is_named && (refused || words.len() > 4))
 }
 
 /// Be PostgreSQL's restore_command. It exits with 1 if there is no such file, and with 200 on any failure

@@ -42,6 +42,13 @@ fn only_a_file_that_never_was_is_absent() {
     assert_exit(&mut restore("-D elsewhere", last), STOP_RECOVERY, "elsewhere");
     assert_exit(&mut restore("-D .", last), STOP_RECOVERY, "no received WAL");
     assert_exit(&mut restore("-D wal --no-such-flag", last), STOP_RECOVERY, "--no-such-flag");
+    assert_exit(&mut restore("-h host", last), STOP_RECOVERY, "Usage");
+    assert_exit(
+        &mut site.bare(&format!("wal restor -D wal {last} pg_wal/RECOVERYXLOG")),
+        STOP_RECOVERY,
+        "restor",
+    );
+    assert_exit(&mut site.bare("wal restore --help"), 0, "Usage");
     assert_exit(&mut restore("-D wal", "../wal"), STOP_RECOVERY, "not the name");
     assert_exit(
         &mut restore(&format!("--from postgres://u:{PASSWORD}@/?host=/nowhere"), last),
@@ -54,6 +61,11 @@ fn only_a_file_that_never_was_is_absent() {
         "nowhere",
     );
     assert!(!site.path("out").exists());
+
+    // A longer copy in pg_wal is not replaced.
+    site.primary.sql("set synchronous_commit = local; insert into t values (0)");
+    site.home.write(last, fs::read(site.primary.data().join("pg_wal").join(last)).unwrap());
+    assert_exit(&mut restore("-D wal", last), 1, "");
 
     // An older segment may be in pg_wal, beside the target, but it must be whole.
     let receiver = site.receive("--keep-size 1MiB");
@@ -80,6 +92,7 @@ fn damage_anywhere_in_a_segment_stops_the_recovery() {
         site.bare(&format!("wal restore -D wal {name} out"))
     });
     let sound = fs::read(&path).unwrap();
+    output_of(site.home.command("cp").args(["-a", "wal", "second"]));
     // The page's timeline, the cluster's id, and the records that cross either end.
     for at in [4, 24, 100, 500_000, (1 << 20) - 100] {
         let mut bytes = sound.clone();
@@ -87,6 +100,8 @@ fn damage_anywhere_in_a_segment_stops_the_recovery() {
         fs::write(&path, bytes).unwrap();
         assert_exit(&mut restore(name), STOP_RECOVERY, "damaged");
         assert_exit(&mut site.bare("wal verify -D wal"), 1, "damaged");
+        assert_exit(&mut site.bare(&format!("wal restore -D second -D wal {name} out")), 0, "");
+        assert!(fs::read(site.path("out")).unwrap() == sound);
     }
     assert!(!site.try_recover(&backup, "-D ~/wal"));
     fs::remove_file(&path).unwrap();

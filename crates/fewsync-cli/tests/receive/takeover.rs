@@ -61,6 +61,24 @@ fn a_directory_that_only_pg_receivewal_wrote_is_restored_whole() {
 }
 
 #[test]
+fn a_compressed_unfinished_segment_is_unpacked_to_its_last_commit() {
+    let site = Site::new();
+    output_of(&mut site.fewsync("wal receive --create-slot -S wal"));
+    output_of(site.home.command("mkdir").arg("wal"));
+    let backup = site.back_up();
+    catch_up(&site, 1, site.primary.tool("pg_receivewal"), "-Z gzip");
+    site.destroy_primary();
+    assert_exit(
+        &mut site.bare("wal restore -D wal 00000002.history out"),
+        STOP_RECOVERY,
+        "once to unpack",
+    );
+    assert_exit(&mut site.fewsync("wal receive -D wal -n"), 1, "cannot connect");
+    site.recover(&backup, "-D ~/wal");
+    assert_eq!(rows(&backup), "-1 1");
+}
+
+#[test]
 fn it_never_goes_back_into_a_finished_segment() {
     let site = Site::new();
     output_of(&mut site.fewsync("wal receive --create-slot -S wal"));

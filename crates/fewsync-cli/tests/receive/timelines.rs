@@ -64,7 +64,7 @@ fn a_fork_below_our_end_is_followed_and_the_old_tail_kept() {
     );
     fs::remove_file(history).unwrap();
     assert_exit(
-        &mut site.bare("wal restore -D wal 00000002.history out"),
+        &mut site.bare("wal restore -D wal --stop-at-gap --older-elsewhere 00000002.history out"),
         STOP_RECOVERY,
         "is missing",
     );
@@ -110,6 +110,21 @@ fn a_gap() {
 #[test]
 fn a_gap_that_spoils_the_slot() {
     a_gap_is_named_and_recorded_only_when_accepted(Release::Newest);
+}
+
+#[test]
+fn a_primary_that_went_back_in_time_is_refused() {
+    let site = Site::new();
+    let snapshot = site.primary.back_up(&[]);
+    let receiver = site.receive("");
+    site.primary.sql("insert into t select generate_series(1, 1000)");
+    receiver.stop();
+    snapshot.control(&["start"]);
+    let receive =
+        |words| assert_exit(snapshot.point_at(&mut site.bare("wal receive -D wal")), 1, words);
+    receive("the server has lost WAL");
+    snapshot.sql("insert into t select generate_series(5001, 8000)");
+    receive("it differs");
 }
 
 #[test]

@@ -9,6 +9,9 @@ use fewsync_disk::{File, PAGE_BYTES, Result};
 use super::pool::{Lent, Pool};
 use crate::Position;
 
+/// From this size on, a write is quicker from a huge page.
+const LARGE_COMMIT_BYTES: u64 = 96 << 10;
+
 /// A stretch of the stream. The buffer begins with the rest of the first page, because a write
 /// covers whole sectors and so repeats some of what came before.
 #[derive(Debug)]
@@ -65,8 +68,8 @@ pub struct Pending {
     whole: Position,
     /// What the next chunk begins with.
     last_page: Vec<u8>,
-    /// A buffer has filled, so a stream has begun and should get huge ones.
-    has_overflowed: bool,
+    /// A buffer has filled or the last commit was large, so the next buffer should be huge.
+    wants_huge: bool,
     is_starved: bool,
 }
 
@@ -80,7 +83,7 @@ impl Pending {
             end,
             whole: end,
             last_page: last_page.to_vec(),
-            has_overflowed: false,
+            wants_huge: false,
             is_starved: false,
         }
     }
@@ -136,7 +139,7 @@ impl Pending {
             open.end = self.end;
             if is_full {
                 self.seal();
-                self.has_overflowed = true;
+                self.wants_huge = true;
             }
             bytes = later;
         }
@@ -147,7 +150,7 @@ impl Pending {
     pub fn take(&mut self, all: bool, out: &mut Vec<Chunk>) -> Position {
         if all {
             self.seal();
-            self.has_overflowed = false;
+            self.wants_huge = self.bytes() >= LARGE_COMMIT_BYTES;
         }
         out.append(&mut self.sealed);
         match self.open {
@@ -157,7 +160,7 @@ impl Pending {
     }
 
     fn begin_chunk(&mut self) {
-        let huge = self.has_overflowed.then(|| self.pool.huge());
+        let huge = self.wants_huge.then(|| self.pool.huge());
         self.is_starved = matches!(huge, Some(None));
         let mut lent = huge.flatten().unwrap_or_else(|| self.pool.small());
         lent.buf[..self.last_page.len()].copy_from_slice(&self.last_page);
