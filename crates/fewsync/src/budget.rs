@@ -46,10 +46,10 @@ impl Budget {
         (self.total / 16).min(384 * KIB)
     }
 
-    /// The largest merge of memtable runs. It doubles their memory, and the writer may wait for it,
-    /// which at 64 MiB would be over a second.
+    /// The largest merge of memtable runs. It doubles their memory, and the writer may wait for it:
+    /// over a second at 40 MiB. At 8 MiB so many runs are left that scans take twice as long.
     pub(crate) fn memtable_merge_bytes(self) -> usize {
-        (self.total / 16).min(8 * MIB)
+        (self.total / 16).min(16 * MIB)
     }
 
     /// The size at which leaves are cut. They split at twice this and join at a quarter.
