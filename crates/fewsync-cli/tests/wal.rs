@@ -50,7 +50,7 @@ impl Drop for Accepting {
 #[test]
 fn accepted_wal_survives_a_kill_and_shows_in_status_and_verify() {
     let folder = Folder::new();
-    folder.write("password", "\u{feff}open sesame\r\n");
+    folder.write("password", "\u{feff}open sesame \r\n");
     let first = Accepting::start(&folder, "--id 3 --password-file password");
     let (mut records, mut wal) = (
         Records::new(Layout::of_version(170_005, 1 << 20).unwrap(), 0, Boundary::first(ORIGIN)),

@@ -111,6 +111,12 @@ impl<'a> FileName<'a> {
         is_known.then_some(Self { stem, packing, is_partial })
     }
 
+    /// Of several files for one segment, the least doubtful counts. `pg_receivewal` may leave a partial
+    /// one behind. Without a journal, a power cut may bring a removed name back on another's bytes.
+    pub(crate) fn doubt(self) -> (bool, bool) {
+        (self.is_partial, self.packing.is_none())
+    }
+
     pub(crate) fn segment(self, layout: Layout) -> Option<(Tli, Lsn)> {
         layout.parse_name(self.stem)
     }
@@ -134,12 +140,11 @@ impl Folder {
         self.system_id.map_or(parser, |system_id| parser.of_cluster(system_id, self.timeline))
     }
 
-    /// The names that a segment may have. `pg_receivewal` may leave a stale partial file beside a
-    /// finished one, so those come first, and again because a writer may be renaming the file.
+    /// The names that a segment may have, in the order of [`FileName::doubt`], and then again
+    /// because a writer may be moving the file along them.
     pub(crate) fn names(&self, segment: Lsn) -> impl Iterator<Item = String> + use<> {
-        let (done, finished) =
-            (self.final_name(segment), [""].into_iter().chain(Packing::ALL.map(Packing::suffix)));
-        let suffixes = finished.clone().chain([PARTIAL]).chain(finished);
+        let (done, packed) = (self.final_name(segment), Packing::ALL.map(Packing::suffix));
+        let suffixes = packed.into_iter().chain(["", PARTIAL, ""]).chain(packed);
         suffixes.map(move |suffix| format!("{done}{suffix}"))
     }
 

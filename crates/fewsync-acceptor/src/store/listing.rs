@@ -22,9 +22,9 @@ impl Listing {
     pub(super) fn read(folder: &Folder, control: &Control) -> Result<Self> {
         let (mut listing, layout) = (Self::default(), folder.layout);
         let names = folder.place.volume.list(&folder.place.dir)?;
-        let (spares, others): (Vec<_>, _) =
+        let (spares, mut others): (Vec<_>, _) =
             names.into_iter().partition(|name| name.starts_with(SPARE));
-        // The names are sorted, so a final one comes before its partial one.
+        others.sort_by_key(|name| FileName::parse(name).map(FileName::doubt));
         for name in others.into_iter().chain(spares) {
             let form =
                 FileName::parse(&name).filter(|form| !form.is_partial || form.packing.is_none());
@@ -46,7 +46,7 @@ impl Listing {
                 continue;
             };
             if is_finished(&name) {
-                listing.finished = layout.segment_end(segment);
+                listing.finished = listing.finished.max(layout.segment_end(segment));
             }
             listing.segments.insert(segment, name);
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 
-use fewsync_disk::{Access, Error, ErrorKind};
+use fewsync_disk::{Access, Error, ErrorKind, SyncSite};
 
 use super::catalog::{Catalog, Cluster, Stretch};
 use crate::store::{FileName, FileReader, Packing, Place, Scanner};
@@ -43,9 +43,10 @@ pub(super) fn unpack_partials(place: &Place) -> Result<()> {
                 _ => break,
             }
         }
-        file.sync(fewsync_disk::SyncSite("wal.file"))?;
-        place.volume.sync_dir(&place.dir, fewsync_disk::SyncSite("wal.file.name"))?;
+        file.sync(SyncSite("wal.file"))?;
+        place.volume.sync_dir(&place.dir, SyncSite("wal.file.name"))?;
         place.volume.remove(&place.dir.join(name))?;
+        place.volume.sync_dir(&place.dir, SyncSite("wal.file.name"))?;
     }
     Ok(())
 }

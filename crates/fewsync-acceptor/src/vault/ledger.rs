@@ -40,6 +40,17 @@ impl Ledger {
         Catalog { cluster, stretches, lineage: self.lineage.clone() }
     }
 
+    /// That of a new store whose WAL begins at `start`.
+    pub(super) fn control(&self, cluster: Cluster, start: Lsn) -> Control {
+        Control::receiving(
+            cluster.layout,
+            cluster.system_id,
+            self.lineage.timeline,
+            start,
+            self.encode(),
+        )
+    }
+
     pub(super) fn encode(&self) -> Vec<u8> {
         let (mut out, lasting) =
             (Vec::new(), || self.slots.iter().filter(|(_, slot)| !slot.is_temporary));

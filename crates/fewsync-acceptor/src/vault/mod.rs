@@ -120,13 +120,7 @@ impl Vault {
         {
             let start = stretches.pop().map_or(Lsn::ZERO, |own| own.wal.start);
             let ledger = self.next_ledger(stretches, lineage)?;
-            let control = Control::receiving(
-                cluster.layout,
-                cluster.system_id,
-                ledger.lineage.timeline,
-                start,
-                ledger.encode(),
-            );
+            let control = ledger.control(cluster, start);
             self.store = None;
             drop(Store::create(place, &self.resources, control)?);
             self.install(cluster, Store::open(place, &self.resources)?, ledger);
@@ -164,13 +158,7 @@ impl Vault {
             shelf.catalog().map(|catalog| catalog.stretches).unwrap_or_default(),
             lineage,
         )?;
-        let control = Control::receiving(
-            cluster.layout,
-            cluster.system_id,
-            ledger.lineage.timeline,
-            start,
-            ledger.encode(),
-        );
+        let control = ledger.control(cluster, start);
         self.store = None;
         self.install(
             cluster,

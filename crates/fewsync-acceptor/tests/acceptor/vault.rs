@@ -207,3 +207,23 @@ fn each_sync_of_a_receiver_is_needed() {
         assert!((0..500).any(|seed| run(seed, site).is_err()), "{site}");
     }
 }
+
+/// ext4 without a journal does this when it has reused the removed file's inode.
+#[test]
+fn a_compressed_segment_outlasts_its_plain_name_coming_back_on_other_bytes() {
+    let (volume, dir, mut wal) = (Volume::new(SimDisk::new(1)), Path::new(DIR), Wal::new(START));
+    let mut vault = Vault::lock(&volume, dir, false).unwrap();
+    let cluster = Cluster { system_id: 7, layout: layout() };
+    vault.begin(cluster, Lineage::parse(Tli(1), b"").unwrap(), START).unwrap();
+    wal.message(1, SEGMENT as usize);
+    vault.append(&wal.bytes).and_then(|()| vault.flush()).unwrap();
+    vault.shelf().compress("lz4".parse().unwrap(), || true).unwrap();
+    let mut batch = volume.batch();
+    batch.create(dir.join(name(1, START)), "other bytes").unwrap();
+    batch.commit().unwrap();
+    for _ in 0..2 {
+        let read = read_segment(&volume, dir, &name(1, START)).unwrap().unwrap();
+        assert!(read == wal.between(START, START + SEGMENT));
+        vault.recover().unwrap();
+    }
+}

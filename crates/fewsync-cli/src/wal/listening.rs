@@ -28,8 +28,8 @@ pub struct Listening {
     /// Refuse connections beyond this many
     #[arg(long, value_name = "N", default_value_t = 4096)]
     max_connections: usize,
-    /// Drop a peer that sends nothing, or takes nothing, for this long
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = units::parse_duration)]
+    /// Drop any peer that sends nothing, or takes nothing, for this long
+    #[arg(long, help_heading = None, value_name = "TIME", default_value = "60s", value_parser = units::parse_duration)]
     pub timeout: Duration,
 }
 
@@ -60,7 +60,8 @@ fn read_password(path: &Path) -> Result<String> {
     let limited =
         std::fs::File::open(path).map(|file| std::io::Read::take(file, MAX_PASSWORD_BYTES + 1));
     let text = limited.and_then(std::io::read_to_string).map_err(|cause| failed(&cause))?;
-    match text.trim_start_matches('\u{feff}').split(['\r', '\n']).next().unwrap_or_default() {
+    match text.trim_start_matches('\u{feff}').split(['\r', '\n']).next().unwrap_or_default().trim()
+    {
         _ if text.len() as u64 > MAX_PASSWORD_BYTES => {
             Err(failed(&format_args!("the file is over {MAX_PASSWORD_BYTES} bytes")))
         }
