@@ -46,8 +46,8 @@ impl Budget {
         (self.total / 16).min(384 * KIB)
     }
 
-    /// The largest merge of memtable runs. It doubles their memory, and the writer may wait for it:
-    /// over a second at 40 MiB. At 8 MiB so many runs are left that scans take twice as long.
+    /// The largest merge of memtable runs. It doubles their memory, and the writer may wait for it.
+    /// At 8 MiB, a large memtable keeps so many runs that scans take twice as long.
     pub(crate) fn memtable_merge_bytes(self) -> usize {
         (self.total / 16).min(16 * MIB)
     }

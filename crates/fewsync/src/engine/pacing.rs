@@ -33,7 +33,9 @@ impl Job {
         let share = 0.25 + 0.75 * done;
         let headroom = budget.memtable_bytes().saturating_sub(self.bytes);
         let memory = headroom as f64 * share + self.freed_bytes as f64 * done;
-        ((memory as usize).min(budget.freeze_bytes()), (budget.log_bytes() as f64 * share) as u64)
+        // A writer who filled the next memtable early would wait for all the rest at once.
+        let memory = memory.min(budget.freeze_bytes() as f64 * share);
+        (memory as usize, (budget.log_bytes() as f64 * share) as u64)
     }
 }
 
