@@ -136,7 +136,12 @@ pub(super) struct ControlFile {
 }
 
 impl ControlFile {
+    /// One that exists is updated, since without a journal a rename over it is not atomic.
     pub(super) fn create(place: &Place, current: Control) -> Result<Self> {
+        if place.volume.list(&place.dir)?.iter().any(|name| name == CONTROL_NAME) {
+            let mut file = Self::open(place)?;
+            return file.save(current, SyncSite("wal.state")).map(|()| file);
+        }
         let path = place.dir.join(CONTROL_NAME);
         let slots =
             SlotFile::create(&place.volume, &path, FORMAT, place.policy, &current.encode())?;
