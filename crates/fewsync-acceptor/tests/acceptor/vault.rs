@@ -75,6 +75,10 @@ impl Model {
             0 => return vault.shelf().save(),
             1 | 2 => return vault.shelf().compress(self.compression, || true),
             3 | 4 => {
+                // A switch is whole before its padding has come.
+                let next = *self.wal.ends.range(to..).next().unwrap().0;
+                let is_padding = self.wal.between(to, next).iter().all(|byte| *byte == 0);
+                let to = if is_padding { next } else { to };
                 self.removed_before =
                     self.removed_before.max(self.retention.bytes.map_or(START, |_| segment_of(to)));
                 return vault.shelf().remove_old(&self.retention).map(drop);
