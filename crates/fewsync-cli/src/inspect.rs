@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
-use fewsync::{Snapshot, Stats, Table};
+use fewsync::{Column, Compression, Snapshot, Stats, Table, Tree};
 use serde_json::{Value, json};
 
 use crate::Result;
@@ -53,26 +53,38 @@ impl Stat {
             size(stats.log_file_bytes),
             size(stats.replay_bytes)
         )?;
+        if stats.feed_bytes > 0 {
+            writeln!(out, "change feed     keeps {}", size(stats.feed_bytes))?;
+        }
         for name in snapshot.table_names() {
             print_table(out, &name, &snapshot.table(&name)?)?;
         }
         for name in snapshot.tree_names() {
-            let (entries, bytes) = measure_tree(&snapshot, &name)?;
-            writeln!(
-                out,
-                "\ntree {}: {} entries, {}",
-                printable(&name),
-                grouped(entries),
-                size(bytes)
-            )?;
+            let tree = snapshot.tree(&name)?;
+            let (entries, bytes) =
+                (grouped(count(&tree)?), stored(tree.disk_bytes(), tree.compression()));
+            writeln!(out, "\ntree {}: {entries} entries, {bytes}", printable(&name))?;
         }
         Ok(())
     }
 }
 
-fn measure_tree(snapshot: &Snapshot, name: &str) -> Result<(u64, u64)> {
-    let tree = snapshot.tree(name)?;
-    Ok((tree.iter().try_fold(0, |count, entry| entry.map(|_| count + 1))?, tree.disk_bytes()))
+fn count(tree: &Tree) -> Result<u64> {
+    Ok(tree.iter().try_fold(0, |count, entry| entry.map(|_| count + 1))?)
+}
+
+fn stored(bytes: u64, compression: Compression) -> String {
+    match compression {
+        Compression::None => size(bytes),
+        _ => format!("{} with {compression}", size(bytes)),
+    }
+}
+
+/// As `scan` would print it.
+fn default_of(column: &Column) -> Option<String> {
+    let mut text = String::new();
+    fewsync_import::format_value(column.default.as_ref()?, &mut text);
+    Some(text)
 }
 
 fn print_table(out: &mut impl Write, name: &str, table: &Table) -> Result {
@@ -82,7 +94,7 @@ fn print_table(out: &mut impl Write, name: &str, table: &Table) -> Result {
         "\ntable {}: {}, {}",
         printable(name),
         counted(table.count()?, "row", "rows"),
-        size(table.disk_bytes())
+        stored(table.disk_bytes(), schema.compression)
     )?;
     let key = if schema.key.is_empty() {
         "hidden, ascending".into()
@@ -97,12 +109,14 @@ fn print_table(out: &mut impl Write, name: &str, table: &Table) -> Result {
         );
         writeln!(out, "{kind}: {} ({})", printable(&index.columns.join(",")), size(bytes))?;
     }
-    let mut grid = Grid::new([("column", false), ("type", false), ("nullable", false)]);
+    let width = 3 + usize::from(schema.columns.iter().any(|column| column.default.is_some()));
+    let titles = ["column", "type", "nullable", "default"];
+    let mut grid = Grid::new(titles[..width].iter().map(|title| (*title, false)));
     for column in &schema.columns {
-        grid.push(
-            out,
-            [&*column.name, column.column_type.name(), if column.nullable { "yes" } else { "no" }],
-        )?;
+        let (nullable, default) = (if column.nullable { "yes" } else { "no" }, default_of(column));
+        let cells =
+            [&*column.name, column.column_type.name(), nullable, &default.unwrap_or_default()];
+        grid.push(out, &cells[..width])?;
     }
     Ok(grid.finish(out)?)
 }
@@ -112,7 +126,7 @@ fn as_json(stats: &Stats, snapshot: &Snapshot) -> Result<Value> {
         let table = snapshot.table(&name)?;
         let schema = table.schema();
         let columns = schema.columns.iter().map(
-            |c| json!({ "name": c.name, "type": c.column_type.name(), "nullable": c.nullable }),
+            |c| json!({ "name": c.name, "type": c.column_type.name(), "nullable": c.nullable, "default": default_of(c) }),
         );
         let indexes = schema.indexes.iter().map(|index| {
             let bytes = table.index_disk_bytes(&index.name)?;
@@ -122,6 +136,7 @@ fn as_json(stats: &Stats, snapshot: &Snapshot) -> Result<Value> {
             "name": name,
             "rows": table.count()?,
             "bytes": table.disk_bytes(),
+            "compression": schema.compression.name(),
             "columns": columns.collect::<Value>(),
             "key": schema.key,
             "auto_key": schema.auto_key,
@@ -129,8 +144,13 @@ fn as_json(stats: &Stats, snapshot: &Snapshot) -> Result<Value> {
         }))
     };
     let tree = |name: String| {
-        measure_tree(snapshot, &name)
-            .map(|(entries, bytes)| json!({ "name": name, "entries": entries, "bytes": bytes }))
+        let tree = snapshot.tree(&name)?;
+        Ok(json!({
+            "name": name,
+            "entries": count(&tree)?,
+            "bytes": tree.disk_bytes(),
+            "compression": tree.compression().name(),
+        }))
     };
     Ok(json!({
         "format_version": stats.format_version,
@@ -140,6 +160,7 @@ fn as_json(stats: &Stats, snapshot: &Snapshot) -> Result<Value> {
         "free_bytes": stats.free_bytes,
         "log_file_bytes": stats.log_file_bytes,
         "replay_bytes": stats.replay_bytes,
+        "feed_bytes": stats.feed_bytes,
         "tables": snapshot.table_names().into_iter().map(table).collect::<Result<Value>>()?,
         "trees": snapshot.tree_names().into_iter().map(tree).collect::<Result<Value>>()?,
     }))

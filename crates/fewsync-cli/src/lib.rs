@@ -4,13 +4,16 @@
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
+mod backup;
 mod bench;
+mod compact;
 mod failure;
 mod grid;
 mod inspect;
 mod keys;
 mod limits;
 mod load;
+mod manual;
 mod open;
 mod output;
 mod probe;
@@ -29,6 +32,7 @@ use failure::{Failure, Result};
 /// Durable writes with the fewest device flushes.
 #[derive(Parser)]
 #[command(name = "fewsync", version, max_term_width = 100)]
+#[command(after_help = "Example:\n  fewsync load places.db zipcodes zipcodes.csv --key zip_code")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -42,13 +46,20 @@ enum Command {
     Delete(rows::Delete),
     Stat(inspect::Stat),
     Check(inspect::Check),
+    Compact(compact::Compact),
+    Backup(backup::TakeBackup),
+    Backups(backup::ListBackups),
+    Dump(backup::Dump),
+    Restore(backup::Restore),
     Probe(probe::ProbeDir),
     /// Keep PostgreSQL WAL
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  fewsync wal status -D /var/lib/wal")]
     Wal(wal::Wal),
     /// Run a benchmark
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  fewsync bench insert --rows 1M")]
     Bench(bench::Bench),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 /// Runs the command. `peers` are more engines for `bench`.
@@ -68,9 +79,16 @@ pub fn main(peers: &[Peer]) -> ExitCode {
         Command::Delete(command) => command.run(),
         Command::Stat(command) => command.run(),
         Command::Check(command) => command.run(),
+        Command::Compact(command) => command.run(),
+        Command::Backup(command) => command.run(),
+        Command::Backups(command) => command.run(),
+        Command::Dump(command) => command.run(),
+        Command::Restore(command) => command.run(),
         Command::Probe(command) => command.run(),
         Command::Wal(command) => command.run(),
         Command::Bench(command) => command.run(peers),
+        Command::Completions(command) => command.run(),
+        Command::Man(command) => command.run(),
     };
     let (message, code) = match outcome {
         Ok(()) | Err(Failure::ClosedPipe) => return ExitCode::SUCCESS,

@@ -6,12 +6,12 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use fewsync::{ColumnType, ErrorKind};
+use fewsync::{ColumnType, Compression, ErrorKind};
 use fewsync_import::{Error, Event, LoadOptions, OnDuplicate, ReadOptions, Source, Summary};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::keys::split;
-use crate::open::Writing;
+use crate::open::{Writing, compression_parser};
 use crate::rows::Target;
 use crate::units::{counted, grouped};
 use crate::{Failure, Result, output};
@@ -45,6 +45,9 @@ pub struct Load {
     /// Use these types, and do not guess: integer, float, text, bytes, boolean or timestamp
     #[arg(long, value_name = "COL=TYPE,...", value_parser = parse_types)]
     types: Vec<Types>,
+    /// Compress the table's rows [default: none, or as the table has it]
+    #[arg(long, value_name = "CODEC", ignore_case = true, value_parser = compression_parser())]
+    compression: Option<Compression>,
     /// Commit every ROWS rows [default: as many as fit in memory]
     #[arg(long, value_name = "ROWS")]
     batch: Option<NonZeroU64>,
@@ -179,6 +182,7 @@ impl Load {
         options.indexes = self.index.iter().map(|columns| split(columns)).collect();
         options.unique = self.unique.iter().map(|columns| split(columns)).collect();
         options.types = self.types.iter().flat_map(|types| types.0.clone()).collect();
+        options.compression = self.compression;
         options.batch_rows = self.batch;
         options.batch_bytes = self.writing.memory.batch_bytes();
         options.on_duplicate = match self.on_duplicate {

@@ -5,7 +5,7 @@ use std::path::Path;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use fewsync::limits::MIN_MEMORY_BYTES;
-use fewsync::{Database, Durability, FlushMethod, FlushSettings, Options};
+use fewsync::{Compression, Database, Durability, FlushMethod, FlushSettings, Options};
 
 use crate::{Result, output, units};
 
@@ -79,6 +79,11 @@ impl Flush {
 
 pub fn durability_parser() -> impl TypedValueParser<Value = Durability> {
     PossibleValuesParser::new(Durability::ALL.iter().map(|level| level.name()))
+        .try_map(|name| name.parse())
+}
+
+pub fn compression_parser() -> impl TypedValueParser<Value = Compression> {
+    PossibleValuesParser::new(Compression::ALL.iter().map(|codec| codec.name()))
         .try_map(|name| name.parse())
 }
 

@@ -1,4 +1,4 @@
-//! The progress of a benchmark, and its interruption.
+//! Progress on a terminal, and the interruption of a benchmark.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -7,6 +7,17 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::output;
 use crate::units::grouped;
+
+/// Shows that `work` goes on, and for how long.
+pub fn spin<T>(what: &'static str, work: impl FnOnce() -> T) -> T {
+    let style = ProgressStyle::with_template("{spinner} {msg} {elapsed}");
+    let bar = ProgressBar::new_spinner().with_style(style.expect("the template is valid"));
+    bar.set_message(what);
+    bar.enable_steady_tick(std::time::Duration::from_millis(200));
+    let outcome = work();
+    bar.finish_and_clear();
+    outcome
+}
 
 /// Shows the progress of `work`. A first interrupt lets it clean up, and a second does not wait.
 pub fn watch<T>(work: impl FnOnce(&mut Observer<'_>) -> T) -> T {

@@ -344,3 +344,94 @@ fn a_probe_judges_each_method_and_leaves_nothing() {
     assert!(folder.ok("probe .").contains("it never syncs"));
     folder.fails("probe missing", 1, "missing: there is no such directory");
 }
+
+#[test]
+fn a_database_is_compacted_backed_up_and_restored() {
+    let folder = Folder::new();
+    let rows: String =
+        (0..30_000).map(|n| format!("{n},the same words in row {}\n", n % 7)).collect();
+    folder.write("rows.csv", format!("id,text\n{rows}"));
+    folder.ok("load db t rows.csv --key id --index text");
+    let (whole, first) = (folder.ok("scan db t"), folder.ok("backup db kept"));
+    assert!(first.starts_with("backup 1: "), "{first}");
+    assert!(folder.ok("backup db kept").ends_with("copied 0 B\n"));
+
+    folder.ok("delete db t --from 10000");
+    let stat = || serde_json::from_str::<serde_json::Value>(&folder.ok("stat db --json")).unwrap();
+    let before = stat()["data_file_bytes"].as_u64().unwrap();
+    assert!(folder.ok("compact db --compression zstd").starts_with("compacted from "));
+    assert!(stat()["data_file_bytes"].as_u64().unwrap() < before * 3 / 4, "{:#}", stat());
+    assert_eq!(
+        (&stat()["tables"][0]["compression"], &stat()["log_file_bytes"]),
+        (&"zstd".into(), &0.into())
+    );
+    assert!(folder.ok("backup db kept --keep 2").ends_with("removed 1 older backup\n"));
+    let listed: serde_json::Value =
+        serde_json::from_str(&folder.ok("backups kept --json")).unwrap();
+    assert_eq!(
+        (&listed["backups"][0]["number"], folder.ok("backups kept").lines().count()),
+        (&2.into(), 4)
+    );
+
+    assert_eq!(folder.ok("restore kept new"), "restored 1 table and 0 trees into new\n");
+    assert_eq!(folder.ok("scan new t"), folder.ok("scan db t"));
+    folder.ok("restore kept old --number 2");
+    assert_eq!(folder.ok("scan old t"), whole);
+    folder.fails("restore kept old", 1, "never overwritten");
+    folder.fails("restore kept other --number 1", 1, "no backup 1");
+    folder.fails("restore db other", 1, "there is no backup here");
+    folder.fails("restore kept wal --number", 2, "--number");
+    folder.fails("backup db gs://bucket", 2, "s3://BUCKET");
+    for command in ["compact other", "backup other kept", "dump other"] {
+        folder.fails(command, 1, "there is no database here");
+    }
+    assert!(!folder.path("other").exists());
+}
+
+#[test]
+fn a_dump_restores_through_a_pipe_or_a_file_unless_it_is_truncated() {
+    let folder = Folder::new();
+    let rows: String = (0..30_000).map(|n| format!("{n},text\n")).collect();
+    folder.write("rows.csv", format!("id,text\n{rows}"));
+    folder.ok("load db t rows.csv --unique id --compression lz4");
+    let dump = folder.spawn("dump db").wait_with_output().unwrap().stdout;
+    let restore = |bytes: &[u8]| {
+        let mut child = folder.spawn("restore - piped");
+        std::io::Write::write_all(&mut child.stdin.take().unwrap(), bytes).unwrap();
+        child.wait_with_output().unwrap()
+    };
+    let truncated = restore(&dump[..dump.len() - 13]);
+    assert_eq!(truncated.status.code(), Some(1));
+    assert!(
+        String::from_utf8_lossy(&truncated.stderr).contains("truncated")
+            && !folder.path("piped").exists()
+    );
+    assert!(restore(&dump).status.success());
+    folder.write("dump", &dump);
+    folder.ok("restore dump filed");
+    for copy in ["piped", "filed"] {
+        assert_eq!(folder.ok(&format!("scan {copy} t --index id")), folder.ok("scan db t"));
+        assert!(folder.ok(&format!("stat {copy}")).contains("with lz4"));
+    }
+
+    let mut unread = folder.spawn("dump db");
+    drop(unread.stdout.take());
+    let ended = unread.wait_with_output().unwrap();
+    assert!(ended.status.success() && ended.stderr.is_empty());
+}
+
+#[test]
+fn completions_complete_and_each_command_has_a_manual_page() {
+    let folder = Folder::new();
+    folder.write("fewsync.bash", folder.ok("completions bash"));
+    let script = r#". ./fewsync.bash; COMP_WORDS=(fewsync backup --k) COMP_CWORD=2; _fewsync fewsync --k backup; echo "${COMPREPLY[@]}""#;
+    let completed = std::process::Command::new("bash")
+        .args(["-c", script])
+        .current_dir(folder.path(""))
+        .output();
+    assert_eq!(completed.unwrap().stdout, b"--keep\n");
+    assert!(folder.ok("man").contains(".TH fewsync 1"));
+    folder.ok("man --dir pages");
+    let page = std::fs::read_to_string(folder.path("pages/fewsync-wal-receive.1")).unwrap();
+    assert!(page.contains("synchronous") && page.contains("Example"), "{page}");
+}

@@ -75,6 +75,11 @@ impl Batch {
         Ok(())
     }
 
+    /// Whether a name is one that a crash in [`replace`](Self::replace) may leave.
+    pub fn is_leftover(name: &str) -> bool {
+        name.starts_with(".fewsync-") && name.ends_with(".tmp")
+    }
+
     /// Makes a file that holds `bytes`, or fails with [`ErrorKind::AlreadyExists`]. A crash before
     /// the commit may leave a part of it; [`replace`](Self::replace) never does.
     pub fn create(&mut self, path: impl AsRef<Path>, bytes: impl AsRef<[u8]>) -> Result<()> {

@@ -10,6 +10,13 @@ use std::time::SystemTime;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SyncSite(pub &'static str);
 
+impl SyncSite {
+    /// The `tracing` span of one sync.
+    pub(crate) fn enter(self, path: &Path) -> tracing::span::EnteredSpan {
+        tracing::debug_span!("sync", site = self.0, path = %path.display()).entered()
+    }
+}
+
 /// What may be done with a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -112,9 +112,10 @@ impl File {
         let through = self.raw.writes_through();
         IoSlice::advance_slices(&mut bufs, 0);
         while !bufs.is_empty() {
-            if through {
+            let _span = through.then(|| {
                 self.counters.count_sync();
-            }
+                SyncSite("write-through").enter(&self.path)
+            });
             let written = match &*bufs {
                 [only] => self.raw.write_at(only, offset),
                 several => self.raw.write_gathered_at(several, offset),
@@ -154,6 +155,7 @@ impl File {
             return Ok(());
         }
         self.counters.count_sync();
+        let _span = site.enter(&self.path);
         self.raw.sync(site).map_err(|cause| self.fail(&cause))
     }
 
@@ -162,6 +164,7 @@ impl File {
         let _turn = self.sync_turn.lock();
         self.check_usable()?;
         self.counters.count_sync();
+        let _span = site.enter(&self.path);
         self.raw.sync_all(site).map_err(|cause| self.fail(&cause))
     }
 

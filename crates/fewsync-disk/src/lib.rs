@@ -23,6 +23,7 @@
 //! or be short. Any stored byte may rot. A sync covers only the file that it is called on.
 
 mod aligned;
+mod archive;
 mod batch;
 mod checksum;
 pub mod codec;
@@ -38,6 +39,7 @@ mod slot_file;
 mod volume;
 
 pub use aligned::AlignedBuf;
+pub use archive::Archive;
 pub use batch::{
     Batch, durable_create, durable_create_dir_all, durable_remove, durable_rename, durable_replace,
 };

@@ -113,6 +113,7 @@ impl Volume {
     /// Makes a directory's entries durable.
     pub fn sync_dir(&self, dir: &Path, site: SyncSite) -> Result<()> {
         self.counters.count_sync();
+        let _span = site.enter(dir);
         self.disk.sync_dir(dir, site).map_err(|cause| Error::sync_failed(dir, &cause))
     }
 
@@ -129,6 +130,7 @@ impl Volume {
         let whole = std::path::absolute(path);
         for parent in whole.as_deref().unwrap_or(path).ancestors().filter_map(parent_of) {
             self.counters.count_sync();
+            let _span = site.enter(parent);
             match self.disk.sync_dir(parent, site) {
                 Err(cause)
                     if !matches!(

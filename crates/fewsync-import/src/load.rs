@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use fewsync::{ColumnType, Database, ErrorKind, TableMut, Value};
+use fewsync::{ColumnType, Compression, Database, ErrorKind, TableMut, Value};
 
 use crate::error::shown;
 use crate::plan::{Plan, fold};
@@ -39,6 +39,8 @@ pub struct LoadOptions {
     pub unique: Vec<Vec<String>>,
     /// Types to use in place of guessing.
     pub types: Vec<(String, ColumnType)>,
+    /// How the table is to be stored from now on, if not as it is.
+    pub compression: Option<Compression>,
     /// The input rows in each commit.
     pub batch_rows: Option<NonZeroU64>,
     /// Without `batch_rows`, the memory at which a transaction is committed.
@@ -55,6 +57,7 @@ impl Default for LoadOptions {
             indexes,
             unique,
             types,
+            compression: None,
             batch_rows: None,
             batch_bytes: 4 << 20,
             on_duplicate: OnDuplicate::Error,
@@ -157,6 +160,11 @@ impl Loader<'_> {
             if !txn.contains(table) {
                 txn.create_table(table, self.plan.schema.clone())?;
             }
+            if let Some(wanted) = self.options.compression
+                && std::mem::replace(&mut self.plan.schema.compression, wanted) != wanted
+            {
+                txn.set_compression(table, wanted)?;
+            }
             let mut left = self.options.batch_rows.map_or(u64::MAX, NonZeroU64::get);
             while more
                 && left > 0
@@ -214,11 +222,17 @@ impl Loader<'_> {
                 ),
             ));
         }
-        self.row.fill(Value::Null);
+        for (value, column) in self.row.iter_mut().zip(&self.plan.schema.columns) {
+            *value = column.default.clone().unwrap_or_default();
+        }
         for (cell, &column) in self.record.cells.iter().zip(&self.plan.targets) {
-            let value =
-                cell.value(self.plan.schema.columns[column].column_type, self.plan.leeway[column]);
-            self.row[column] = value.ok_or_else(|| self.misfit(cell, column))?;
+            let fewsync::Column { column_type, nullable, .. } = self.plan.schema.columns[column];
+            let value = cell.value(column_type, self.plan.leeway[column]);
+            let value = value.ok_or_else(|| self.misfit(cell, column))?;
+            // An empty field leaves a column that cannot be null its default.
+            if nullable || value != Value::Null {
+                self.row[column] = value;
+            }
         }
         Ok(())
     }

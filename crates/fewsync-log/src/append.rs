@@ -38,6 +38,14 @@ impl State {
             MAX_PENDING_BYTES
         }
     }
+
+    pub(crate) fn has_room(&self, record_bytes: usize) -> bool {
+        let bytes = (HEADER_BYTES + record_bytes) as u64;
+        bytes <= STREAM_BYTES
+            && !self.is_held
+            && self.pending.bytes() < self.pending_limit()
+            && self.shortfall(self.pending.end() + bytes) == 0
+    }
 }
 
 impl Shared {

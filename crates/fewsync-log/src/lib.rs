@@ -24,6 +24,7 @@ mod control;
 mod durability;
 mod frame;
 mod frames;
+mod hosted;
 mod log;
 mod options;
 mod position;
@@ -42,6 +43,8 @@ mod writer;
 pub use append::Appended;
 pub use durability::Durability;
 pub use fewsync_disk::{Error, ErrorKind, FlushMethod, FlushSettings, IoCounts, Result, Volume};
+#[doc(hidden)]
+pub use hosted::Host;
 pub use log::{Log, LogStats};
 pub use options::LogOptions;
 pub use position::Position;

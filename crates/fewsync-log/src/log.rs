@@ -7,7 +7,6 @@ use fewsync_disk::{DirLock, Error, ErrorKind, IoCounts, Result, SyncSite};
 use parking_lot::{Condvar, Mutex};
 
 use crate::state::{Shared, State};
-use crate::writer::Purpose;
 use crate::{Appended, Durability, LogOptions, Position, Reader, Wait, background, recovery};
 
 /// A log that closes with no wanted record keeps its segments only if they are this small.
@@ -20,7 +19,7 @@ static OPENINGS: AtomicU64 = AtomicU64::new(0);
 /// Dropping it closes it as [`close`](Self::close) does, but hides any error.
 #[derive(Debug)]
 pub struct Log {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     /// Held while the log closes.
     resources: Mutex<Resources>,
 }
@@ -55,7 +54,7 @@ impl Log {
 
     pub(crate) fn open_with(dir: &Path, options: LogOptions) -> Result<Self> {
         let mut lock = None;
-        if options.hosted_start.is_none() {
+        if options.host.is_none() {
             if options.create && !options.read_only {
                 options.volume.create_dirs(dir)?;
             }
@@ -212,31 +211,6 @@ impl Log {
         unwanted
             .iter()
             .try_for_each(|number| shared.options.volume.remove(&number.path(&shared.dir)))
-    }
-}
-
-/// For fewsync's engine. These are no part of the stable interface.
-#[doc(hidden)]
-impl Log {
-    /// Commits every record before `end`.
-    pub fn commit_to(&self, end: Position, level: Durability) -> Result<()> {
-        let state = self.shared.state.lock();
-        let end = end.min(state.pending.whole());
-        match level {
-            _ if end <= state.durable => return Ok(()),
-            Durability::Buffered => return state.check(),
-            Durability::Written if end <= state.written => return state.check(),
-            _ => drop(state),
-        }
-        match level {
-            Durability::Durable => self.shared.sync(end),
-            _ => self.shared.write_out(Purpose::Written(end)),
-        }
-    }
-
-    /// Reuses the space before `start`, which the [host](LogOptions::hosted) has stored durably.
-    pub fn release(&self, start: Position) {
-        self.shared.release(start);
     }
 }
 

@@ -3,7 +3,7 @@ use std::path::Path;
 use fewsync_disk::{FilePolicy, FlushSettings, PAGE_BYTES, Result, Volume};
 
 use crate::segment::{MAX_SEGMENT_BYTES, MIN_SEGMENT_BYTES};
-use crate::{Log, Position};
+use crate::{Host, Log};
 
 /// How to open a [`Log`].
 #[derive(Clone, Debug)]
@@ -13,7 +13,7 @@ pub struct LogOptions {
     pub(crate) policy: FilePolicy,
     pub(crate) create: bool,
     pub(crate) read_only: bool,
-    pub(crate) hosted_start: Option<Position>,
+    pub(crate) host: Option<Host>,
     pub(crate) segment_bytes: u64,
     pub(crate) spare_bytes: u64,
     pub(crate) background_threads: bool,
@@ -26,7 +26,7 @@ impl Default for LogOptions {
             policy: FlushSettings::default().log(),
             create: true,
             read_only: false,
-            hosted_start: None,
+            host: None,
             segment_bytes: MAX_SEGMENT_BYTES,
             spare_bytes: 2 * MAX_SEGMENT_BYTES,
             background_threads: true,
@@ -63,8 +63,8 @@ impl LogOptions {
 
     /// For fewsync's engine, which holds the directory's lock and stores where the log starts.
     #[doc(hidden)]
-    pub fn hosted(self, start: Position) -> Self {
-        Self { hosted_start: Some(start), ..self }
+    pub fn hosted(self, host: Host) -> Self {
+        Self { host: Some(host), ..self }
     }
 
     /// The size that segments grow to, from 64 KiB up to the default of 128 MiB.

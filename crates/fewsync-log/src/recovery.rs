@@ -38,7 +38,8 @@ pub(crate) fn recover(dir: &Path, options: &LogOptions) -> Result<Recovered> {
 
     let stream =
         Stream::new(&options.volume, dir, FilePolicy::BUFFERED, chain(&all, &control, start));
-    let (mut stream, confirmed, end) = find_end(stream, &control, start)?;
+    let (mut stream, confirmed, end) =
+        find_end(stream, &control, options.host.map_or(start, |host| host.durable))?;
     let live: Vec<_> = stream.segments().iter().filter(|s| s.start < end).copied().collect();
     if live.last().is_some_and(|last| last.limit() < end) {
         return Err(stream.damage(end));
@@ -79,8 +80,12 @@ pub(crate) fn recover(dir: &Path, options: &LogOptions) -> Result<Recovered> {
 }
 
 fn start_of(dir: &Path, control: &Control, options: &LogOptions) -> Result<Position> {
-    let problem = match (control.start, options.hosted_start) {
-        (Some(start), None) | (None, Some(start)) => return Ok(start),
+    let problem = match (control.start, options.host) {
+        (Some(start), None) => return Ok(start),
+        (None, Some(host)) if host.id == control.log_id => return Ok(host.start),
+        (None, Some(_)) => {
+            return Err(Error::damaged(&control::path(dir), 0, "it belongs to another database"));
+        }
         (None, None) => "it holds a database's log, which only that database may open",
         (Some(_), Some(_)) => "it holds a log that is no part of a database",
     };
@@ -100,13 +105,13 @@ fn open_control(
     }
     let slots = match SlotFile::open(volume, &path, control::FORMAT, options.policy) {
         Err(error) if error.kind() == ErrorKind::NotFound && no_segments && options.create => {
-            if options.hosted_start.is_none() {
+            if options.host.is_none() {
                 volume.sync_ancestors(dir, SyncSite("log.create.name"))?;
             }
             let fresh = Control {
-                log_id: volume.nonce(),
-                confirmed: options.hosted_start.unwrap_or_default(),
-                start: options.hosted_start.is_none().then_some(Position::START),
+                log_id: options.host.map_or_else(|| volume.nonce(), |host| host.id),
+                confirmed: options.host.map_or(Position::START, |host| host.start),
+                start: options.host.is_none().then_some(Position::START),
                 closed: true,
                 ..Control::default()
             };

@@ -41,13 +41,9 @@ impl Shared {
             drop(state);
             self.prepare(control, 0)?;
         } else if self.has_surplus(&state) && state.filed == state.reserved {
-            let number = state.spares.remove(0).number;
+            let (smallest, durable) = (state.spares.remove(0), state.durable);
             drop(state);
-            let forget = control.update(SyncSite("log.files"), |control| {
-                control.files.remove(&number);
-            });
-            forget.map_err(|error| self.fail(error))?;
-            self.options.volume.remove(&number.path(&self.dir))?;
+            self.remove_files(control, &[smallest], durable)?;
         } else {
             return Ok(false);
         }
@@ -85,6 +81,40 @@ impl Shared {
         if self.has_surplus(&state) {
             self.spare_due.notify_one();
         }
+    }
+
+    /// Removes the spares, and the other segments too if no record is wanted.
+    pub(crate) fn shrink(&self) -> Result<()> {
+        let mut control = self.control.lock();
+        let _held = self.hold_durable_end()?;
+        let control = control.as_mut().ok_or_else(|| self.closed_error())?;
+        let (unwanted, durable) = {
+            let (mut writer, mut state) = (self.writer.lock(), self.state.lock());
+            let mut unwanted = std::mem::take(&mut state.spares);
+            if state.start == state.durable {
+                *writer = Default::default();
+                unwanted.extend(state.live.drain(..).map(|segment| segment.file));
+            }
+            (unwanted, state.durable)
+        };
+        self.remove_files(control, &unwanted, durable)
+    }
+
+    fn remove_files(
+        &self,
+        control: &mut ControlFile,
+        files: &[SegmentFile],
+        durable: Position,
+    ) -> Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        let forget = control.update(SyncSite("log.files"), |control| {
+            files.iter().for_each(|file| _ = control.files.remove(&file.number));
+            control.confirmed = durable;
+        });
+        forget.map_err(|error| self.fail(error))?;
+        files.iter().try_for_each(|file| self.options.volume.remove(&file.number.path(&self.dir)))
     }
 
     fn prepare(&self, control: &mut ControlFile, shortfall: u64) -> Result<()> {

@@ -110,7 +110,7 @@ impl Shared {
     }
 
     /// Checks that a durable record begins at `position`, or that the durable log ends there.
-    fn frames_at_boundary(&self, position: Position) -> Result<Frames> {
+    pub(crate) fn frames_at_boundary(&self, position: Position) -> Result<Frames> {
         let (mut frames, durable) = {
             let state = self.state.lock();
             (self.frames(&state, position), state.durable)

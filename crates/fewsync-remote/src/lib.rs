@@ -1,7 +1,7 @@
 //! Keeps fewsync's files in an object store, behind blocking calls.
 //!
 //! ```
-//! use fewsync_acceptor::Archive;
+//! use fewsync_remote::Archive;
 //!
 //! # let dir = tempfile::tempdir()?;
 //! # let url = format!("file://{}", dir.path().display());
@@ -9,6 +9,7 @@
 //! bucket.put("greeting", &mut &b"hello"[..])?;
 //! assert_eq!(std::io::read_to_string(bucket.get("greeting")?.unwrap())?, "hello");
 //! assert!(bucket.get("farewell")?.is_none());
+//! assert_eq!(bucket.list()?, ["greeting"]);
 //! # Ok::<(), std::io::Error>(())
 //! ```
 #![forbid(unsafe_code)]
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+pub use fewsync_disk::Archive;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
@@ -114,7 +116,7 @@ fn next_part(content: &mut dyn Read) -> io::Result<Vec<u8>> {
     content.take(PART_BYTES).read_to_end(&mut part).map(|_| part)
 }
 
-impl fewsync_acceptor::Archive for Bucket {
+impl Archive for Bucket {
     fn put(&self, name: &str, content: &mut dyn Read) -> io::Result<()> {
         let (path, mut part) = (self.prefix.clone().join(name), next_part(content)?);
         self.runtime.block_on(async {
@@ -146,6 +148,19 @@ impl fewsync_acceptor::Archive for Bucket {
                 runtime,
             }))),
             Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        let listed = self.runtime.block_on(self.store.list_with_delimiter(Some(&self.prefix)))?;
+        let names = listed.objects.iter().filter_map(|object| object.location.filename());
+        Ok(names.map(String::from).collect())
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        match self.runtime.block_on(self.store.delete(&self.prefix.clone().join(name))) {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
             Err(error) => Err(error.into()),
         }
     }

@@ -57,6 +57,11 @@ impl Budget {
         (self.total / 8).min(4 * MIB) as u64
     }
 
+    /// What a backup gathers in memory for each of its files.
+    pub(crate) fn pack_bytes(self) -> usize {
+        (self.total / 4).min(32 * MIB)
+    }
+
     /// What a merge reads of one run at a time, and half of what it writes.
     pub(crate) fn io_pages(self) -> usize {
         (self.total / 256).clamp(16 * KIB, 256 * KIB) / PAGE_BYTES

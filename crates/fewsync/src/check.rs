@@ -30,13 +30,17 @@ pub struct CheckReport {
 pub(crate) fn check(pin: &Arc<Pin>) -> Result<CheckReport> {
     let mut report =
         CheckReport { trees: pin.catalog.trees().count() as u64, ..CheckReport::default() };
-    let directory = pin.view()?.base.get().directory.clone();
-    for (tree, leaves) in &directory {
-        let name = pin.catalog.describe(*tree);
+    let view = pin.view()?;
+    let base = view.base.get();
+    // What was dropped stays in the leaves until a checkpoint.
+    let dropped = |tree| view.changes(&base, tree).next().map(|_| "what was dropped".into());
+    for (tree, leaves) in &base.directory {
+        let name = pin.catalog.describe(*tree).or_else(|| dropped(*tree));
         let name = name.ok_or_else(|| damage(pin, &format!("tree {} is in no schema", tree.0)))?;
-        check_leaves(leaves).map_err(|error| error.context(error.kind(), name))?;
+        check_leaves(leaves).map_err(|error| error.within(name))?;
         report.bytes += leaves.disk_bytes();
     }
+    drop((view, base));
     for table in pin.catalog.tables() {
         report.rows += check_table(pin, table)?;
         report.tables += 1;

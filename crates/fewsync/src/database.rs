@@ -1,5 +1,5 @@
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use fewsync_log::Durability;
@@ -16,7 +16,6 @@ pub struct Database(Arc<Handle>);
 
 struct Handle {
     engine: Arc<Engine>,
-    path: PathBuf,
     durability: Durability,
 }
 
@@ -28,13 +27,23 @@ impl Database {
 
     pub(crate) fn with_options(path: &Path, options: &Options) -> Result<Self> {
         let engine = Engine::open(path, options)?;
-        Ok(Self(Arc::new(Handle { engine, path: path.into(), durability: options.durability })))
+        Ok(Self(Arc::new(Handle { engine, durability: options.durability })))
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.0.engine
     }
 
     /// Begins a transaction. One runs at a time, so this waits for any other to end, even one that
     /// the same thread holds. It also waits, briefly, while checkpoints lag behind the writers.
     pub fn write(&self) -> Result<Transaction> {
         Ok(Transaction::new(self.0.engine.begin()?, self.clone(), self.0.durability))
+    }
+
+    /// Like [`write`](Self::write), but both waits are awaited, under any runtime. Dropping the
+    /// future changes nothing.
+    pub async fn write_async(&self) -> Result<Transaction> {
+        Ok(Transaction::new(self.0.engine.begin_async().await?, self.clone(), self.0.durability))
     }
 
     /// The database as of the last commit that returned. It never waits, and never blocks a writer.
@@ -57,6 +66,19 @@ impl Database {
         self.0.engine.wait_for_turn().commit(Durability::Durable)
     }
 
+    /// Like [`sync`](Self::sync), as a future. If it is dropped, the sync may or may not be done.
+    pub async fn sync_async(&self) -> Result<()> {
+        self.0.engine.await_turn().await.commit_async(Durability::Durable).await
+    }
+
+    /// Merges everything, in each table's present compression, and gives all free space back to the
+    /// file system, spare log segments included. Readers and writers go on meanwhile.
+    ///
+    /// What old snapshots can see stays. The engine gives back large amounts by itself.
+    pub fn compact(&self) -> Result<()> {
+        self.0.engine.compact()
+    }
+
     /// Moves every commit so far from memory into the data file, which empties the log. The engine
     /// does this by itself as needed.
     pub fn checkpoint(&self) -> Result<()> {
@@ -72,6 +94,7 @@ impl Database {
     /// Reads everything from the device, and verifies every checksum, the order of the keys, every
     /// row, and each index against its table. The first damage is the error.
     pub fn check(&self) -> Result<CheckReport> {
+        self.0.engine.check_feed()?;
         crate::check::check(&self.0.engine.newest())
     }
 
@@ -95,6 +118,6 @@ impl Drop for Handle {
 
 impl fmt::Debug for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Database").field(&self.0.path).finish()
+        f.debug_tuple("Database").field(&self.0.engine.dir).finish()
     }
 }

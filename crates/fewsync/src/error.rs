@@ -11,9 +11,9 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum ErrorKind {
     /// The system refused or failed a call.
     Io,
-    /// There is no such database, tree, table or index.
+    /// There is no such database, tree, table, index or backup.
     NotFound,
-    /// The name is taken.
+    /// The name is taken, or the directory holds a database.
     AlreadyExists,
     /// Another row has this primary key, or these values in a unique index.
     Duplicate,
@@ -37,6 +37,8 @@ pub enum ErrorKind {
     ReadOnly,
     /// The database was closed, or the transaction that a cursor reads was rolled back.
     Closed,
+    /// The change feed no longer holds the commits after a reader's position.
+    FellBehind,
 }
 
 /// A failure. Its message names the thing, the cause and, where there is one, the remedy.
@@ -68,6 +70,12 @@ impl Error {
         Self(Arc::new(Details { kind, message, file: self.0.file.clone() }))
     }
 
+    /// The same, of the same kind.
+    #[cold]
+    pub(crate) fn within(&self, context: impl fmt::Display) -> Self {
+        self.context(self.kind(), context)
+    }
+
     pub(crate) fn outcome_unknown(&self) -> Self {
         self.context(ErrorKind::OutcomeUnknown, "the commit's outcome is unknown")
     }
@@ -89,6 +97,7 @@ impl From<fewsync_disk::Error> for Error {
         use fewsync_disk::ErrorKind as Disk;
         let kind = match error.kind() {
             Disk::NotFound => ErrorKind::NotFound,
+            Disk::AlreadyExists => ErrorKind::AlreadyExists,
             Disk::Full => ErrorKind::Full,
             Disk::SyncFailed => ErrorKind::SyncFailed,
             Disk::Damaged => ErrorKind::Damaged,

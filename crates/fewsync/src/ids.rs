@@ -4,10 +4,6 @@ pub(crate) struct TreeId(pub(crate) u32);
 
 impl TreeId {
     pub(crate) const CATALOG: Self = Self(0);
-
-    pub(crate) fn next(self) -> Self {
-        Self(self.0 + 1)
-    }
 }
 
 /// Counts the changes since opening. It is never stored: what was on disk at opening has zero.

@@ -20,12 +20,16 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod backup;
 mod budget;
 mod check;
 mod checkpoint;
+mod compression;
 mod database;
+mod dump;
 mod engine;
 mod error;
+mod feed;
 mod ids;
 mod key;
 pub mod limits;
@@ -43,10 +47,13 @@ mod table;
 mod transaction;
 mod tree;
 
+pub use backup::{Backup, Backups};
 pub use check::CheckReport;
+pub use compression::Compression;
 pub use database::Database;
 pub use error::{Error, ErrorKind, Result};
-pub use fewsync_disk::{FlushMethod, FlushSettings, IoCounts};
+pub use feed::{Change, Commit, Feed, FeedPosition};
+pub use fewsync_disk::{Archive, FlushMethod, FlushSettings, IoCounts};
 pub use fewsync_log::Durability;
 pub use options::Options;
 pub use snapshot::Snapshot;

@@ -3,10 +3,12 @@ use std::path::Path;
 use fewsync_disk::{FlushSettings, Volume};
 use fewsync_log::Durability;
 
+use crate::engine::Draft;
 use crate::limits::{self, DEFAULT_TRANSACTION_BYTES, MAX_TRANSACTION_BYTES, MIN_MEMORY_BYTES};
 use crate::{Database, Error, ErrorKind, Result};
 
-/// How to open a [`Database`]. No option is stored, so each opening may choose afresh.
+/// How to open a [`Database`]. Only [`feed_bytes`](Self::feed_bytes) is stored, so each opening
+/// may choose the rest afresh.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
@@ -18,6 +20,8 @@ pub struct Options {
     pub(crate) transaction_bytes: usize,
     pub(crate) volume: Volume,
     pub(crate) background_threads: bool,
+    pub(crate) feed_bytes: Option<u64>,
+    pub(crate) draft: Option<Draft>,
 }
 
 impl Default for Options {
@@ -31,6 +35,8 @@ impl Default for Options {
             transaction_bytes: DEFAULT_TRANSACTION_BYTES,
             volume: Volume::default(),
             background_threads: true,
+            feed_bytes: None,
+            draft: None,
         }
     }
 }
@@ -69,6 +75,14 @@ impl Options {
     /// The cap on what one transaction writes. It is held in memory on top of the budget.
     pub fn transaction_bytes(self, transaction_bytes: usize) -> Self {
         Self { transaction_bytes, ..self }
+    }
+
+    /// Turns the [change feed](crate::Feed) on, or with zero off. It keeps at least this much of
+    /// the newest commits, and the log grows by as much.
+    ///
+    /// This is stored, so an opening that leaves it out, such as the command line's, keeps the feed.
+    pub fn feed_bytes(self, feed_bytes: u64) -> Self {
+        Self { feed_bytes: Some(feed_bytes), ..self }
     }
 
     /// The disk to use, such as a simulated one for crash tests.

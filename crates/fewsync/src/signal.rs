@@ -1,3 +1,5 @@
+use std::time::Instant;
+
 use parking_lot::{Condvar, Mutex};
 
 /// Wakes the background thread. A signal that is raised while it works is not lost.
@@ -13,9 +15,9 @@ impl Signal {
         self.changed.notify_one();
     }
 
-    pub(crate) fn wait(&self) {
+    pub(crate) fn wait_until(&self, deadline: Instant) {
         let mut raised = self.raised.lock();
-        self.changed.wait_while(&mut raised, |raised| !*raised);
+        self.changed.wait_while_until(&mut raised, |raised| !*raised, deadline);
         *raised = false;
     }
 }

@@ -7,7 +7,7 @@ use crate::{Result, Table, Tree};
 ///
 /// The disk space that it can see is not reused while it, or anything opened from it, lives.
 #[derive(Clone)]
-pub struct Snapshot(Arc<Pin>);
+pub struct Snapshot(pub(crate) Arc<Pin>);
 
 impl Snapshot {
     pub(crate) fn new(pin: Arc<Pin>) -> Self {

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use fewsync_disk::IoCounts;
 
 /// Sizes now, and counts since the database was opened.
@@ -12,8 +14,26 @@ pub struct Stats {
     pub data_io: IoCounts,
     /// I/O on the log.
     pub log_io: IoCounts,
+    /// Commits that changed anything.
+    pub commits: u64,
+    /// Their size in the log: about that of their keys and values, without index entries.
+    pub committed_bytes: u64,
     /// Memtables that were moved into the leaves.
     pub checkpoints: u64,
+    /// How often a transaction had to wait, at its beginning, for a checkpoint that lagged.
+    pub stalls: u64,
+    /// How long those waits took together.
+    pub stall_time: Duration,
+    /// Blocks and block indexes that were found in the cache.
+    pub cache_hits: u64,
+    /// Those that were not.
+    pub cache_misses: u64,
+    /// States before the newest that snapshots or cursors still hold.
+    pub old_snapshots: u64,
+    /// The memory that only they keep.
+    pub pinned_memory_bytes: u64,
+    /// How much of the data file only they keep.
+    pub pinned_disk_bytes: u64,
     /// Old snapshots whose memtable was moved to disk.
     pub spills: u64,
     /// The size of the data file.
@@ -24,8 +44,29 @@ pub struct Stats {
     pub log_file_bytes: u64,
     /// How much log a recovery would replay now.
     pub replay_bytes: u64,
+    /// How much log is kept for the change feed. Zero if that is off.
+    pub feed_bytes: u64,
     /// Memory in memtables, including those that only snapshots keep.
     pub memtable_bytes: u64,
     /// Memory in cached blocks and block indexes.
     pub cache_bytes: u64,
+}
+
+impl Stats {
+    /// The syncs of all files.
+    pub fn syncs(&self) -> u64 {
+        self.data_io.syncs + self.log_io.syncs
+    }
+
+    /// The bytes written to all files for each committed byte, once any is.
+    pub fn write_amplification(&self) -> Option<f64> {
+        let written = (self.data_io + self.log_io).bytes_written;
+        (self.committed_bytes > 0).then(|| written as f64 / self.committed_bytes as f64)
+    }
+
+    /// The share of looks at the cache that found their block, once there was any.
+    pub fn cache_hit_rate(&self) -> Option<f64> {
+        let looks = self.cache_hits + self.cache_misses;
+        (looks > 0).then(|| self.cache_hits as f64 / looks as f64)
+    }
 }

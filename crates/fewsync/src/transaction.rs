@@ -2,10 +2,9 @@ use std::sync::Arc;
 
 use fewsync_log::Durability;
 
-use crate::engine::{Op, Turn};
-use crate::ids::TreeId;
-use crate::table::{Catalog, Definition, TableDef};
-use crate::{Database, Result, Schema, TableMut, TreeMut};
+use crate::engine::Turn;
+use crate::table::{Definition, TableDef};
+use crate::{Compression, Database, Result, Schema, TableMut, TreeMut};
 
 /// A write transaction across any trees and tables. It sees its own changes, and every commit
 /// before it. Dropping it rolls it back.
@@ -34,8 +33,8 @@ impl Transaction {
     /// A tree of byte keys and values, which is created if the name is free.
     pub fn tree(&mut self, name: &str) -> Result<TreeMut<'_>> {
         if !self.turn.view.catalog.contains(name) {
-            let id = self.turn.view.catalog.next_id();
-            self.define(name, &Definition::Tree(id))?;
+            let id = self.turn.view.catalog.new_ids(1)?[0];
+            self.define(name, &Definition::Tree(id, Compression::None), &[])?;
         }
         let id = self.turn.view.catalog.tree(name)?;
         Ok(TreeMut::new(&mut self.turn, id))
@@ -43,13 +42,10 @@ impl Transaction {
 
     /// Creates a table, with its indexes. Trees and tables share one set of names.
     pub fn create_table(&mut self, name: &str, schema: Schema) -> Result<TableMut<'_>> {
-        self.turn
-            .view
-            .catalog
-            .check_free(name)
-            .map_err(|error| self.turn.confirm(error, self.durability))?;
-        let table = TableDef::new(name, schema, self.turn.view.catalog.next_id())?;
-        self.define(name, &Definition::Table(Arc::new(table)))?;
+        self.check_free(name)?;
+        let ids = self.turn.view.catalog.new_ids(1 + schema.indexes.len())?;
+        let table = TableDef::new(name, schema, ids[0], ids[1..].iter().copied())?;
+        self.define(name, &Definition::Table(Arc::new(table)), &[])?;
         self.table(name)
     }
 
@@ -76,13 +72,20 @@ impl Transaction {
         self.turn.commit(self.durability)
     }
 
+    /// Like [`commit`](Self::commit), but no thread of the caller's waits for the disk.
+    ///
+    /// This call begins the commit. It goes on, and snapshots come to see it, whether or not the
+    /// future is polled: dropping that only gives up knowing the outcome.
+    pub fn commit_async(self) -> impl Future<Output = Result<()>> + Send + use<> {
+        let (answer, database) = (self.turn.commit_async(self.durability), self._database);
+        async move {
+            let _keeps_it_open = database;
+            answer.await
+        }
+    }
+
     /// Undoes the changes, as dropping does.
     pub fn rollback(self) {}
-
-    fn define(&mut self, name: &str, definition: &Definition) -> Result<()> {
-        let (key, value) = (Catalog::definition_key(name)?, definition.encode());
-        self.turn.change(TreeId::CATALOG, Op::Put { key: &key, value: &value })
-    }
 }
 
 crate::opaque_debug!(Transaction);

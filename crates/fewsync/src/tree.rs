@@ -4,11 +4,11 @@ use std::fmt;
 use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
-use crate::Result;
 use crate::engine::{Op, Turn};
 use crate::ids::TreeId;
 use crate::range::{Direction, KeyRange};
 use crate::read::{Batch, BatchCursor, Expect, Pin};
+use crate::{Compression, Result};
 
 /// A tree as one snapshot sees it. Keys are ordered as byte strings.
 #[derive(Clone)]
@@ -52,6 +52,11 @@ impl Tree {
         self.pin.disk_bytes(self.id)
     }
 
+    /// How its entries are stored.
+    pub fn compression(&self) -> Compression {
+        self.pin.catalog.style(self.id).compression
+    }
+
     fn cursor(&self, range: KeyRange) -> Cursor {
         let source = BatchCursor::new(Arc::clone(&self.pin), self.id, range, None);
         Cursor { source, front: Unread::default(), back: Unread::default() }
@@ -87,6 +92,11 @@ impl<'a> TreeMut<'a> {
         }
         self.turn
             .change(self.id, Op::DeleteRange { start: &range.start, end: range.end.as_deref() })
+    }
+
+    /// Removes every key, likewise.
+    pub fn clear(&mut self) -> Result<()> {
+        self.delete_range::<&[u8]>(..)
     }
 
     /// The value of `key`.

@@ -1,12 +1,12 @@
 //! A copy of the finished WAL somewhere else, with a catalog of its own.
 
 use std::fmt;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
 use fewsync_disk::codec::Decoder;
-use fewsync_disk::{ErrorKind, checksum};
+use fewsync_disk::{Archive, ErrorKind, checksum};
 use parking_lot::Mutex;
 
 use super::Shelf;
@@ -19,15 +19,6 @@ use crate::{Error, FORMAT_VERSION, Lsn, Result};
 const CATALOG_NAME: &str = "fewsync.catalog";
 const MAGIC: [u8; 8] = *b"fewswalc";
 const MAX_CATALOG_BYTES: u64 = 4 << 20;
-
-/// A flat store of named files, such as `fewsync_remote::Bucket`. It displays as its URL.
-pub trait Archive: fmt::Debug + fmt::Display + Send + Sync {
-    /// Stores all of `content` under `name`, or nothing. It returns once that is durable.
-    fn put(&self, name: &str, content: &mut dyn Read) -> io::Result<()>;
-
-    /// The content under `name`, if there is any.
-    fn get(&self, name: &str) -> io::Result<Option<Box<dyn Read + Send>>>;
-}
 
 fn failure(
     archive: &dyn Archive,

@@ -9,7 +9,8 @@ use fewsync_disk::{ErrorKind, Volume};
 
 use super::catalog::{Catalog, Cluster, Stretch};
 use super::ledger::Ledger;
-use super::{Archive, foreign, read_control};
+use super::{foreign, read_control};
+use crate::Archive;
 use crate::net::Row;
 use crate::store::copy::{Sink, copy_segment};
 use crate::store::{FileName, Folder, Place, Scanner, inspect};

@@ -14,7 +14,6 @@ use std::sync::Arc;
 use fewsync_disk::{DirLock, SyncSite, Volume};
 use fewsync_log::segments::Pool;
 
-pub use archive::Archive;
 pub(crate) use archive::Uploader;
 pub(crate) use catalog::Catalog;
 pub use catalog::{Cluster, Stretch};

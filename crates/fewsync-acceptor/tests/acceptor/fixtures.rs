@@ -49,6 +49,14 @@ impl Archive for Files {
     fn get(&self, name: &str) -> io::Result<Option<Box<dyn Read + Send>>> {
         Ok(fs::File::open(self.0.join(name)).ok().map(|file| Box::new(file) as _))
     }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        Ok(Volume::default().list(&self.0)?)
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.0.join(name))
+    }
 }
 
 /// Two terms, and a crash that left the second segment under a spare's name.

@@ -17,7 +17,8 @@ pub const STOP_RECOVERY: u8 = 200;
 pub fn was_meant(refused: bool) -> bool {
     let words: Vec<_> =
         std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-    let is_named = ["wal", "restore"].iter().all(|word| words.iter().any(|given| given == word));
+    let mut rest = words.iter();
+    let is_named = ["wal", "restore"].iter().all(|word| rest.any(|given| given == word));
     // PostgreSQL's %p ends in one of these.
     let has_target = words
         .iter()

@@ -140,7 +140,9 @@ impl Disk for SimDisk {
     }
 
     fn nonce(&self) -> u64 {
-        self.0.lock().rng.u64(..)
+        // A fork may be given a seed that its parent once had.
+        let mut state = self.0.lock();
+        state.rng.u64(..) ^ state.calls.wrapping_mul(0x9e37_79b9_7f4a_7c15)
     }
 }
 

@@ -99,7 +99,10 @@ fn one_writer_or_many_readers_hold_the_directory_and_a_databases_log_is_refused(
     let _both = [0; 2].map(|_| options(&disk).read_only(true).open("/").unwrap());
 
     let disk = SimDisk::new(1);
-    options(&disk).hosted(Position::START).open("/").unwrap();
+    options(&disk)
+        .hosted(fewsync_log::Host { id: 1, start: Position::START, durable: Position::START })
+        .open("/")
+        .unwrap();
     assert!(options(&disk).open("/").unwrap_err().to_string().contains("a database's log"));
 }
 

@@ -10,8 +10,8 @@ use super::Leaf;
 use crate::ids::TreeId;
 use crate::key::{count_before, prefix_of};
 use crate::range::{Direction, Edge};
-use crate::run::Run;
-use crate::store::Store;
+use crate::run::{Object, Run};
+use crate::store::{Layout, Store};
 
 /// A tree with nothing in the data file is absent.
 pub(crate) type Directory = BTreeMap<TreeId, Arc<Leaves>>;
@@ -57,8 +57,12 @@ impl Leaves {
         })
     }
 
+    pub(crate) fn runs(&self) -> impl Iterator<Item = &Arc<Run>> {
+        self.leaves.iter().flat_map(|leaf| &leaf.runs)
+    }
+
     pub(crate) fn disk_bytes(&self) -> u64 {
-        self.leaves.iter().flat_map(|leaf| &leaf.runs).map(|run| run.disk_bytes()).sum()
+        self.runs().map(|run| run.disk_bytes()).sum()
     }
 }
 
@@ -70,7 +74,12 @@ impl Deref for Leaves {
     }
 }
 
-pub(crate) fn encode_directory(directory: &Directory) -> Vec<u8> {
+/// Everything that `directory` keeps in the data file, in its order.
+pub(crate) fn objects_of(directory: &Directory) -> impl Iterator<Item = Object<'_>> {
+    directory.values().flat_map(|leaves| leaves.iter()).flat_map(|leaf| leaf.objects())
+}
+
+pub(crate) fn encode_directory(directory: &Directory, layout: &mut Layout) -> Vec<u8> {
     let mut out = Vec::new();
     put_varint(&mut out, directory.len() as u64);
     for (tree, leaves) in directory {
@@ -80,7 +89,7 @@ pub(crate) fn encode_directory(directory: &Directory) -> Vec<u8> {
             put_bytes(&mut out, &leaf.start);
             out.push(leaf.patience);
             put_varint(&mut out, leaf.runs.len() as u64);
-            leaf.runs.iter().for_each(|run| run.encode(&mut out));
+            leaf.runs.iter().for_each(|run| run.encode(layout, &mut out));
         }
     }
     out

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Leaf, LeafWriter, Leaves};
+use super::{Leaf, LeafWriter, Leaves, superseded_bytes};
 use crate::Result;
 use crate::ids::Seq;
 use crate::memtable::Layer;
 use crate::range::{Direction, Edge, RangeSet, is_before};
 use crate::read::Merge;
 use crate::run::{Reading, Run};
+use crate::store::PAGE;
 
 /// Deltas together stay under this fraction of their base.
 const BASE_PER_DELTA: u64 = 3;
@@ -26,6 +27,15 @@ pub(crate) struct Flush<'a> {
     pub(crate) seq: Seq,
     /// Hears of the layers' bytes as they are dealt with.
     pub(crate) progress: &'a mut dyn FnMut(u64),
+    /// Hears how much of the data file each leaf's change will free, and says whether to stop there.
+    pub(crate) pauses: &'a mut dyn FnMut(u64) -> bool,
+}
+
+/// A tree's new leaves.
+pub(crate) struct Flushed {
+    pub(crate) leaves: Vec<Arc<Leaf>>,
+    /// After a pause, the leaves from this key on are still the old ones.
+    pub(crate) rest: Option<Vec<u8>>,
 }
 
 /// One leaf's share of the layers.
@@ -46,16 +56,18 @@ enum Plan {
 }
 
 impl Flush<'_> {
-    /// The tree's new leaves.
-    pub(crate) fn run(&mut self, old: Option<&Arc<Leaves>>) -> Result<Vec<Arc<Leaf>>> {
+    /// Flushes to the leaves from the key `from` on.
+    pub(crate) fn run(&mut self, old: Option<&Arc<Leaves>>, from: &[u8]) -> Result<Flushed> {
         let deleted =
             RangeSet::union(self.layers.iter().flat_map(|layer| layer.deleted.ranges()).cloned());
         let empty = Leaves::new(vec![Leaf::new(&[], Vec::new(), u8::MAX)]);
         let old = old.or(empty.as_ref()).expect("one leaf is enough");
-        let mut new = Vec::with_capacity(old.len() + 1);
-        let mut next_key = self.first_key_from(&[])?;
-        for (number, leaf) in old.iter().enumerate() {
+        let mut number = old.entered_at(Some(from), Direction::Forward);
+        let (mut new, mut rest) = (old[..number].to_vec(), None);
+        let mut next_key = self.first_key_from(old.start_of(number))?;
+        while let (Some(leaf), None) = (old.get(number), &rest) {
             let (start, end) = (old.start_of(number), old.end_of(number));
+            number += 1;
             let first = next_key.as_deref().filter(|key| is_before(key, end));
             if first.is_none()
                 && !leaf.runs.iter().any(|run| deleted.overlaps(&run.first, &run.last))
@@ -65,13 +77,18 @@ impl Flush<'_> {
             }
             let runs = self.layers.iter().filter_map(|layer| layer.run.as_ref());
             let bytes = runs.map(|run| run.bytes_between(start, end)).sum();
-            new.extend(self.flush_leaf(leaf, &Slice { start, end, first, bytes }, &deleted)?);
+            let flushed = self.flush_leaf(leaf, &Slice { start, end, first, bytes }, &deleted)?;
+            let pauses = (self.pauses)(superseded_bytes(std::slice::from_ref(leaf), &flushed));
+            new.extend(flushed);
             if let Some(end) = end {
                 next_key = self.first_key_from(end)?;
+                rest = pauses.then(|| end.to_vec());
             }
         }
         new.retain(|leaf| !leaf.runs.is_empty());
-        self.join_small(&new)
+        let mut leaves = self.join_small(&new)?;
+        leaves.extend_from_slice(&old[number..]);
+        Ok(Flushed { leaves, rest })
     }
 
     fn first_key_from(&self, start: &[u8]) -> Result<Option<Vec<u8>>> {
@@ -143,7 +160,7 @@ impl Flush<'_> {
         {
             return Plan::Append;
         }
-        let delta_bytes = slice.bytes + deltas.iter().map(|run| run.bytes).sum::<u64>();
+        let delta_bytes = slice.bytes.max(PAGE) + deltas.iter().map(|run| run.bytes).sum::<u64>();
         if delta_bytes * BASE_PER_DELTA * u64::from(u8::MAX) >= base.bytes * u64::from(patience) {
             return Plan::Merge;
         }
@@ -165,7 +182,7 @@ impl Flush<'_> {
         while !leaves.is_empty() {
             let mut bytes = 0;
             let small = leaves.iter().take(MAX_JOINED).take_while(|leaf| {
-                bytes += leaf.bytes();
+                bytes += leaf.weight();
                 bytes < self.writer.leaf_bytes / 2
             });
             let group;

@@ -1,8 +1,9 @@
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::ids::Seq;
-use crate::run::Run;
+use crate::run::{Object, Run};
 
 /// What a reader loses to a leaf's deltas, in rough nanoseconds.
 pub(crate) const DEVICE_READ_HEAT: u64 = 25_000;
@@ -33,6 +34,15 @@ impl Leaf {
     /// The size of its blocks.
     pub(crate) fn bytes(&self) -> u64 {
         self.runs.iter().map(|run| run.bytes).sum()
+    }
+
+    /// The same, with its large values.
+    pub(crate) fn weight(&self) -> u64 {
+        self.runs.iter().map(|run| run.weight()).sum()
+    }
+
+    pub(crate) fn objects(&self) -> impl Iterator<Item = Object<'_>> {
+        self.runs.iter().flat_map(|run| run.objects())
     }
 
     pub(crate) fn seq(&self) -> Seq {
@@ -67,4 +77,11 @@ impl Leaf {
             |run: &Arc<Run>| run.entries * MERGE_HEAT_PER_ENTRY + run.bytes / BYTES_PER_MERGE_HEAT;
         self.runs.iter().map(cost).sum()
     }
+}
+
+/// What `old` keeps in the data file and `new` does not.
+pub(crate) fn superseded_bytes(old: &[Arc<Leaf>], new: &[Arc<Leaf>]) -> u64 {
+    let kept: HashSet<_> = new.iter().flat_map(|leaf| leaf.objects()).map(|o| o.seal.id).collect();
+    let all = old.iter().flat_map(|leaf| leaf.objects());
+    all.filter(|object| !kept.contains(&object.seal.id)).map(|object| object.bytes()).sum()
 }

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::ids::Seq;
 use crate::key::KeyRef;
 use crate::read::Merge;
-use crate::run::{Content, Run, RunBuilder};
+use crate::run::{Content, Run, RunBuilder, Style};
 use crate::store::Store;
 
 /// Progress is reported, and leaves are cut, at steps of about this much.
@@ -45,9 +45,9 @@ impl LeafWriter {
         Self { builder: RunBuilder::in_file(store), leaf_bytes: store.budget.leaf_bytes(), births }
     }
 
-    /// Whether the runs from now on get a filter.
-    pub(crate) fn set_filters(&mut self, filters: bool) {
-        self.builder.filters = filters;
+    /// Sets the style of the runs from now on.
+    pub(crate) fn set_style(&mut self, style: Style) {
+        self.builder.set_style(style);
     }
 
     /// One run, with its tombstones. `progress` hears of the bytes as they are written.
@@ -102,16 +102,16 @@ impl LeafWriter {
         keep_tombstones: bool,
         progress: &mut dyn FnMut(u64),
     ) -> Result<()> {
-        while !merge.is_over() && self.builder.bytes() < limit {
+        while !merge.is_over() && self.builder.weight() < limit {
             let before = self.builder.bytes();
-            let step_end = limit.min(before + STEP_BYTES);
+            let step_end = limit.min(self.builder.weight() + STEP_BYTES);
             merge.drain(
                 #[inline(always)]
                 |key, content| {
                     if keep_tombstones || !content.is_tombstone() {
                         self.builder.push(key, content)?;
                     }
-                    Ok(self.builder.bytes() < step_end)
+                    Ok(self.builder.weight() < step_end)
                 },
             )?;
             progress(self.builder.bytes() - before);

@@ -6,8 +6,8 @@ mod leaf;
 mod leaf_writer;
 mod root;
 
-pub(crate) use directory::{Directory, Leaves, decode_directory, encode_directory};
+pub(crate) use directory::{Directory, Leaves, decode_directory, encode_directory, objects_of};
 pub(crate) use flush::Flush;
-pub(crate) use leaf::{DEVICE_READ_HEAT, Leaf, SEEK_HEAT, SKIP_HEAT};
+pub(crate) use leaf::{DEVICE_READ_HEAT, Leaf, SEEK_HEAT, SKIP_HEAT, superseded_bytes};
 pub(crate) use leaf_writer::{Ascending, LeafWriter};
-pub(crate) use root::{ROOT_FORMAT, Root};
+pub(crate) use root::{ROOT_FORMAT, Root, Stage};

@@ -8,25 +8,58 @@ use fewsync_log::Position;
 
 pub(crate) const ROOT_FORMAT: SlotFormat = SlotFormat::new(*b"fewsroot", crate::FORMAT_VERSION);
 
+/// Whether a database may be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// The other files may not exist yet. Nothing has been committed.
+    Creating = 0,
+    Ready = 1,
+    /// It is being filled, by a restore, and is of no use until that ends.
+    Draft = 2,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Root {
     pub(crate) database_id: u64,
-    /// False until the other files exist durably. Nothing has been committed before that.
-    pub(crate) created: bool,
-    /// The leaves hold every commit before this, and none after.
+    /// Shared with the databases that were restored from this one's backups.
+    pub(crate) family_id: u64,
+    pub(crate) stage: Stage,
+    /// The leaves hold every commit before this.
     pub(crate) log_start: Position,
+    /// They hold nothing of the commits from here on. It lies beyond `log_start` only while a
+    /// checkpoint is part done, and then replaying must get this far.
+    pub(crate) log_floor: Position,
+    /// How much of the log to keep for the change feed, and where what is kept begins.
+    pub(crate) feed_bytes: u64,
+    pub(crate) feed_start: Position,
     /// The encoded reference to the directory. Empty before the first checkpoint.
     pub(crate) directory: Vec<u8>,
 }
 
 impl Root {
+    pub(crate) fn new(database_id: u64, family_id: u64, stage: Stage, start: Position) -> Self {
+        Self {
+            database_id,
+            family_id,
+            stage,
+            log_start: start,
+            log_floor: start,
+            feed_bytes: 0,
+            feed_start: start,
+            directory: Vec::new(),
+        }
+    }
+
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         // The names of the features that a reader must know. This version uses none.
         put_varint(&mut out, 0);
-        out.extend(self.database_id.to_le_bytes());
-        out.push(self.created.into());
-        out.extend(self.log_start.get().to_le_bytes());
+        out.push(self.stage as u8);
+        let (start, floor, kept) =
+            (self.log_start.get(), self.log_floor.get(), self.feed_start.get());
+        for number in [self.database_id, self.family_id, start, floor, self.feed_bytes, kept] {
+            out.extend(number.to_le_bytes());
+        }
         out.extend(&self.directory);
         out
     }
@@ -42,13 +75,20 @@ impl Root {
         }
         let mut parse = || {
             Some(Self {
+                stage: *[Stage::Creating, Stage::Ready, Stage::Draft]
+                    .get(usize::from(fields.u8()?))?,
                 database_id: fields.u64()?,
-                created: fields.u8()? != 0,
+                family_id: fields.u64()?,
                 log_start: Position::new(fields.u64()?),
+                log_floor: Position::new(fields.u64()?),
+                feed_bytes: fields.u64()?,
+                feed_start: Position::new(fields.u64()?),
                 directory: fields.rest().to_vec(),
             })
         };
-        parse().ok_or_else(malformed)
+        let is_ordered =
+            |root: &Self| [root.feed_start, root.log_start, root.log_floor].is_sorted();
+        parse().filter(is_ordered).ok_or_else(malformed)
     }
 }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::record::Op;
 use super::{Engine, Turn};
 use crate::Result;
-use crate::checkpoint::{Leaf, LeafWriter, Leaves};
+use crate::checkpoint::{Directory, Leaf, Leaves};
 use crate::ids::TreeId;
 use crate::read::{Base, BaseCell};
+use crate::table::Catalog;
 
 impl Engine {
     /// The turn, with an empty memtable: all of the budget is free, and the leaves are complete.
@@ -32,28 +33,37 @@ impl Turn {
         engine.state.lock().check()?;
         self.apply(TreeId::CATALOG, Op::Put { key, value })?;
         let mut directory = self.view.base.get().directory.clone();
-        let mut writer = LeafWriter::new(engine.store());
-        for (&tree, changes) in self.view.memtable.iter() {
-            engine.flush_tree(
-                &mut writer,
-                &mut directory,
-                (tree, changes),
-                self.view.seq,
-                &mut |_| {},
-            )?;
-        }
+        let layers =
+            self.view.memtable[&TreeId::CATALOG].to_layers(engine.store(), self.view.seq)?;
+        engine.flush_catalog(&mut directory, &layers, &self.view)?;
         trees.into_iter().for_each(|(tree, leaves)| Leaves::set(&mut directory, tree, leaves));
-        engine.switch_root(checkpointer, directory.clone(), self.log_end).map_err(|error| {
+        let end = self.view.log_end;
+        engine.switch_root(checkpointer, directory.clone(), end, end).map_err(|error| {
             let is_final = engine.state.lock().refusal.is_some();
             if is_final { error.outcome_unknown() } else { error }
         })?;
 
+        self.rebase(directory);
+        Ok(())
+    }
+
+    /// Makes `directory`, which a restore wrote, the whole of an empty database.
+    pub(crate) fn adopt(mut self, directory: Directory) -> Result<()> {
+        let engine = Arc::clone(&self.engine);
+        let _checkpointer = engine.checkpointer.lock();
+        self.view.seq.advance();
+        self.view.base = BaseCell::new(Base { directory: directory.clone(), ..Base::default() });
+        self.view.catalog = Catalog::load(self.pin())?;
+        self.rebase(directory);
+        Ok(())
+    }
+
+    fn rebase(&mut self, directory: Directory) {
         self.view.memtable = Arc::default();
         self.view.base = BaseCell::new(Base { directory, ..Base::default() });
         self.bytes = 0;
         self.keep_changes().for_each(drop);
-        engine.state.lock().base = Arc::clone(&self.view.base);
-        engine.publish(self.pin_committed());
-        Ok(())
+        self.engine.state.lock().base = Arc::clone(&self.view.base);
+        self.engine.publish(self.pin_committed());
     }
 }

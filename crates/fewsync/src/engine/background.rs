@@ -2,48 +2,79 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use parking_lot::MutexGuard;
 
 use super::Engine;
 use super::checkpointer::Checkpointer;
-use crate::checkpoint::{LeafWriter, Leaves};
+use crate::checkpoint::LeafWriter;
 use crate::ids::TreeId;
 use crate::memtable::TreeChanges;
-use crate::read::{Base, Pin, View};
+use crate::read::{Pin, View};
 use crate::{Error, ErrorKind, Result};
+
+/// How often the thread looks at how busy the writers are.
+const PULSE: Duration = Duration::from_secs(1);
+
+/// They are calm if they log less than this share of a checkpoint's log in that time.
+const CALM_SHARE: u64 = 64;
 
 impl Engine {
     /// Does the most urgent piece of work, and says whether there was any.
     pub(crate) fn step(self: &Arc<Self>) -> Result<bool> {
-        let checkpointer = &mut *self.checkpointer.lock();
+        let mut checkpointer = self.checkpointer.lock();
+        let stepped = self.step_holding(&mut checkpointer);
+        // The thread comes straight back, and would keep a compaction out.
+        MutexGuard::unlock_fair(checkpointer);
+        stepped
+    }
+
+    fn step_holding(self: &Arc<Self>, checkpointer: &mut Checkpointer) -> Result<bool> {
         let job = {
             let state = self.state.lock();
             if state.refusal.is_some() || state.setback.is_some() {
                 return Ok(false);
             }
-            state.job.as_ref().map(|job| (job.view.clone(), job.log_end))
+            state.job.as_ref().map(|job| job.view.clone())
         };
         // A spill that fails leaves the snapshot as it was, and must not keep checkpoints waiting.
         if self.spill_one().unwrap_or(false) {
             return Ok(true);
         }
-        if let Some((view, log_end)) = job {
-            let done = self.run_checkpoint(checkpointer, view, log_end);
+        if let Some(view) = job {
+            let done = self.run_checkpoint(checkpointer, view);
             self.state.lock().setback = done.clone().err();
-            self.progressed.notify_all();
-            return done.map(|()| true);
+            self.announce_progress();
+            done.inspect_err(|error| tracing::warn!(%error, "a checkpoint failed"))?;
+            return Ok(true);
         }
         Ok(self.readers.sealings.run_one(self.store())
             || self.readers.merges.run_one(self.store())
-            || self.freeze_for_readers()
-            || self.merge_for_readers(checkpointer)?)
+            || (self.readers_want_checkpoint() && self.freeze_early())
+            || self.merge_for_readers(checkpointer)?
+            || self.reclaim(checkpointer)?)
+    }
+
+    /// One step of the engine's or the log's background work, at a time that suits the caller.
+    pub(crate) fn maintain(self: &Arc<Self>) -> Result<bool> {
+        self.state.lock().is_calm = true;
+        Ok(self.step()? || self.log.maintain()?)
     }
 
     pub(super) fn run_thread(self: &Arc<Self>) {
         let work = || {
+            let (mut next_pulse, mut logged) = (Instant::now() + PULSE, self.log.stats().end);
             while !self.state.lock().stopping {
+                if Instant::now() >= next_pulse {
+                    let before = std::mem::replace(&mut logged, self.log.stats().end);
+                    self.state.lock().is_calm =
+                        logged - before < self.budget.log_bytes() / CALM_SHARE;
+                    next_pulse = Instant::now() + PULSE;
+                }
                 // Whoever waits for a checkpoint gets its error. Other work is only an economy.
                 if matches!(self.step(), Ok(false)) {
-                    self.readers.signal.wait();
+                    self.readers.signal.wait_until(next_pulse);
                 }
             }
         };
@@ -63,8 +94,7 @@ impl Engine {
             return Ok(false);
         }
         drop(state);
-        let pins: Vec<_> =
-            self.published.lock().older.iter().filter_map(|pin| pin.upgrade()).collect();
+        let pins = self.older_pins();
         let holds_memory = |pin: &&Arc<Pin>| {
             pin.view()
                 .is_ok_and(|view| view.memtable.values().any(TreeChanges::has_entries_in_memory))
@@ -74,6 +104,7 @@ impl Engine {
         };
         drop(pins);
 
+        let _span = tracing::info_span!("spill").entered();
         let view = pin.view()?;
         let mut writer = LeafWriter::new(self.store());
         let spill = |(tree, changes): (&TreeId, &TreeChanges)| {
@@ -85,14 +116,16 @@ impl Engine {
         Ok(true)
     }
 
-    /// Starts a checkpoint if scans have lost more time to the memtable's layers than it will take.
-    fn freeze_for_readers(self: &Arc<Self>) -> bool {
-        if self.readers.memtable_heat.load(Relaxed) < self.readers.memtable_heat_limit() {
-            return false;
-        }
+    /// Whether scans have lost more time to the memtable's layers than a checkpoint will take.
+    fn readers_want_checkpoint(&self) -> bool {
+        self.readers.memtable_heat.load(Relaxed) >= self.readers.memtable_heat_limit()
+    }
+
+    /// Starts a checkpoint, unless a transaction is open or there is no need, and says so.
+    pub(super) fn freeze_early(self: &Arc<Self>) -> bool {
         let Some(mut turn) = self.try_turn() else { return false };
         let mut state = self.state.lock();
-        let freezes = state.job.is_none() && turn.log_end > turn.log_start;
+        let freezes = state.job.is_none() && turn.view.log_end > turn.log_start;
         if freezes {
             self.freeze(&mut turn, &mut state);
         }
@@ -100,35 +133,17 @@ impl Engine {
     }
 
     /// Merges one leaf that readers have made hot.
-    fn merge_for_readers(self: &Arc<Self>, checkpointer: &mut Checkpointer) -> Result<bool> {
+    fn merge_for_readers(&self, checkpointer: &mut Checkpointer) -> Result<bool> {
         if !self.readers.has_hot_leaf.swap(false, Relaxed) {
             return Ok(false);
         }
-        let base = self.state.lock().base.get();
-        let hot = base.directory.iter().find_map(|(tree, leaves)| {
-            Some((*tree, leaves, leaves.iter().position(|leaf| leaf.is_hot())?))
+        let hot = self.base().directory.iter().find_map(|(tree, leaves)| {
+            let number = leaves.iter().position(|leaf| leaf.is_hot())?;
+            leaves[number].cool();
+            Some((*tree, number))
         });
-        let Some((tree, old, number)) = hot else { return Ok(false) };
+        let Some((tree, number)) = hot else { return Ok(false) };
         self.readers.has_hot_leaf.store(true, Relaxed);
-        old[number].cool();
-        let mut writer = LeafWriter::new(self.store());
-        writer.set_filters(self.newest().catalog.wants_filters(tree));
-        let merged = writer.rewrite(&old[number..=number])?;
-        checkpointer.unrooted_bytes += old[number].bytes();
-        let leaves = [&old[..number], &merged, &old[number + 1..]].concat();
-
-        // A freeze may have made a new base meanwhile. It has the same leaves.
-        let state = self.state.lock();
-        let mut current = Base::clone(&state.base.get());
-        Leaves::set(&mut current.directory, tree, leaves);
-        let replaced = state.base.replace(current.clone());
-        drop(state);
-        drop((replaced, base));
-        if checkpointer.unrooted_bytes
-            > (self.store().file.size() / 32).max(4 * self.budget.leaf_bytes())
-        {
-            self.root_current_leaves(checkpointer, &current)?;
-        }
-        Ok(true)
+        self.rewrite_leaves(checkpointer, tree, number..number + 1).map(|()| true)
     }
 }

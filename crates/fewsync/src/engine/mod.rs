@@ -6,51 +6,70 @@
 mod attach;
 mod background;
 mod checkpointer;
+mod commit;
+mod compaction;
+mod draft;
+mod helper;
+mod measures;
 mod open;
 mod pacing;
+mod reclaim;
 mod record;
+mod replay;
 mod turn;
 mod upkeep;
 mod writer;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
+use std::task::Waker;
 use std::thread::JoinHandle;
 
 use fewsync_disk::Volume;
-use fewsync_log::Log;
+use fewsync_log::{Log, Position};
 use parking_lot::{Condvar, Mutex};
 
 use checkpointer::Checkpointer;
+pub(crate) use draft::Draft;
+use helper::Helper;
+use measures::Stalls;
 use pacing::Job;
 pub(crate) use record::Op;
+pub(crate) use replay::malformed_commit;
 pub(crate) use turn::Turn;
-pub(crate) use writer::Counter;
-use writer::{Writer, remember_pin};
+use turn::Turns;
+use writer::remember_pin;
+pub(crate) use writer::{Counter, Writer};
 
 use crate::budget::Budget;
 use crate::read::{Base, BaseCell, Pin, Readers, View};
 use crate::sort::Crew;
 use crate::store::Store;
 use crate::table::Catalog;
-use crate::{Error, ErrorKind, Options, Result, Stats};
+use crate::{Error, ErrorKind, Options, Result};
 
 pub(crate) struct Engine {
     /// First, so that it closes while the others still hold the directory's lock.
-    log: Log,
+    pub(crate) log: Log,
+    pub(crate) dir: PathBuf,
+    pub(crate) database_id: u64,
+    pub(crate) family_id: u64,
+    pub(crate) feed_bytes: u64,
+    /// The log's end at opening.
+    opened_at: Position,
     readers: Arc<Readers>,
     budget: Budget,
     data_volume: Volume,
     log_volume: Volume,
-    /// `None` while a [`Turn`] has it.
-    writer: Mutex<Option<Box<Writer>>>,
-    writer_returned: Condvar,
+    turns: Turns,
     checkpointer: Mutex<Checkpointer>,
     state: Mutex<State>,
     /// The checkpoint has advanced, ended or failed.
     progressed: Condvar,
+    stalls: Stalls,
     published: Mutex<Published>,
     thread: Mutex<Option<JoinHandle<()>>>,
+    helper: Helper,
 }
 
 struct State {
@@ -65,13 +84,39 @@ struct State {
     refusal: Option<Error>,
     /// Whether the background thread has looked at the snapshots since it was last asked to.
     spill_armed: bool,
+    /// The future that holds the turn and waits for the checkpoint.
+    stalled: Option<Waker>,
+    /// Whether this is a good time for work that only saves space.
+    is_calm: bool,
     has_thread: bool,
     stopping: bool,
+    /// Where a recovery would begin.
+    log_start: Position,
+    commits: u64,
     checkpoints: u64,
     spills: u64,
 }
 
 impl State {
+    fn new(base: Arc<BaseCell>, log_start: Position, refusal: Option<Error>) -> Self {
+        Self {
+            base,
+            job: None,
+            active_bytes: 0,
+            setback: None,
+            refusal,
+            spill_armed: true,
+            stalled: None,
+            is_calm: false,
+            has_thread: false,
+            stopping: false,
+            log_start,
+            commits: 0,
+            checkpoints: 0,
+            spills: 0,
+        }
+    }
+
     fn check(&self) -> Result<()> {
         self.refusal.clone().map_or(Ok(()), Err)
     }
@@ -90,9 +135,10 @@ struct Published {
 
 impl Engine {
     pub(crate) fn open(dir: &Path, options: &Options) -> Result<Arc<Self>> {
+        let _span = tracing::info_span!("open", path = %dir.display()).entered();
         let budget = Budget { total: options.memory_bytes };
         let files = open::open_files(dir, options, budget)?;
-        let readers = Readers::new(Arc::clone(&files.store));
+        let (readers, root) = (Readers::new(Arc::clone(&files.store)), &files.checkpointer.root);
         let base = BaseCell::new(Base {
             directory: files.checkpointer.rooted.0.clone(),
             ..Base::default()
@@ -102,47 +148,37 @@ impl Engine {
             seq: Default::default(),
             base: Arc::clone(&base),
             catalog: Arc::default(),
+            log_end: root.log_start,
         };
         view.catalog = Catalog::load(Pin::new(&readers, view.clone()))?;
-        let writer = Writer::new(
-            &readers,
-            view,
-            files.checkpointer.root.log_start,
-            options.transaction_bytes,
-        );
-        let read_only = || {
-            Error::new(
-                ErrorKind::ReadOnly,
-                format!("{}: the database is open read-only", dir.display()),
-            )
-        };
+        let writer = Writer::new(&readers, view, options.transaction_bytes);
+        let refusal = options.read_only.then(|| {
+            let message = format!("{}: the database is open read-only", dir.display());
+            Error::new(ErrorKind::ReadOnly, message)
+        });
+        let has_threads = options.background_threads && !options.read_only;
         let engine = Arc::new(Self {
+            dir: dir.into(),
+            database_id: root.database_id,
+            family_id: root.family_id,
+            feed_bytes: root.feed_bytes,
+            opened_at: files.log.stats().end,
             published: Mutex::new(Published { newest: writer.pin_committed(), older: Vec::new() }),
+            state: Mutex::new(State::new(base, root.log_start, refusal)),
             readers,
             budget,
             log: files.log,
             data_volume: files.data_volume,
             log_volume: files.log_volume,
-            writer: Mutex::new(Some(Box::new(writer))),
-            writer_returned: Condvar::new(),
+            turns: Turns::new(writer),
             checkpointer: Mutex::new(files.checkpointer),
-            state: Mutex::new(State {
-                base,
-                job: None,
-                active_bytes: 0,
-                setback: None,
-                refusal: options.read_only.then(read_only),
-                spill_armed: true,
-                has_thread: false,
-                stopping: false,
-                checkpoints: 0,
-                spills: 0,
-            }),
             progressed: Condvar::new(),
+            stalls: Stalls::default(),
             thread: Mutex::new(None),
+            helper: Helper::new(has_threads),
         });
-        engine.replay(dir)?;
-        if options.background_threads && !options.read_only {
+        engine.replay()?;
+        if has_threads {
             engine.start_thread()?;
         }
         Ok(engine)
@@ -176,6 +212,24 @@ impl Engine {
         Arc::clone(&self.published.lock().newest)
     }
 
+    pub(crate) fn nonce(&self) -> u64 {
+        self.data_volume.nonce()
+    }
+
+    pub(crate) fn without_background_work<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _checkpointer = self.checkpointer.lock();
+        work()
+    }
+
+    /// What lies under the active memtable.
+    fn base(&self) -> Arc<Base> {
+        self.state.lock().base.get()
+    }
+
+    fn older_pins(&self) -> Vec<Arc<Pin>> {
+        self.published.lock().older.iter().filter_map(Weak::upgrade).collect()
+    }
+
     /// Commits that share a sync wake in any order, so an older view may come after a newer.
     fn publish(&self, pin: Arc<Pin>) {
         let mut published = self.published.lock();
@@ -196,37 +250,13 @@ impl Engine {
     /// Refuses all further writes, and gives the first cause.
     fn fail(&self, error: Error) -> Error {
         let first = self.state.lock().refusal.get_or_insert(error).clone();
-        self.progressed.notify_all();
+        self.announce_progress();
         first
-    }
-
-    /// One step of the engine's or the log's background work.
-    pub(crate) fn maintain(self: &Arc<Self>) -> Result<bool> {
-        Ok(self.step()? || self.log.maintain()?)
-    }
-
-    pub(crate) fn stats(&self) -> Stats {
-        let (store, log) = (self.store(), self.log.stats());
-        let free_bytes = store.free_bytes();
-        let state = self.state.lock();
-        Stats {
-            format_version: crate::FORMAT_VERSION,
-            direct_io: store.file.is_direct(),
-            data_io: self.data_volume.counts(),
-            log_io: self.log_volume.counts(),
-            checkpoints: state.checkpoints,
-            spills: state.spills,
-            data_file_bytes: store.file.size(),
-            free_bytes,
-            log_file_bytes: log.file_bytes,
-            replay_bytes: log.end - log.start,
-            memtable_bytes: store.pool.memtable_bytes() as u64,
-            cache_bytes: store.cache.bytes(),
-        }
     }
 
     /// Checkpoints, so that the next opening has nothing to replay, and closes the log.
     pub(crate) fn close(self: &Arc<Self>) -> Result<()> {
+        self.helper.stop();
         let mut turn = self.wait_for_turn();
         self.state.lock().stopping = true;
         self.readers.signal.raise();
@@ -238,9 +268,8 @@ impl Engine {
 
         let tidied = self.checkpoint_holding(&mut turn).and_then(|()| {
             let checkpointer = &mut *self.checkpointer.lock();
-            if checkpointer.unrooted_bytes > 0 {
-                self.root_current_leaves(checkpointer, &turn.view.base.get())?;
-            }
+            self.root_if_changed(checkpointer)?;
+            self.shrink_if_quick(checkpointer)?;
             self.store().trim(0)
         });
         let closed = self.log.close();

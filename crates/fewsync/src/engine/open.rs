@@ -5,21 +5,27 @@ use std::sync::Arc;
 
 use fewsync_disk::codec::Decoder;
 use fewsync_disk::{Access, DirLock, SlotFile, SyncSite, Volume};
-use fewsync_log::{Log, LogOptions, Position};
+use fewsync_log::{Host, Log, LogOptions, Position};
 
-use super::Engine;
 use super::checkpointer::Checkpointer;
-use super::record::Op;
 use crate::budget::Budget;
-use crate::checkpoint::{Directory, ROOT_FORMAT, Root, decode_directory};
+use crate::checkpoint::{Directory, ROOT_FORMAT, Root, Stage, decode_directory};
+use crate::feed::kept_from;
 use crate::store::{PAGE, Store, StoredBytes, header};
-use crate::{Error, ErrorKind, Options, Result};
+use crate::{Error, Options, Result};
 
 /// A checkpoint frees whole segments, so large ones would keep much that is not needed.
 const MAX_SEGMENT_BYTES: u64 = 16 << 20;
 
-const ROOT_FILE: &str = "fewsync.root";
+pub(super) const ROOT_FILE: &str = "fewsync.root";
 const DATA_FILE: &str = "fewsync.data";
+const CONTROL_FILE: &str = "log.control";
+
+/// Whether a database keeps its data or its log under this name.
+pub(super) fn is_content(name: &str) -> bool {
+    let is_number = |text: &str| text.len() == 5 && text.bytes().all(|byte| byte.is_ascii_digit());
+    name == DATA_FILE || name == CONTROL_FILE || name.strip_prefix("log.").is_some_and(is_number)
+}
 
 struct Opening<'a> {
     dir: &'a Path,
@@ -45,16 +51,36 @@ pub(super) fn open_files(dir: &Path, options: &Options, budget: Budget) -> Resul
     let opening = Opening { dir, options, budget, data_volume, log_volume };
     // Declared first, so that on an error the log closes while the lock is still held.
     let lock = Arc::new(opening.lock()?);
-    let (mut slots, mut root) = opening.open_root()?;
-    let log = match &mut slots {
-        Some(slots) if !root.created => opening.finish_creation(slots, &mut root)?,
-        None if !root.created => return Err(opening.no_database()),
-        _ => opening.open_log(root.log_start, false)?,
+    let (mut slots, mut root) = match &options.draft {
+        Some(draft) => draft.begin(&opening.data_volume, dir, options.flush.data())?,
+        None => opening.open_root()?,
     };
+    let log = match (&mut slots, root.stage) {
+        (_, Stage::Ready) => opening.open_log(&root, false)?,
+        (None, Stage::Creating) => return Err(opening.no_database()),
+        (Some(slots), Stage::Creating) => opening.finish_creation(slots, &mut root)?,
+        (_, Stage::Draft) if options.draft.is_some() => opening.create_files(&root)?,
+        (_, Stage::Draft) => {
+            let cause = "damaged: a restore into it did not finish; restore again, or remove it";
+            return Err(
+                fewsync_disk::Error::new(fewsync_disk::ErrorKind::Damaged, dir, cause).into()
+            );
+        }
+    };
+    if log.stats().end < root.log_floor {
+        let cause = format!("the log ends before position {}, which was durable", root.log_floor);
+        return Err(fewsync_disk::Error::damaged(&opening.path(CONTROL_FILE), 0, cause).into());
+    }
     let store = opening.open_store(&root, Arc::clone(&lock))?;
     let rooted = read_directory(&store, &root, &opening.path(ROOT_FILE))?;
-    let checkpointer =
-        Checkpointer { slots, root, rooted, perhaps_rooted: Vec::new(), unrooted_bytes: 0 };
+    if let (Some(slots), Some(bytes)) = (&mut slots, options.feed_bytes)
+        && bytes != root.feed_bytes
+    {
+        (root.feed_bytes, root.feed_start) = (bytes, kept_from(&log, root.log_start, bytes));
+        slots.update(&root.encode(), SyncSite("open.feed"))?;
+        log.release(root.feed_start);
+    }
+    let checkpointer = Checkpointer::new(slots, root, rooted);
     Ok(Files {
         store,
         log,
@@ -94,17 +120,13 @@ impl Opening<'_> {
         let (volume, path, policy) =
             (&self.data_volume, self.path(ROOT_FILE), self.options.flush.data());
         let names = volume.list(self.dir)?;
-        if !names.iter().any(|name| [ROOT_FILE, DATA_FILE, "log.control"].contains(&name.as_str()))
-        {
+        if !names.iter().any(|name| [ROOT_FILE, DATA_FILE, CONTROL_FILE].contains(&name.as_str())) {
             if !self.may_create() {
                 return Err(self.no_database());
             }
-            let root = Root {
-                database_id: volume.nonce(),
-                created: false,
-                log_start: Position::START,
-                directory: Vec::new(),
-            };
+            let id = volume.nonce();
+            let mut root = Root::new(id, id, Stage::Creating, Position::START);
+            root.feed_bytes = self.options.feed_bytes.unwrap_or(0);
             return Ok((
                 Some(SlotFile::create(volume, &path, ROOT_FORMAT, policy, &root.encode())?),
                 root,
@@ -129,24 +151,29 @@ impl Opening<'_> {
             let cause = "it is older than the data file";
             return Err(fewsync_disk::Error::damaged(&self.path(ROOT_FILE), 0, cause).into());
         }
-        volume.sync_ancestors(self.dir, SyncSite("create.name"))?;
-        let file = volume.open(&path, Access::Create, policy)?;
-        header::write(&file, root.database_id)?;
-        file.sync(SyncSite("create.data"))?;
-        // Opening the log syncs the directory, and with it the data file's name.
-        let log = self.open_log(root.log_start, true)?;
-        root.created = true;
+        let log = self.create_files(root)?;
+        root.stage = Stage::Ready;
         slots.update(&root.encode(), SyncSite("create.root"))?;
         Ok(log)
     }
 
-    fn open_log(&self, start: Position, create: bool) -> Result<Log> {
+    fn create_files(&self, root: &Root) -> Result<Log> {
+        let volume = &self.data_volume;
+        volume.sync_ancestors(self.dir, SyncSite("create.name"))?;
+        let file = volume.open(&self.path(DATA_FILE), Access::Create, self.options.flush.data())?;
+        header::write(&file, root.database_id)?;
+        file.sync(SyncSite("create.data"))?;
+        // Opening the log syncs the directory, and with it the data file's name.
+        self.open_log(root, true)
+    }
+
+    fn open_log(&self, root: &Root, create: bool) -> Result<Log> {
         let options = LogOptions::new()
             .volume(self.log_volume.clone())
             .flush(self.options.flush)
             .create(create)
             .read_only(self.options.read_only)
-            .hosted(start)
+            .hosted(Host { id: root.database_id, start: root.feed_start, durable: root.log_start })
             .segment_bytes((self.budget.log_bytes() / 4).min(MAX_SEGMENT_BYTES))
             .spare_bytes(self.budget.log_bytes() / 2)
             .background_threads(self.options.background_threads);
@@ -183,37 +210,4 @@ fn read_directory(
     let directory =
         decode_directory(store, &stored.read("the directory")?).ok_or_else(too_short)?;
     Ok((directory, Some(stored)))
-}
-
-impl Engine {
-    /// Applies the commits since the last checkpoint.
-    pub(super) fn replay(self: &Arc<Self>, dir: &Path) -> Result<()> {
-        let mut turn = self.wait_for_turn();
-        let mut reader = self.log.read_from(turn.log_start)?;
-        while let Some(record) = reader.next_record()? {
-            let malformed = |cause: &dyn std::fmt::Display| {
-                let message = format!(
-                    "{}: the commit at log position {} is malformed: {cause}",
-                    dir.display(),
-                    record.position
-                );
-                Error::new(ErrorKind::Damaged, message)
-            };
-            let mut fields = Decoder::new(record.bytes);
-            while !fields.rest().is_empty() {
-                let (tree, op) =
-                    Op::decode(&mut fields).ok_or_else(|| malformed(&"unknown operation"))?;
-                turn.apply(tree, op).map_err(|cause| malformed(&cause))?;
-            }
-            turn.log_end = record.end;
-            turn.keep_changes().for_each(drop);
-            // The log may have been written under a larger budget. A database that is read-only, or
-            // whose disk is full, still opens: it keeps the excess in memory.
-            if turn.bytes >= self.budget.memtable_bytes() && self.state.lock().can_checkpoint() {
-                let _ = self.checkpoint_holding(&mut turn);
-            }
-        }
-        self.publish(turn.pin_committed());
-        Ok(())
-    }
 }

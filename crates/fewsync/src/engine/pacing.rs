@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
 
-use fewsync_log::Position;
 use parking_lot::MutexGuard;
 
 use super::writer::Writer;
@@ -16,7 +16,6 @@ use crate::read::{Base, BaseCell, View};
 pub(super) struct Job {
     /// The state that it makes durable: an empty memtable over the base that holds the frozen one.
     pub(super) view: View,
-    pub(super) log_end: Position,
     /// The frozen memtable's size, how much of that is written, and how much is freed.
     pub(super) bytes: usize,
     pub(super) done_bytes: usize,
@@ -42,27 +41,62 @@ impl Job {
 impl Engine {
     /// Returns once there is room for another transaction.
     pub(super) fn pace(self: &Arc<Self>, writer: &mut Writer) -> Result<()> {
-        let mut state = self.state.lock();
-        loop {
-            state.check()?;
-            self.freeze_if_due_locked(writer, &mut state);
-            match state.job.as_ref().map(|job| job.allowance(self.budget)) {
-                Some((memory, log))
-                    if writer.bytes >= memory || writer.log_end - writer.log_start >= log =>
-                {
-                    state.job.iter_mut().for_each(|job| job.lags = true);
-                    let chore = || self.readers.sealings.run_one(self.store());
-                    if self.readers.sealings.is_empty() {
-                        self.await_progress(&mut state)?;
-                    } else {
-                        MutexGuard::unlocked(&mut state, chore);
-                    }
-                }
-                _ => break,
-            }
+        let (mut state, mut stall) = (self.state.lock(), None);
+        while self.must_wait(writer, &mut state)? {
+            stall.get_or_insert_with(|| self.stalls.begin());
+            self.await_progress(&mut state)?;
         }
         drop(state);
         Ok(self.log.check()?)
+    }
+
+    pub(super) async fn pace_async(self: &Arc<Self>, writer: &mut Writer) -> Result<()> {
+        if !self.state.lock().has_thread {
+            return self.pace(writer);
+        }
+        let mut stall = None;
+        let poll = |context: &mut Context<'_>| {
+            let (waker, mut state) = (context.waker().clone(), self.state.lock());
+            if !self.must_wait(writer, &mut state)? {
+                return Poll::Ready(Ok(()));
+            }
+            match (&stall, &state.setback) {
+                (None, _) => self.retry_after_setback(&mut state),
+                (Some(_), Some(setback)) => return Poll::Ready(Err(setback.clone())),
+                (Some(_), None) => {}
+            }
+            stall.get_or_insert_with(|| self.stalls.begin());
+            let old = state.stalled.replace(waker);
+            drop((state, old));
+            Poll::Pending
+        };
+        std::future::poll_fn(poll).await.and_then(|()| Ok(self.log.check()?))
+    }
+
+    /// Whether the checkpoint lags so far that the writer has nothing to do but wait for it.
+    fn must_wait(&self, writer: &mut Writer, state: &mut MutexGuard<'_, State>) -> Result<bool> {
+        loop {
+            state.check()?;
+            self.freeze_if_due_locked(writer, state);
+            let Some(job) = &mut state.job else { return Ok(false) };
+            let (memory, log) = job.allowance(self.budget);
+            if writer.bytes < memory && writer.view.log_end - writer.log_start < log {
+                return Ok(false);
+            }
+            job.lags = true;
+            if self.readers.sealings.is_empty() {
+                return Ok(true);
+            }
+            MutexGuard::unlocked(state, || self.readers.sealings.run_one(self.store()));
+        }
+    }
+
+    /// Tells those who wait that the checkpoint has advanced, ended or failed.
+    pub(super) fn announce_progress(&self) {
+        self.progressed.notify_all();
+        let stalled = self.state.lock().stalled.take();
+        // The caller may hold locks, and a waker may do anything.
+        stalled.into_iter().for_each(|waker| self.helper.post(|| waker.wake()));
     }
 
     pub(super) fn freeze_if_due(&self, writer: &mut Writer) {
@@ -70,9 +104,9 @@ impl Engine {
     }
 
     fn freeze_if_due_locked(&self, writer: &mut Writer, state: &mut State) {
-        state.active_bytes = writer.bytes;
+        (state.active_bytes, state.commits) = (writer.bytes, writer.commits);
         let due = writer.bytes >= self.budget.freeze_bytes()
-            || writer.log_end - writer.log_start >= self.budget.log_bytes();
+            || writer.view.log_end - writer.log_start >= self.budget.log_bytes();
         if due && state.job.is_none() {
             self.freeze(writer, state);
         } else if state.spill_armed && self.pinned_bytes(state) > self.budget.pinned_bytes() {
@@ -87,11 +121,10 @@ impl Engine {
         state.base = BaseCell::new(Base { frozen, directory: state.base.get().directory.clone() });
         writer.view.base = Arc::clone(&state.base);
         writer.view.seq.advance();
-        writer.log_start = writer.log_end;
+        writer.log_start = writer.view.log_end;
         writer.chores = Default::default();
         state.job = Some(Job {
             view: writer.view.clone(),
-            log_end: writer.log_end,
             bytes: std::mem::take(&mut writer.bytes),
             done_bytes: 0,
             freed_bytes: 0,
@@ -122,7 +155,7 @@ impl Engine {
             self.await_progress(&mut state)?;
         }
         state.check()?;
-        if writer.log_end > writer.log_start {
+        if writer.view.log_end > writer.log_start {
             self.freeze(writer, &mut state);
         }
         Ok(state.checkpoints + u64::from(state.job.is_some()))
@@ -140,15 +173,19 @@ impl Engine {
     /// it, and they get the error if it fails again.
     fn await_progress(self: &Arc<Self>, state: &mut MutexGuard<'_, State>) -> Result<()> {
         state.check()?;
-        if state.setback.take().is_some() {
-            self.readers.signal.raise();
-        }
+        self.retry_after_setback(state);
         if state.has_thread {
             self.progressed.wait(state);
         } else {
             MutexGuard::unlocked(state, || self.step())?;
         }
         state.setback.clone().map_or(Ok(()), Err)
+    }
+
+    fn retry_after_setback(&self, state: &mut State) {
+        if state.setback.take().is_some() {
+            self.readers.signal.raise();
+        }
     }
 
     /// The memory of memtables that only snapshots still need.

@@ -6,6 +6,8 @@
 use fewsync_disk::codec::{Decoder, put_bytes, put_varint};
 
 use crate::ids::TreeId;
+use crate::limits::{self, MAX_KEY_BYTES, MAX_VALUE_BYTES};
+use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Op<'a> {
@@ -53,6 +55,26 @@ impl<'a> Op<'a> {
     }
 
     #[inline(always)]
+    pub(crate) fn check_sizes(self) -> Result<()> {
+        match self {
+            Self::Put { key, value } => {
+                limits::check("a key", key.len(), MAX_KEY_BYTES)?;
+                limits::check("a value", value.len(), MAX_VALUE_BYTES)
+            }
+            Self::Delete { key } => limits::check("a key", key.len(), MAX_KEY_BYTES),
+            // An inclusive bound on the longest key takes one byte more.
+            Self::DeleteRange { start, end } => {
+                let len = start.len().max(end.map_or(0, <[u8]>::len));
+                limits::check("a bound", len, MAX_KEY_BYTES + 1)
+            }
+            Self::Row { key, new, .. } => {
+                limits::check("a primary key", key.len(), MAX_KEY_BYTES)?;
+                limits::check("a row", new.map_or(0, <[u8]>::len), MAX_VALUE_BYTES)
+            }
+        }
+    }
+
+    #[inline(always)]
     pub(crate) fn encode(self, tree: TreeId, out: &mut Vec<u8>) {
         let (code, parts) = self.parts();
         out.push(code);
@@ -62,7 +84,16 @@ impl<'a> Op<'a> {
         }
     }
 
-    pub(crate) fn decode(fields: &mut Decoder<'a>) -> Option<(TreeId, Self)> {
+    /// Each operation of a record.
+    pub(crate) fn all_in(record: &'a [u8]) -> impl Iterator<Item = Result<(TreeId, Self)>> {
+        let mut fields = Decoder::new(record);
+        let unknown = || Error::new(ErrorKind::Damaged, "unknown operation");
+        std::iter::from_fn(move || {
+            (!fields.rest().is_empty()).then(|| Self::decode(&mut fields).ok_or_else(unknown))
+        })
+    }
+
+    fn decode(fields: &mut Decoder<'a>) -> Option<(TreeId, Self)> {
         let (code, tree, key) = (fields.u8()?, TreeId(fields.varint()?), fields.bytes()?);
         let op = match code {
             1 => Self::Put { key, value: fields.bytes()? },

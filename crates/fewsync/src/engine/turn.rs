@@ -1,17 +1,15 @@
-//! The right to write, and the commit that gives it up.
+//! The right to write. Threads and futures wait for it side by side.
 
+use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 
-use fewsync_log::Durability;
+use parking_lot::{Condvar, Mutex};
 
 use super::Engine;
-use super::record::Op;
-use super::writer::{Promises, Writer};
-use crate::ids::TreeId;
-use crate::read::{Pin, View};
-use crate::table::Catalog;
-use crate::{Error, Result};
+use super::writer::Writer;
+use crate::Result;
 
 /// Holds the writer. Dropping it rolls back and lets the next one in.
 pub(crate) struct Turn {
@@ -19,16 +17,97 @@ pub(crate) struct Turn {
     writer: Option<Box<Writer>>,
 }
 
+pub(super) struct Turns {
+    queue: Mutex<Queue>,
+    returned: Condvar,
+}
+
+struct Queue {
+    /// `None` while a [`Turn`] has it.
+    writer: Option<Box<Writer>>,
+    /// By their order of arrival.
+    futures: BTreeMap<u64, Waker>,
+    arrivals: u64,
+}
+
+impl Turns {
+    pub(super) fn new(writer: Writer) -> Self {
+        let queue = Queue { writer: Some(Box::new(writer)), futures: BTreeMap::new(), arrivals: 0 };
+        Self { queue: Mutex::new(queue), returned: Condvar::new() }
+    }
+
+    fn give_back(&self, writer: Option<Box<Writer>>) {
+        let mut queue = self.queue.lock();
+        queue.writer = writer;
+        let next = queue.futures.pop_first();
+        drop(queue);
+        self.returned.notify_one();
+        next.into_iter().for_each(|(_, waker)| waker.wake());
+    }
+}
+
+/// A future's place in the queue. It keeps that place if it is woken and another is quicker.
+struct Place<'a> {
+    engine: &'a Arc<Engine>,
+    arrival: Option<u64>,
+}
+
+impl Place<'_> {
+    fn poll(&mut self, context: &Context<'_>) -> Poll<Turn> {
+        let waker = context.waker().clone();
+        let mut queue = self.engine.turns.queue.lock();
+        let writer = queue.writer.take();
+        queue.arrivals += 1;
+        // A waker is dropped outside the lock, since that may drop a task and its own place.
+        let old = match writer {
+            Some(_) => self.arrival.take().and_then(|arrival| queue.futures.remove(&arrival)),
+            None => {
+                let arrival = *self.arrival.get_or_insert(queue.arrivals);
+                queue.futures.insert(arrival, waker)
+            }
+        };
+        drop(queue);
+        drop(old);
+        writer.map_or(Poll::Pending, |writer| Poll::Ready(self.engine.turn_of(writer)))
+    }
+}
+
+impl Drop for Place<'_> {
+    /// If it was the one that was woken, it passes that on.
+    fn drop(&mut self) {
+        let Some(arrival) = self.arrival else { return };
+        let mut queue = self.engine.turns.queue.lock();
+        let own = queue.futures.remove(&arrival);
+        let is_owed = own.is_none() && queue.writer.is_some();
+        let next = if is_owed { queue.futures.pop_first() } else { None };
+        drop(queue);
+        next.into_iter().for_each(|(_, waker)| waker.wake());
+    }
+}
+
 impl Engine {
+    fn turn_of(self: &Arc<Self>, writer: Box<Writer>) -> Turn {
+        Turn { engine: Arc::clone(self), writer: Some(writer) }
+    }
+
     pub(crate) fn wait_for_turn(self: &Arc<Self>) -> Turn {
-        let mut slot = self.writer.lock();
-        self.writer_returned.wait_while(&mut slot, |slot| slot.is_none());
-        Turn { engine: Arc::clone(self), writer: slot.take() }
+        let mut queue = self.turns.queue.lock();
+        loop {
+            match queue.writer.take() {
+                Some(writer) => return self.turn_of(writer),
+                None => self.turns.returned.wait(&mut queue),
+            }
+        }
+    }
+
+    pub(crate) async fn await_turn(self: &Arc<Self>) -> Turn {
+        let mut place = Place { engine: self, arrival: None };
+        std::future::poll_fn(|context| place.poll(context)).await
     }
 
     pub(super) fn try_turn(self: &Arc<Self>) -> Option<Turn> {
-        let writer = self.writer.lock().take()?;
-        Some(Turn { engine: Arc::clone(self), writer: Some(writer) })
+        let writer = self.turns.queue.lock().writer.take()?;
+        Some(self.turn_of(writer))
     }
 
     /// Waits for the turn, and then until there is room to write.
@@ -38,61 +117,10 @@ impl Engine {
         Ok(turn)
     }
 
-    /// Shows `view` to snapshots once the log has kept every promise made up to it.
-    fn reveal(&self, view: View, promises: Promises) -> Result<()> {
-        self.log.commit_to(promises.durable, Durability::Durable)?;
-        if promises.written > promises.durable {
-            self.log.commit_to(promises.written, Durability::Written)?;
-        }
-        self.publish(Pin::new(&self.readers, view));
-        Ok(())
-    }
-}
-
-impl Turn {
-    pub(crate) fn commit(mut self, level: Durability) -> Result<()> {
-        let engine = Arc::clone(&self.engine);
-        self.save_counters()?;
-        let changed = !self.record.is_empty();
-        if changed {
-            engine.state.lock().check()?;
-            self.install_finished()?;
-            self.log_end = engine.log.append(&self.record)?.end;
-        }
-        self.keep_changes().for_each(|pin| engine.watch(pin));
-        // Even with no changes of its own, a transaction has read those before it.
-        self.promises = self.promises_at(level);
-        engine.freeze_if_due(&mut self);
-        let (view, promises) = (self.committed.clone(), self.promises);
-        drop(self);
-        engine.reveal(view, promises).map_err(|error| match changed {
-            true => error.outcome_unknown(),
-            false => error,
-        })
-    }
-
-    /// Gives `error` once the commits that it may speak of can no longer be lost.
-    pub(crate) fn confirm(&self, error: Error, level: Durability) -> Error {
-        self.engine.reveal(self.committed.clone(), self.promises_at(level)).err().unwrap_or(error)
-    }
-
-    fn promises_at(&self, level: Durability) -> Promises {
-        match level {
-            Durability::Buffered => self.promises,
-            Durability::Written => Promises { written: self.log_end, ..self.promises },
-            _ => Promises { durable: self.log_end, written: self.log_end },
-        }
-    }
-
-    fn save_counters(&mut self) -> Result<()> {
-        let mut counters = std::mem::take(&mut self.counters);
-        for (table, counter) in counters.iter_mut().filter(|(_, counter)| counter.changed) {
-            let (key, value) = (Catalog::counter_key(*table), Catalog::counter_value(counter.next));
-            self.change_uncapped(TreeId::CATALOG, Op::Put { key: &key, value: &value })?;
-            counter.changed = false;
-        }
-        self.counters = counters;
-        Ok(())
+    pub(crate) async fn begin_async(self: &Arc<Self>) -> Result<Turn> {
+        let mut turn = self.await_turn().await;
+        self.pace_async(&mut turn).await?;
+        Ok(turn)
     }
 }
 
@@ -115,7 +143,6 @@ impl DerefMut for Turn {
 impl Drop for Turn {
     fn drop(&mut self) {
         self.roll_back();
-        *self.engine.writer.lock() = self.writer.take();
-        self.engine.writer_returned.notify_one();
+        self.engine.turns.give_back(self.writer.take());
     }
 }

@@ -9,7 +9,6 @@ use fewsync_log::Position;
 use super::record::Op;
 use super::upkeep::Awaited;
 use crate::ids::TreeId;
-use crate::limits::{self, MAX_KEY_BYTES, MAX_VALUE_BYTES};
 use crate::memtable::TreeChanges;
 use crate::range::KeyRange;
 use crate::read::{Expect, Pin, Readers, View};
@@ -38,7 +37,7 @@ pub(crate) struct Writer {
     pub(crate) readers: Arc<Readers>,
     /// With the open transaction's changes.
     pub(crate) view: View,
-    pub(super) committed: View,
+    pub(crate) committed: View,
     /// The size of `view`'s memtable.
     pub(super) bytes: usize,
     committed_bytes: usize,
@@ -49,8 +48,9 @@ pub(crate) struct Writer {
     pins: Vec<Weak<Pin>>,
     pub(crate) counters: BTreeMap<TreeId, Counter>,
     pub(super) promises: Promises,
-    /// The end of the last commit.
-    pub(super) log_end: Position,
+    pub(super) commits: u64,
+    /// The schemas from before this are no longer in the catalog.
+    pub(crate) schemas_kept_from: Position,
     /// Where the memtable's first commit begins.
     pub(super) log_start: Position,
     pub(super) chores: Awaited,
@@ -59,13 +59,9 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(
-        readers: &Arc<Readers>,
-        view: View,
-        log_start: Position,
-        record_limit: usize,
-    ) -> Self {
+    pub(super) fn new(readers: &Arc<Readers>, view: View, record_limit: usize) -> Self {
         Self {
+            log_start: view.log_end,
             readers: Arc::clone(readers),
             committed: view.clone(),
             view,
@@ -76,8 +72,8 @@ impl Writer {
             pins: Vec::new(),
             counters: BTreeMap::new(),
             promises: Promises::default(),
-            log_end: log_start,
-            log_start,
+            commits: 0,
+            schemas_kept_from: Position::START,
             chores: Awaited::default(),
             old_keys: IndexKeys::default(),
             new_keys: IndexKeys::default(),
@@ -111,6 +107,12 @@ impl Writer {
         self.change_uncapped(tree, op)
     }
 
+    /// Makes all of the changes or none. Only the first may be refused for more than its size.
+    pub(crate) fn change_all(&mut self, ops: &[(TreeId, Op<'_>)]) -> Result<()> {
+        self.check_room(ops.iter().map(|(_, op)| op.size()).sum())?;
+        ops.iter().try_for_each(|(tree, op)| self.change_uncapped(*tree, *op))
+    }
+
     /// The memory that the open transaction takes.
     pub(crate) fn transaction_bytes(&self) -> usize {
         self.record.len() + self.bytes.saturating_sub(self.committed_bytes)
@@ -130,33 +132,19 @@ impl Writer {
     }
 
     #[inline]
-    pub(super) fn change_uncapped(&mut self, tree: TreeId, op: Op<'_>) -> Result<()> {
+    pub(crate) fn change_uncapped(&mut self, tree: TreeId, op: Op<'_>) -> Result<()> {
         self.apply(tree, op)?;
         op.encode(tree, &mut self.record);
         Ok(())
     }
 
     /// Live changes and replay both pass through here.
-    pub(super) fn apply(&mut self, tree: TreeId, op: Op<'_>) -> Result<()> {
+    pub(crate) fn apply(&mut self, tree: TreeId, op: Op<'_>) -> Result<()> {
+        op.check_sizes()?;
         match op {
-            Op::Put { key, value } => {
-                check_sizes("a key", key, "a value", Some(value))?;
-                if tree == TreeId::CATALOG {
-                    Catalog::apply(&mut self.view.catalog, key, value)?;
-                }
-                self.insert(tree, key, Some(value))
-            }
-            Op::Delete { key } => {
-                check_sizes("a key", key, "", None)?;
-                self.insert(tree, key, None)
-            }
+            Op::Put { key, value } => self.set(tree, key, Some(value)),
+            Op::Delete { key } => self.set(tree, key, None),
             Op::DeleteRange { start, end } => {
-                // An inclusive bound on the longest key takes one byte more.
-                limits::check(
-                    "a bound",
-                    start.len().max(end.map_or(0, <[u8]>::len)),
-                    MAX_KEY_BYTES + 1,
-                )?;
                 self.view.seq.advance();
                 self.delete_range(
                     tree,
@@ -164,7 +152,6 @@ impl Writer {
                 )
             }
             Op::Row { key, old, new } => {
-                check_sizes("a primary key", key, "a row", new)?;
                 let table = self.view.catalog.table_by_id(tree)?;
                 if table.indexes.is_empty() {
                     return self.insert(tree, key, new);
@@ -179,6 +166,14 @@ impl Writer {
                 Ok(())
             }
         }
+    }
+
+    #[inline]
+    fn set(&mut self, tree: TreeId, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        if tree == TreeId::CATALOG {
+            Catalog::apply(&mut self.view.catalog, key, value)?;
+        }
+        self.insert(tree, key, value)
     }
 
     fn update_indexes(&mut self, old: &IndexKeys, new: &IndexKeys) -> Result<()> {
@@ -231,12 +226,6 @@ impl Writer {
         self.record.clear();
         self.record.shrink_to(KEPT_RECORD_BYTES);
     }
-}
-
-#[inline]
-fn check_sizes(key_name: &str, key: &[u8], value_name: &str, value: Option<&[u8]>) -> Result<()> {
-    limits::check(key_name, key.len(), MAX_KEY_BYTES)?;
-    limits::check(value_name, value.map_or(0, <[u8]>::len), MAX_VALUE_BYTES)
 }
 
 /// Adds to a list, which is cleared of dead pins whenever it would have to grow.

@@ -9,6 +9,7 @@ mod scan;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use fewsync_log::Position;
 use parking_lot::RwLock;
 
 pub(crate) use batch::{Batch, BatchCursor};
@@ -113,11 +114,13 @@ pub(crate) struct View {
     pub(crate) seq: Seq,
     pub(crate) base: Arc<BaseCell>,
     pub(crate) catalog: Arc<Catalog>,
+    /// The end of the last commit in it.
+    pub(crate) log_end: Position,
 }
 
 impl View {
     /// Newest first.
-    fn changes<'a>(
+    pub(crate) fn changes<'a>(
         &'a self,
         base: &'a Base,
         tree: TreeId,

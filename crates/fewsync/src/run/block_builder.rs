@@ -9,7 +9,7 @@ use crate::key::{KeyRef, PREFIX_BYTES};
 const RESTART_INTERVAL: usize = 16;
 
 /// Offsets within a block are 16 bits. The largest key and inline value fit.
-const MAX_BLOCK_BYTES: usize = 60 << 10;
+pub(super) const MAX_BLOCK_BYTES: usize = 60 << 10;
 
 /// Three varints, and a restart.
 const MAX_OVERHEAD_BYTES: usize = 12;
@@ -21,12 +21,14 @@ pub(super) struct BlockBuilder {
     size: usize,
     /// What `entries` may grow to.
     room: usize,
+    /// The size that a block begins with.
+    pub(super) least_size: usize,
 }
 
 impl BlockBuilder {
     pub(super) fn new() -> Self {
         let entries = Vec::with_capacity(PAGE_BYTES + 2 * PREFIX_BYTES);
-        Self { entries, restarts: Vec::new(), count: 0, size: 0, room: 0 }
+        Self { entries, restarts: Vec::new(), count: 0, size: 0, room: 0, least_size: PAGE_BYTES }
     }
 
     #[inline]
@@ -48,7 +50,8 @@ impl BlockBuilder {
     /// Adds pages for an entry of `bytes`, if ending the block here would waste too much.
     pub(super) fn try_grow(&mut self, bytes: usize) -> bool {
         let used = self.entries.len() + 2 * self.restarts.len() + TRAILER_BYTES;
-        let size = (used + bytes + MAX_OVERHEAD_BYTES).next_multiple_of(PAGE_BYTES);
+        let size =
+            (used + bytes + MAX_OVERHEAD_BYTES).next_multiple_of(PAGE_BYTES).max(self.least_size);
         let grows =
             self.is_empty() || (self.size - used > self.size / 8 && size <= MAX_BLOCK_BYTES);
         if grows {

@@ -2,15 +2,23 @@
 
 use std::sync::Arc;
 
-use fewsync_disk::{AlignedBuf, PAGE_BYTES};
+use fewsync_disk::PAGE_BYTES;
 
 use super::block::Payload;
 use super::block_builder::BlockBuilder;
-use super::{Block, BlockIndex, Body, Content, KeyHash, Run, StoredRun, filter};
-use crate::Result;
-use crate::ids::{ObjectId, Seq};
+use super::file_sink::FileSink;
+use super::{Block, BlockIndex, Body, Content, KeyHash, Run};
+use crate::ids::Seq;
 use crate::key::{KeyBuf, KeyRef};
-use crate::store::{Blob, PAGE, Seal, Space, Store};
+use crate::store::{Blob, PAGE, Store};
+use crate::{Compression, Result};
+
+/// How a tree's runs are laid out in the data file.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Style {
+    pub(crate) filters: bool,
+    pub(crate) compression: Compression,
+}
 
 /// Builds one run after another, with the same buffers.
 pub(crate) struct RunBuilder {
@@ -26,67 +34,14 @@ pub(crate) struct RunBuilder {
     tombstones: u64,
     blobs: Vec<Arc<Blob>>,
     bytes: u64,
-    /// Whether runs in the data file get a filter.
-    pub(crate) filters: bool,
+    blob_bytes: u64,
+    style: Style,
     hashes: Vec<KeyHash>,
 }
 
 enum Sink {
     Memory(Vec<Arc<Block>>),
     File(FileSink),
-}
-
-struct FileSink {
-    id: ObjectId,
-    space: Space,
-    buf: AlignedBuf,
-    filled: usize,
-}
-
-impl FileSink {
-    /// The next `len` bytes of the run, which are whole pages.
-    fn next(&mut self, len: usize) -> Result<&mut [u8]> {
-        if self.filled + len > self.buf.len() {
-            self.flush()?;
-        }
-        self.filled += len;
-        Ok(&mut self.buf[self.filled - len..self.filled])
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        let (page, filled) = (self.space.pages(), std::mem::take(&mut self.filled));
-        self.space.reserve(filled as u64 / PAGE)?;
-        self.space.write_at(page, &self.buf[..filled])
-    }
-
-    fn finish(
-        &mut self,
-        store: &Arc<Store>,
-        index: BlockIndex,
-        hashes: &[KeyHash],
-    ) -> Result<StoredRun> {
-        let (id, blocks) = (self.id, index.len());
-        let filter_pages = filter::page_count(hashes.len(), blocks);
-        for page in filter::build(hashes, filter_pages, |number| id.block_seed(blocks + number)) {
-            self.next(PAGE_BYTES)?.copy_from_slice(&page);
-        }
-        let encoded = index.encode();
-        for piece in encoded.chunks(PAGE_BYTES) {
-            let (used, padding) = self.next(PAGE_BYTES)?.split_at_mut(piece.len());
-            used.copy_from_slice(piece);
-            padding.fill(0);
-        }
-        self.flush()?;
-        let seal = Seal::of(std::mem::replace(&mut self.id, store.new_id()), &encoded);
-        let run = StoredRun::new(
-            std::mem::replace(&mut self.space, Space::new(store)),
-            seal,
-            blocks,
-            filter_pages,
-        );
-        run.cache_index(&index.into_pooled(&store.pool, false));
-        Ok(run)
-    }
 }
 
 impl RunBuilder {
@@ -96,16 +51,13 @@ impl RunBuilder {
 
     /// After an error the builder must be dropped.
     pub(crate) fn in_file(store: &Arc<Store>) -> Self {
-        let len = (2 * store.budget.io_pages()).max(16) * PAGE_BYTES;
-        let buf = if store.budget.affords_huge_pages() {
-            AlignedBuf::huge().shortened(len)
-        } else {
-            AlignedBuf::zeroed(len)
-        };
-        Self::new(
-            store,
-            Sink::File(FileSink { id: store.new_id(), space: Space::new(store), buf, filled: 0 }),
-        )
+        Self::new(store, Sink::File(FileSink::new(store)))
+    }
+
+    /// Between runs, and only for those in the data file.
+    pub(crate) fn set_style(&mut self, style: Style) {
+        self.style = style;
+        self.block.least_size = style.compression.block_pages() * PAGE_BYTES;
     }
 
     fn new(store: &Arc<Store>, sink: Sink) -> Self {
@@ -121,7 +73,8 @@ impl RunBuilder {
             tombstones: 0,
             blobs: Vec::new(),
             bytes: 0,
-            filters: false,
+            blob_bytes: 0,
+            style: Style::default(),
             hashes: Vec::new(),
         }
     }
@@ -130,6 +83,12 @@ impl RunBuilder {
     #[inline]
     pub(crate) fn bytes(&self) -> u64 {
         self.bytes
+    }
+
+    /// The same, with the large values.
+    #[inline]
+    pub(crate) fn weight(&self) -> u64 {
+        self.bytes + self.blob_bytes
     }
 
     #[inline(always)]
@@ -146,7 +105,7 @@ impl RunBuilder {
         }
         self.block.push(key, shared, payload);
         self.last.set(key);
-        if self.filters {
+        if self.style.filters {
             self.hashes.push(KeyHash::of(key.bytes));
         }
         self.entries += 1;
@@ -166,9 +125,12 @@ impl RunBuilder {
                 blocks: std::mem::take(blocks),
                 index: index.into_pooled(&self.store.pool, true),
             },
-            Sink::File(sink) => Body::Stored(sink.finish(&self.store, index, &self.hashes)?),
+            Sink::File(sink) => {
+                Body::Stored(Arc::new(sink.finish(index, &self.hashes, self.style.compression)?))
+            }
         };
         self.hashes.clear();
+        self.blob_bytes = 0;
         Ok(Some(Arc::new(Run {
             first: std::mem::take(&mut self.first),
             last: self.last.get().bytes.into(),
@@ -183,10 +145,12 @@ impl RunBuilder {
 
     #[inline(never)]
     fn adopt(&mut self, blob: &Arc<Blob>) -> Result<usize> {
-        self.blobs.push(match self.sink {
+        let blob = match self.sink {
             Sink::Memory(_) => Arc::clone(blob),
-            Sink::File(_) => blob.to_stored(&self.store)?,
-        });
+            Sink::File(_) => blob.to_stored(&self.store, self.style.compression)?,
+        };
+        self.blob_bytes += blob.stored().map_or(0, |stored| stored.space.pages() * PAGE);
+        self.blobs.push(blob);
         Ok(self.blobs.len() - 1)
     }
 
@@ -205,18 +169,18 @@ impl RunBuilder {
 
     fn finish_block(&mut self) -> Result<()> {
         let size = self.block.size();
-        match &mut self.sink {
+        let units = match &mut self.sink {
             Sink::Memory(blocks) => {
                 let mut buffer = self.store.pool.buffer(size, true);
                 self.block.finish(&mut buffer, None);
                 blocks.push(Block::parse(buffer).expect("the block was just built"));
+                size / PAGE_BYTES
             }
             Sink::File(sink) => {
-                let seed = sink.id.block_seed(self.index.len());
-                self.block.finish(sink.next(size)?, Some(seed));
+                sink.add_block(&mut self.block, self.index.len(), self.style.compression)?
             }
-        }
-        self.index.push(&self.separator, size / PAGE_BYTES);
+        };
+        self.index.push(&self.separator, units);
         self.separator.clear();
         self.bytes += size as u64;
         Ok(())

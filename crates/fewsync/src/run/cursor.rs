@@ -1,5 +1,6 @@
 //! Walks one run.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use fewsync_disk::PAGE_BYTES;
@@ -161,7 +162,9 @@ impl<'a> RunCursor<'a> {
     }
 
     pub(crate) fn damage(&self, cause: &str) -> crate::Error {
-        self.run.damage(self.index().first_page(self.number), cause)
+        let pages =
+            self.run.stored().map(|run| run.pages_of(self.index(), self.number..self.number));
+        self.run.damage(pages.map_or(0, |pages| pages.start), cause)
     }
 
     fn index(&self) -> &BlockIndex {
@@ -204,10 +207,7 @@ impl<'a> RunCursor<'a> {
             (_, Reading::Cached) => stored.read_ahead_pages(number),
             (_, Reading::Bulk) => stored.store().budget.io_pages(),
         };
-        let page_limit = index.first_page(number) + pages;
-        let more =
-            (number + 1..index.len()).take_while(|next| index.pages(*next).end <= page_limit);
-        let mut blocks = stored.read_blocks(index, number..number + 1 + more.count())?;
+        let mut blocks = stored.read_blocks(index, stored.blocks_from(index, number, pages))?;
         self.device_reads += 1;
         if self.reading == Reading::Cached {
             stored.note_read(number..number + blocks.len());
@@ -219,13 +219,13 @@ impl<'a> RunCursor<'a> {
         Ok(self.ahead.pop().expect("a read gives a block or an error"))
     }
 
-    /// The run and the size of a block that was aimed at and is not in memory.
-    fn missing(&self) -> Option<(&'a StoredRun, usize)> {
+    /// The run and the pages of a block that was aimed at and is not in memory.
+    fn missing(&self) -> Option<(&'a StoredRun, Range<usize>)> {
         let stored = self
             .run
             .stored()
             .filter(|_| self.block.is_none() && self.reading == Reading::Cached)?;
-        Some((stored, self.index.as_ref()?.pages(self.number).len() * PAGE_BYTES))
+        Some((stored, stored.pages_of(self.index.as_ref()?, self.number..self.number + 1)))
     }
 }
 
@@ -236,24 +236,17 @@ pub(crate) fn fetch_together<'a: 'b, 'b>(
     let mut wanted: Vec<_> =
         cursors.filter_map(|cursor| Some((cursor.missing()?, cursor))).collect();
     let [((first, _), _), _, ..] = wanted[..] else { return Ok(()) };
-    with_scratch(wanted.iter().map(|((_, len), _)| len).sum(), |buf| {
+    with_scratch(wanted.iter().map(|((_, pages), _)| pages.len() * PAGE_BYTES).sum(), |buf| {
         let (mut requests, mut rest) = (Vec::new(), &mut *buf);
-        for ((stored, len), cursor) in &wanted {
-            let page = cursor.index().first_page(cursor.number) as u64;
-            stored.space.plan_read(
-                page,
-                rest.split_off_mut(..*len).unwrap_or_default(),
-                &mut requests,
-            )?;
+        for ((stored, pages), _) in &wanted {
+            let own = rest.split_off_mut(..pages.len() * PAGE_BYTES).unwrap_or_default();
+            stored.space.plan_read(pages.start as u64, own, &mut requests)?;
         }
         first.store().file.read_batch(&mut requests)?;
         let mut rest = &*buf;
-        for ((stored, len), cursor) in &mut wanted {
-            let block = stored.verify(
-                cursor.index(),
-                cursor.number,
-                rest.split_off(..*len).unwrap_or_default(),
-            )?;
+        for ((stored, pages), cursor) in &mut wanted {
+            let own = rest.split_off(..pages.len() * PAGE_BYTES).unwrap_or_default();
+            let block = stored.verify(cursor.index(), cursor.number, pages.start, own)?;
             stored.cache_block(cursor.number, &block);
             cursor.block = Some(block);
             cursor.device_reads += 1;

@@ -1,4 +1,6 @@
 //! A run's block index: where each block lies, and the shortest key that separates it from the last.
+//!
+//! Places are counted in the run's unit: pages, or bytes if it is compressed.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,6 +14,9 @@ use crate::store::{Buffer, Pool};
 const HEAD_BYTES: usize = 8;
 const SLOT_BYTES: usize = 16;
 const SLOTS_PER_PAGE: usize = PAGE_BYTES / SLOT_BYTES;
+
+/// What a slot has bits for.
+const MAX_END: usize = (1 << 28) - 1;
 
 /// Slots that fill less of a page than this are not worth one.
 const MIN_POOLED_BYTES: usize = PAGE_BYTES / 4;
@@ -34,13 +39,12 @@ struct Slot {
     head: u64,
     head_len: usize,
     tail_end: usize,
-    page_end: usize,
+    end: usize,
 }
 
 impl Slot {
     fn encode(self) -> [u8; SLOT_BYTES] {
-        let rest =
-            (self.page_end as u64) << 36 | (self.tail_end as u64) << 4 | self.head_len as u64;
+        let rest = (self.end as u64) << 36 | (self.tail_end as u64) << 4 | self.head_len as u64;
         (u128::from(rest) << 64 | u128::from(self.head)).to_le_bytes()
     }
 
@@ -49,7 +53,7 @@ impl Slot {
         let number = u128::from_le_bytes(bytes);
         let rest = (number >> 64) as u64;
         let (head_len, tail_end) = (rest as usize & 15, (rest >> 4) as u32 as usize);
-        Self { head: number as u64, head_len, tail_end, page_end: (rest >> 36) as usize }
+        Self { head: number as u64, head_len, tail_end, end: (rest >> 36) as usize }
     }
 }
 
@@ -59,13 +63,12 @@ fn head_of(prefix: u128) -> u64 {
 
 impl BlockIndex {
     /// Only before it is [pooled](Self::into_pooled).
-    pub(super) fn push(&mut self, separator: &[u8], pages: usize) {
+    pub(super) fn push(&mut self, separator: &[u8], units: usize) {
         let head_len = separator.len().min(HEAD_BYTES);
         self.tails.extend_from_slice(&separator[head_len..]);
-        let (tail_end, page_end) = (self.tails.len(), self.total_pages() + pages);
-        self.loose.extend(
-            Slot { head: head_of(prefix_of(separator)), head_len, tail_end, page_end }.encode(),
-        );
+        let (tail_end, end) = (self.tails.len(), self.total_units() + units);
+        self.loose
+            .extend(Slot { head: head_of(prefix_of(separator)), head_len, tail_end, end }.encode());
         self.len += 1;
     }
 
@@ -104,16 +107,16 @@ impl BlockIndex {
         block.checked_sub(1).map_or_else(Slot::default, |before| self.slot(before))
     }
 
-    pub(super) fn total_pages(&self) -> usize {
-        self.first_page(self.len)
+    pub(super) fn total_units(&self) -> usize {
+        self.start_of(self.len)
     }
 
-    pub(super) fn first_page(&self, block: usize) -> usize {
-        self.slot_before(block).page_end
+    pub(super) fn start_of(&self, block: usize) -> usize {
+        self.slot_before(block).end
     }
 
-    pub(super) fn pages(&self, block: usize) -> Range<usize> {
-        self.first_page(block)..self.slot(block).page_end
+    pub(super) fn span(&self, block: usize) -> Range<usize> {
+        self.start_of(block)..self.slot(block).end
     }
 
     fn tail(&self, block: usize) -> &[u8] {
@@ -152,17 +155,19 @@ impl BlockIndex {
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         for block in 0..self.len {
-            put_varint(&mut out, self.pages(block).len() as u64);
+            put_varint(&mut out, self.span(block).len() as u64);
             put_bytes(&mut out, &self.separator(block));
         }
         out
     }
 
-    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+    /// No block is longer than `max_units`.
+    pub(super) fn decode(bytes: &[u8], max_units: usize) -> Option<Self> {
         let (mut index, mut fields) = (Self::default(), Decoder::new(bytes));
         while !fields.rest().is_empty() {
-            let pages = fields.varint::<u8>().filter(|pages| (1..16).contains(pages))?;
-            index.push(fields.bytes()?, pages.into());
+            let most = max_units.min(MAX_END - index.total_units());
+            let units = fields.varint().filter(|units| (1..=most).contains(units))?;
+            index.push(fields.bytes()?, units);
         }
         Some(index)
     }
@@ -183,11 +188,11 @@ mod tests {
             let mut index = BlockIndex::default();
             separators.iter().for_each(|separator| index.push(separator, 2));
             let index =
-                BlockIndex::decode(&index.encode()).unwrap().into_pooled(&Pool::new(0), false);
+                BlockIndex::decode(&index.encode(), 2).unwrap().into_pooled(&Pool::new(0), false);
             for key in std::iter::repeat_with(&mut key).take(2000) {
                 let block = separators.range(..=key.clone()).count() - 1;
                 assert_eq!(index.block_for(KeyRef::new(&key)), block);
-                assert_eq!(index.pages(block), 2 * block..2 * block + 2);
+                assert_eq!(index.span(block), 2 * block..2 * block + 2);
             }
         }
     }

@@ -4,17 +4,21 @@ mod block;
 mod block_builder;
 mod builder;
 mod cursor;
+mod file_sink;
 mod filter;
 mod index;
+mod objects;
+mod packing;
 mod stored;
 
 use std::sync::Arc;
 
 pub(crate) use block::Block;
-pub(crate) use builder::RunBuilder;
+pub(crate) use builder::{RunBuilder, Style};
 pub(crate) use cursor::{Reading, RunCursor, fetch_together};
 pub(crate) use filter::KeyHash;
 pub(crate) use index::BlockIndex;
+pub(crate) use objects::Object;
 use stored::StoredRun;
 
 use crate::Result;
@@ -65,14 +69,14 @@ pub(crate) struct Run {
     pub(crate) seq: Seq,
     /// Entries name large values by their place in this list.
     pub(crate) blobs: Vec<Arc<Blob>>,
-    /// The size of the blocks.
+    /// The size of the blocks, unpacked.
     pub(crate) bytes: u64,
     body: Body,
 }
 
 enum Body {
     Memory { blocks: Vec<Arc<Block>>, index: Arc<BlockIndex> },
-    Stored(StoredRun),
+    Stored(Arc<StoredRun>),
 }
 
 impl Run {
@@ -92,19 +96,12 @@ impl Run {
         }
     }
 
-    /// What it takes of the data file, with its index and large values.
-    pub(crate) fn disk_bytes(&self) -> u64 {
-        let blobs = self.blobs.iter().filter_map(|blob| blob.stored()).map(|blob| &blob.space);
-        let own = self.stored().map(|stored| &stored.space);
-        blobs.chain(own).map(|space| space.pages() * PAGE).sum()
-    }
-
     /// For a run in memory, the size of the entries from `start` to `end`, to within a block.
     pub(crate) fn bytes_between(&self, start: &[u8], end: Edge<'_>) -> u64 {
         let Body::Memory { index, .. } = &self.body else { return 0 };
         let pages_before = |edge: Edge<'_>| match edge.filter(|edge| **edge <= *self.last) {
-            Some(edge) => index.first_page(index.block_for(KeyRef::new(edge))),
-            None => index.total_pages(),
+            Some(edge) => index.start_of(index.block_for(KeyRef::new(edge))),
+            None => index.total_units(),
         };
         pages_before(end).saturating_sub(pages_before(Some(start))) as u64 * PAGE
     }
@@ -127,7 +124,7 @@ impl Run {
             for number in 0..blocks.len() {
                 let separator =
                     if number == 0 { run.first.to_vec() } else { index.separator(number) };
-                joined.push(&separator, index.pages(number).len());
+                joined.push(&separator, index.span(number).len());
             }
             all_blocks.extend_from_slice(blocks);
         }

@@ -5,21 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fewsync_disk::PAGE_BYTES;
-use fewsync_disk::codec::{Decoder, put_bytes, put_varint};
 
-use super::{Block, BlockIndex, Body, KeyHash, Run};
-use crate::Result;
-use crate::ids::Seq;
-use crate::store::{Blob, PAGE, Seal, Space, Store, StoredBytes, with_scratch};
-
-/// The only codec so far. Another comes with a feature name in the root.
-const UNCOMPRESSED: u8 = 0;
+use super::{Block, BlockIndex, KeyHash};
+use crate::store::{Destination, Seal, Space, Store, with_scratch};
+use crate::{Compression, Result};
 
 pub(super) struct StoredRun {
     pub(super) space: Space,
     /// Its id is the run's.
-    index_seal: Seal,
-    blocks: usize,
+    pub(super) index_seal: Seal,
+    pub(super) compression: Compression,
+    pub(super) blocks: usize,
     /// They are numbered on from the blocks, for their checksums and in the cache.
     pub(super) filter_pages: usize,
     /// The block after the last that a scan read from the device, and how many that read took.
@@ -28,10 +24,17 @@ pub(super) struct StoredRun {
 }
 
 impl StoredRun {
-    pub(super) fn new(space: Space, index_seal: Seal, blocks: usize, filter_pages: usize) -> Self {
+    pub(super) fn new(
+        space: Space,
+        index_seal: Seal,
+        compression: Compression,
+        blocks: usize,
+        filter_pages: usize,
+    ) -> Self {
         Self {
             space,
             index_seal,
+            compression,
             blocks,
             filter_pages,
             next_in_sequence: usize::MAX.into(),
@@ -52,16 +55,68 @@ impl StoredRun {
         self.store().rebalance();
     }
 
+    pub(super) fn moved(&self, limit: u64, destination: Destination) -> Result<Option<Self>> {
+        let Self { index_seal, compression, blocks, filter_pages, .. } = *self;
+        let moved = self.space.moved(limit, destination)?;
+        Ok(moved.map(|space| Self::new(space, index_seal, compression, blocks, filter_pages)))
+    }
+
+    fn index_page(&self) -> u64 {
+        self.space.pages() - self.index_seal.pages()
+    }
+
     pub(super) fn read_index(&self) -> Result<Arc<BlockIndex>> {
-        let page = self.space.pages() - self.index_seal.pages();
         let mut bytes = Vec::new();
-        self.index_seal.read(&self.space, page, "a block index", &mut bytes)?;
+        self.index_seal.read(&self.space, self.index_page(), "a block index", &mut bytes)?;
+        Ok(self.parse_index(&bytes)?.into_pooled(&self.store().pool, false))
+    }
+
+    fn parse_index(&self, bytes: &[u8]) -> Result<BlockIndex> {
+        let page = self.index_page();
         let fits = |index: &BlockIndex| {
-            index.len() == self.blocks && (index.total_pages() + self.filter_pages) as u64 == page
+            index.len() == self.blocks
+                && (self.pages_of(index, 0..self.blocks).end + self.filter_pages) as u64 == page
         };
-        let index = BlockIndex::decode(&bytes).filter(fits);
-        let index = index.map(|index| index.into_pooled(&self.store().pool, false));
+        let index = BlockIndex::decode(bytes, self.compression.max_block_units()).filter(fits);
         index.ok_or_else(|| self.space.damage(page, "a block index is malformed"))
+    }
+
+    /// Verifies every checksum in a copy of all its pages.
+    pub(super) fn verify_whole(&self, pages: &[u8]) -> Result<()> {
+        let (front, index) = pages.split_at(self.index_page() as usize * PAGE_BYTES);
+        let damage = || self.space.damage(self.index_page(), "a block index fails its checksum");
+        let index = self.parse_index(self.index_seal.open(index).ok_or_else(damage)?)?;
+        let blocks = (0..self.blocks).map(|number| self.bytes_of(&index, number..number + 1));
+        let filter_start = front.len() - self.filter_pages * PAGE_BYTES;
+        let filter = (filter_start..front.len()).step_by(PAGE_BYTES).map(|at| at..at + PAGE_BYTES);
+        blocks.chain(filter).enumerate().try_for_each(|(number, bytes)| {
+            self.check_sum((bytes.start / PAGE_BYTES) as u64, number, &front[bytes])
+        })
+    }
+
+    #[inline]
+    fn bytes_of(&self, index: &BlockIndex, numbers: Range<usize>) -> Range<usize> {
+        let unit = self.compression.unit_bytes();
+        index.start_of(numbers.start) * unit..index.start_of(numbers.end) * unit
+    }
+
+    /// The pages that hold consecutive blocks.
+    #[inline]
+    pub(super) fn pages_of(&self, index: &BlockIndex, numbers: Range<usize>) -> Range<usize> {
+        let bytes = self.bytes_of(index, numbers);
+        bytes.start / PAGE_BYTES..bytes.end.div_ceil(PAGE_BYTES)
+    }
+
+    /// The block `first`, and those after it that fit with it in about `pages` of memory.
+    pub(super) fn blocks_from(
+        &self,
+        index: &BlockIndex,
+        first: usize,
+        pages: usize,
+    ) -> Range<usize> {
+        let more = (first + 1..index.len().min(first + pages / self.compression.block_pages()))
+            .take_while(|last| self.pages_of(index, first..last + 1).len() <= pages);
+        first..first + 1 + more.count()
     }
 
     #[inline]
@@ -79,7 +134,8 @@ impl StoredRun {
         if self.next_in_sequence.load(Relaxed) != number {
             return 1;
         }
-        (self.last_window.load(Relaxed) * 4).min(self.store().budget.io_pages())
+        (self.last_window.load(Relaxed) * 4 * self.compression.block_pages())
+            .min(self.store().budget.io_pages())
     }
 
     pub(super) fn note_read(&self, blocks: Range<usize>) {
@@ -93,26 +149,26 @@ impl StoredRun {
         index: &BlockIndex,
         numbers: Range<usize>,
     ) -> Result<Vec<Arc<Block>>> {
-        let pages = index.first_page(numbers.start)..index.first_page(numbers.end);
+        let pages = self.pages_of(index, numbers.clone());
         with_scratch(pages.len() * PAGE_BYTES, |buf| {
             self.space.read_at(pages.start as u64, buf)?;
-            let mut rest = &*buf;
-            let mut blocks = numbers.map(|number| {
-                let bytes = rest.split_off(..index.pages(number).len() * PAGE_BYTES);
-                self.verify(index, number, bytes.unwrap_or_default())
-            });
+            let mut blocks = numbers.map(|number| self.verify(index, number, pages.start, buf));
             let first = blocks.next().transpose()?;
             Ok(first.into_iter().chain(blocks.map_while(Result::ok)).collect())
         })
     }
 
+    /// The block `number`, out of `buf`, which holds the run from `first_page` on.
     pub(super) fn verify(
         &self,
         index: &BlockIndex,
         number: usize,
-        bytes: &[u8],
+        first_page: usize,
+        buf: &[u8],
     ) -> Result<Arc<Block>> {
-        self.verify_at(index.first_page(number) as u64, number, bytes)
+        let bytes = self.bytes_of(index, number..number + 1);
+        let stored = &buf[bytes.start - first_page * PAGE_BYTES..][..bytes.len()];
+        self.parse((bytes.start / PAGE_BYTES) as u64, number, stored, self.compression)
     }
 
     pub(super) fn passes_filter(&self, hash: KeyHash) -> Result<bool> {
@@ -129,69 +185,35 @@ impl StoredRun {
     }
 
     pub(super) fn read_filter_page(&self, number: usize) -> Result<Arc<Block>> {
-        let page =
-            self.space.pages() - self.index_seal.pages() - (self.filter_pages - number) as u64;
+        let page = self.index_page() - (self.filter_pages - number) as u64;
         with_scratch(PAGE_BYTES, |buf| {
             self.space.read_at(page, buf)?;
-            self.verify_at(page, self.blocks + number, buf)
+            self.parse(page, self.blocks + number, buf, Compression::None)
         })
     }
 
-    fn verify_at(&self, page: u64, number: usize, bytes: &[u8]) -> Result<Arc<Block>> {
-        let damage = |cause| self.space.damage(page, cause);
-        if !Block::has_checksum(bytes, self.index_seal.id.block_seed(number)) {
-            return Err(damage("a block fails its checksum"));
+    fn check_sum(&self, page: u64, number: usize, stored: &[u8]) -> Result<()> {
+        match Block::has_checksum(stored, self.index_seal.id.block_seed(number)) {
+            true => Ok(()),
+            false => Err(self.space.damage(page, "a block fails its checksum")),
         }
-        let mut buffer = self.store().pool.buffer(bytes.len(), false);
-        buffer.copy_from_slice(bytes);
-        Block::parse(buffer).ok_or_else(|| damage("a block is malformed"))
+    }
+
+    fn parse(
+        &self,
+        page: u64,
+        number: usize,
+        stored: &[u8],
+        compression: Compression,
+    ) -> Result<Arc<Block>> {
+        self.check_sum(page, number, stored)?;
+        let block = compression.unpack(stored, &self.store().pool)?.and_then(Block::parse);
+        block.ok_or_else(|| self.space.damage(page, "a block is malformed"))
     }
 }
 
 impl Drop for StoredRun {
     fn drop(&mut self) {
         self.store().cache.forget(self.index_seal.id, self.blocks + self.filter_pages);
-    }
-}
-
-impl Run {
-    /// Appends the directory's entry for a run that is in the data file.
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        let stored = self.stored().expect("leaves hold only stored runs");
-        out.push(UNCOMPRESSED);
-        stored.index_seal.encode(out);
-        stored.space.encode(out);
-        for number in
-            [stored.filter_pages as u64, stored.blocks as u64, self.entries, self.tombstones]
-        {
-            put_varint(out, number);
-        }
-        put_bytes(out, &self.first);
-        put_bytes(out, &self.last);
-        put_varint(out, self.blobs.len() as u64);
-        for blob in &self.blobs {
-            blob.stored().expect("a stored run holds only stored values").encode(out);
-        }
-    }
-
-    pub(crate) fn decode(store: &Arc<Store>, fields: &mut Decoder<'_>) -> Option<Self> {
-        fields.u8().filter(|codec| *codec == UNCOMPRESSED)?;
-        let (index_seal, space) = (Seal::decode(fields)?, Space::decode(store, fields)?);
-        let filter_pages: u32 = fields.varint()?;
-        let pages = space.pages().checked_sub(index_seal.pages() + u64::from(filter_pages))?;
-        let blocks = fields.varint().filter(|blocks| (1..=pages).contains(&(*blocks as u64)))?;
-        let blob = |fields: &mut Decoder<'_>| {
-            StoredBytes::decode(store, fields).map(Blob::Stored).map(Arc::new)
-        };
-        Some(Self {
-            entries: fields.varint()?,
-            tombstones: fields.varint()?,
-            first: fields.bytes()?.into(),
-            last: fields.bytes()?.into(),
-            blobs: fields.list(blob)?,
-            seq: Seq::default(),
-            bytes: pages * PAGE,
-            body: Body::Stored(StoredRun::new(space, index_seal, blocks, filter_pages as usize)),
-        })
     }
 }

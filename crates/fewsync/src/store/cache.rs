@@ -38,6 +38,11 @@ impl Cache {
         self.blocks.weight() + self.indexes.weight()
     }
 
+    /// How often a block or an index was found, and how often not.
+    pub(crate) fn hits_and_misses(&self) -> (u64, u64) {
+        (self.blocks.hits() + self.indexes.hits(), self.blocks.misses() + self.indexes.misses())
+    }
+
     pub(crate) fn forget(&self, run: ObjectId, blocks: usize) {
         self.indexes.remove(&run);
         if !self.blocks.is_empty() {

@@ -68,6 +68,23 @@ impl FreeMap {
         self.claim(Extent { start, pages })
     }
 
+    /// The start of the lowest hole that has `pages`.
+    pub(crate) fn lowest(&self, pages: u64) -> Option<Extent> {
+        let (&start, _) = self.by_start.iter().find(|(_, size)| **size >= pages)?;
+        Some(Extent { start, pages })
+    }
+
+    /// Takes the lowest `pages`, if that many are free before `limit`.
+    pub(crate) fn take_below(&mut self, mut pages: u64, limit: u64) -> Option<Vec<Extent>> {
+        let pieces = self.by_start.range(..limit).map_while(|(&start, &size)| {
+            let piece = Extent { start, pages: size.min(limit - start).min(pages) };
+            pages -= piece.pages;
+            (piece.pages > 0).then_some(piece)
+        });
+        let pieces: Vec<_> = pieces.collect();
+        (pages == 0).then(|| pieces.into_iter().filter_map(|piece| self.claim(piece)).collect())
+    }
+
     fn hole_by(&self, page: u64) -> Option<Extent> {
         self.by_start.range(..=page).next_back().map(|(&start, &pages)| Extent { start, pages })
     }

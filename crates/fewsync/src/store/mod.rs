@@ -5,6 +5,7 @@ mod cache;
 mod free_map;
 pub(crate) mod header;
 mod pool;
+mod sealed;
 mod space;
 
 use std::cell::Cell;
@@ -14,15 +15,16 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use fewsync_disk::{AlignedBuf, DirLock, File, PAGE_BYTES};
 use parking_lot::Mutex;
 
-pub(crate) use blob::{Blob, MAX_INLINE_BYTES, Seal, StoredBytes};
+pub(crate) use blob::{Blob, MAX_INLINE_BYTES};
 use cache::Cache;
 use free_map::{Extent, FreeMap};
 pub(crate) use pool::{Buffer, Charge, Pool};
-pub(crate) use space::Space;
+pub(crate) use sealed::{Seal, StoredBytes};
+pub(crate) use space::{Destination, Layout, Space};
 
 use crate::budget::Budget;
 use crate::ids::ObjectId;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 pub(crate) const PAGE: u64 = PAGE_BYTES as u64;
 
@@ -93,23 +95,45 @@ impl Store {
         Ok(())
     }
 
-    /// Takes up to `pages`, or exactly that many if `whole`, at `near` if they are free there.
-    fn allocate(&self, pages: u64, near: Option<u64>, whole: bool) -> Result<Extent> {
-        let mut free_map = self.free_map.lock();
+    /// The page at which the file would end if it had no holes.
+    pub(crate) fn packed_end(&self) -> u64 {
+        let free_map = self.free_map.lock();
+        self.file.size() / PAGE - free_map.free_pages()
+    }
+
+    /// Whether a hole before `space` could hold all of it.
+    pub(crate) fn has_hole_before(&self, space: &Space) -> bool {
+        self.free_map.lock().lowest(space.pages()).is_some_and(|hole| hole.end() < space.end())
+    }
+
+    /// Adds free pages at the end of the file.
+    pub(crate) fn grow(&self, pages: u64) -> Result<()> {
+        self.grow_locked(&mut self.free_map.lock(), pages).map(drop)
+    }
+
+    fn grow_locked(&self, free_map: &mut FreeMap, pages: u64) -> Result<Extent> {
+        let added = Extent { start: self.file.size() / PAGE, pages };
+        self.file.reserve(added.end().saturating_mul(PAGE))?;
+        free_map.free(added);
+        Ok(added)
+    }
+
+    /// Grows the file by `pages` or more until `take` finds what it wants.
+    fn allocate(
+        &self,
+        pages: u64,
+        take: impl Fn(&mut FreeMap) -> Option<Extent>,
+    ) -> Result<Extent> {
+        let free_map = &mut *self.free_map.lock();
         loop {
-            let found = near
-                .and_then(|start| free_map.claim(Extent { start, pages }))
-                .or_else(|| free_map.take_whole(pages))
-                .or_else(|| if whole { None } else { free_map.take_piece() });
-            if let Some(extent) = found {
+            if let Some(extent) = take(free_map) {
                 return Ok(extent);
             }
-            let start = self.file.size() / PAGE;
-            let grow = |pages: u64| self.file.reserve((start + pages) * PAGE).map(|()| pages);
-            let grown = grow(pages.max((start / 32).min(MAX_GROWTH_PAGES))).or_else(|error| {
-                if error.kind() == fewsync_disk::ErrorKind::Full { grow(pages) } else { Err(error) }
-            });
-            free_map.free(Extent { start, pages: grown? });
+            let step = (self.file.size() / PAGE / 32).min(MAX_GROWTH_PAGES);
+            match self.grow_locked(free_map, pages.max(step)) {
+                Err(error) if error.kind() == ErrorKind::Full => self.grow_locked(free_map, pages),
+                grown => grown,
+            }?;
         }
     }
 }

@@ -6,8 +6,27 @@ use fewsync_disk::codec::{Decoder, put_varint};
 use fewsync_disk::{PAGE_BYTES, ReadRequest};
 
 use super::free_map::Extent;
-use super::{PAGE, Store};
+use super::{PAGE, Store, with_scratch};
 use crate::{Error, Result};
+
+const STEP_BYTES: usize = 256 << 10;
+
+/// Which pages an encoded directory names.
+pub(crate) enum Layout {
+    /// Those of this file.
+    Actual,
+    /// Those of a file without holes, such as a restore makes.
+    Packed { next_page: u64 },
+}
+
+/// Where pages that lie beyond a limit are moved to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Destination {
+    /// Into the lowest holes.
+    Below,
+    /// Out of the way, so that the hole which they leave joins its neighbours.
+    End,
+}
 
 /// Its pages are free again when it is dropped. The durable directory keeps alive all that a crash
 /// would need, and a snapshot all that it can see, so nothing else guards against early reuse.
@@ -25,16 +44,26 @@ impl Space {
         self.extents.iter().map(|extent| extent.pages).sum()
     }
 
-    /// Adds `pages` in one piece, for [`write_at`](Self::write_at).
+    /// The page after its highest.
+    pub(crate) fn end(&self) -> u64 {
+        self.extents.iter().map(|extent| extent.end()).max().unwrap_or(0)
+    }
+
+    /// Adds `pages` in one piece, as low in the file as may be.
     pub(crate) fn reserve_whole(&mut self, pages: u64) -> Result<()> {
-        self.extents.push(self.store.allocate(pages, None, true)?);
+        self.extents.push(self.store.allocate(pages, |free| free.claim(free.lowest(pages)?))?);
         Ok(())
     }
 
     /// Adds `pages` in any number of pieces.
     pub(crate) fn reserve(&mut self, mut pages: u64) -> Result<()> {
         while pages > 0 {
-            let extent = self.store.allocate(pages, self.extents.last().map(|e| e.end()), false)?;
+            let next = self.extents.last().map(|last| Extent { start: last.end(), pages });
+            let extent = self.store.allocate(pages, |free| {
+                next.and_then(|next| free.claim(next))
+                    .or_else(|| free.take_whole(pages))
+                    .or_else(|| free.take_piece())
+            })?;
             match self.extents.last_mut() {
                 Some(last) if last.end() == extent.start => last.pages += extent.pages,
                 _ => self.extents.push(extent),
@@ -42,6 +71,55 @@ impl Space {
             pages -= extent.pages;
         }
         Ok(())
+    }
+
+    /// A copy in other pages, if any of these lie from `limit` on and `destination` has room.
+    pub(crate) fn moved(&self, limit: u64, destination: Destination) -> Result<Option<Self>> {
+        if self.end() <= limit {
+            return Ok(None);
+        }
+        let (pages, mut free_map) = (self.pages(), self.store.free_map.lock());
+        let extents = match destination {
+            Destination::Below => free_map.take_below(pages, limit),
+            Destination::End => {
+                let added = self.store.grow_locked(&mut free_map, pages)?;
+                free_map.claim(added).map(|extent| vec![extent])
+            }
+        };
+        drop(free_map);
+        let Some(extents) = extents else { return Ok(None) };
+        let copy = Self { store: Arc::clone(&self.store), extents };
+        for page in (0..pages).step_by(STEP_BYTES / PAGE_BYTES) {
+            with_scratch(STEP_BYTES.min(((pages - page) * PAGE) as usize), |buf| {
+                self.read_at(page, buf)?;
+                copy.write_at(page, buf)
+            })?;
+        }
+        Ok(Some(copy))
+    }
+
+    /// Appends `len` bytes from `page` on, unverified.
+    pub(crate) fn append_to(&self, page: u64, len: usize, out: &mut Vec<u8>) -> Result<()> {
+        out.reserve(len);
+        (0..len).step_by(STEP_BYTES).try_for_each(|done| {
+            let len = STEP_BYTES.min(len - done);
+            with_scratch(len.next_multiple_of(PAGE_BYTES), |buf| {
+                self.read_at(page + done as u64 / PAGE, buf)?;
+                out.extend_from_slice(&buf[..len]);
+                Ok(())
+            })
+        })
+    }
+
+    /// Writes `bytes`, for which it has room, and zeros to the end of their last page.
+    pub(crate) fn fill(&self, bytes: &[u8]) -> Result<()> {
+        bytes.chunks(STEP_BYTES).enumerate().try_for_each(|(step, piece)| {
+            with_scratch(piece.len().next_multiple_of(PAGE_BYTES), |buf| {
+                buf[..piece.len()].copy_from_slice(piece);
+                buf[piece.len()..].fill(0);
+                self.write_at((step * STEP_BYTES) as u64 / PAGE, buf)
+            })
+        })
     }
 
     /// Writes whole, aligned pages that were reserved.
@@ -88,9 +166,16 @@ impl Space {
         })
     }
 
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        put_varint(out, self.extents.len() as u64);
-        for extent in &self.extents {
+    pub(crate) fn encode(&self, layout: &mut Layout, out: &mut Vec<u8>) {
+        let extents = match layout {
+            Layout::Actual => &self.extents[..],
+            Layout::Packed { next_page } => {
+                let start = std::mem::replace(next_page, *next_page + self.pages());
+                &[Extent { start, pages: self.pages() }]
+            }
+        };
+        put_varint(out, extents.len() as u64);
+        for extent in extents {
             put_varint(out, extent.start);
             put_varint(out, extent.pages);
         }

@@ -1,17 +1,18 @@
 //! The names and schemas of a database. They are stored in a tree of their own, so they commit,
 //! roll back and recover as any other data does.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fewsync_disk::codec::{Decoder, put_varint};
 
-use super::TableDef;
 use super::definition::{check_name, listed};
+use super::{TableDef, decode_schema};
 use crate::ids::TreeId;
 use crate::range::KeyRange;
 use crate::read::{BatchCursor, Pin};
-use crate::{Error, ErrorKind, Result};
+use crate::run::Style;
+use crate::{Compression, Error, ErrorKind, Result};
 
 /// The first byte of a catalog key.
 const DEFINITION: u8 = b'd';
@@ -23,40 +24,72 @@ const TABLE: u8 = 2;
 
 #[derive(Clone)]
 pub(crate) enum Definition {
-    Tree(TreeId),
+    Tree(TreeId, Compression),
     Table(Arc<TableDef>),
 }
 
 impl Definition {
+    pub(crate) fn id(&self) -> TreeId {
+        match self {
+            Self::Tree(id, _) => *id,
+            Self::Table(table) => table.id,
+        }
+    }
+
+    pub(crate) fn tree_ids(&self) -> Vec<TreeId> {
+        match self {
+            Self::Tree(id, _) => vec![*id],
+            Self::Table(table) => table.tree_ids().collect(),
+        }
+    }
+
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let (kind, id) = match self {
-            Self::Tree(id) => (TREE, *id),
-            Self::Table(table) => (TABLE, table.id),
-        };
-        let mut out = vec![kind];
-        put_varint(&mut out, id.0.into());
-        if let Self::Table(table) = self {
-            table.encode(&mut out);
+        let mut out = vec![if matches!(self, Self::Tree(..)) { TREE } else { TABLE }];
+        let ids = self.tree_ids();
+        put_varint(&mut out, ids.len() as u64);
+        ids.iter().for_each(|id| put_varint(&mut out, id.0.into()));
+        match self {
+            Self::Tree(_, compression) => out.push(compression.code()),
+            Self::Table(table) => table.encode_schema(&mut out),
         }
         out
     }
 
-    fn decode(name: &str, bytes: &[u8]) -> Option<Self> {
+    fn decode(name: &str, bytes: &[u8]) -> Result<Self> {
+        let malformed =
+            || Error::new(ErrorKind::Damaged, format!("the schema of {name:?} is malformed"));
         let mut fields = Decoder::new(bytes);
-        let definition = match (fields.u8()?, TreeId(fields.varint()?)) {
-            (TREE, id) => Self::Tree(id),
-            (TABLE, id) => Self::Table(Arc::new(TableDef::decode(name, id, &mut fields)?)),
-            _ => return None,
-        };
-        fields.rest().is_empty().then_some(definition)
+        let id = |fields: &mut Decoder<'_>| fields.varint().filter(|id| *id > 0).map(TreeId);
+        let (kind, ids) = fields.u8().zip(fields.list(id)).ok_or_else(malformed)?;
+        match (kind, &ids[..], fields.rest()) {
+            (TREE, &[id], &[code]) => {
+                let compression = Compression::from_code(code).ok_or_else(malformed)?;
+                compression
+                    .check_built_in()
+                    .map_err(|e| e.within(format_args!("tree {name:?}")))?;
+                Ok(Self::Tree(id, compression))
+            }
+            (TABLE, [id, index_ids @ ..], _) => {
+                let schema = decode_schema(&mut fields)
+                    .filter(|schema| schema.indexes.len() == index_ids.len())
+                    .filter(|_| fields.rest().is_empty())
+                    .ok_or_else(malformed)?;
+                match TableDef::new(name, schema, *id, index_ids.iter().copied()) {
+                    Err(error) if error.kind() != ErrorKind::Unsupported => Err(malformed()),
+                    table => Ok(Self::Table(Arc::new(table?))),
+                }
+            }
+            _ => Err(malformed()),
+        }
     }
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Catalog {
     by_name: BTreeMap<Arc<str>, Definition>,
-    tables: BTreeMap<TreeId, Arc<TableDef>>,
-    trees: BTreeSet<TreeId>,
+    by_id: BTreeMap<TreeId, (Arc<str>, Definition)>,
+    /// It never falls while the database is open, so a dropped tree's id is not given out again
+    /// while anything in memory knows it.
     last_id: u32,
 }
 
@@ -65,32 +98,49 @@ impl Catalog {
         let mut catalog = Arc::default();
         let definitions =
             BatchCursor::new(pin, TreeId::CATALOG, KeyRange::with_prefix(&[DEFINITION]), None);
-        definitions.for_each(|key, value| Self::apply(&mut catalog, key, value))?;
+        definitions.for_each(|key, value| Self::apply(&mut catalog, key, Some(value)))?;
         Ok(catalog)
     }
 
-    /// Follows a put to the catalog's tree.
+    /// Follows a put to the catalog's tree, or with no `value` a delete.
     #[inline]
-    pub(crate) fn apply(catalog: &mut Arc<Self>, key: &[u8], value: &[u8]) -> Result<()> {
-        let [DEFINITION, name @ ..] = key else { return Ok(()) };
-        let name = String::from_utf8_lossy(name);
-        let definition = Definition::decode(&name, value).ok_or_else(|| {
-            Error::new(ErrorKind::Damaged, format!("the schema of {name:?} is malformed"))
-        })?;
-        let catalog = Arc::make_mut(catalog);
-        let last_id = match &definition {
-            Definition::Tree(id) => {
-                catalog.trees.insert(*id);
-                *id
-            }
-            Definition::Table(table) => {
-                catalog.tables.insert(table.id, Arc::clone(table));
-                table.last_id()
-            }
-        };
-        catalog.last_id = catalog.last_id.max(last_id.0);
-        catalog.by_name.insert(name.into(), definition);
+    pub(crate) fn apply(catalog: &mut Arc<Self>, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        Self::name_in(key).map_or(Ok(()), |name| Arc::make_mut(catalog).set(&name, value))
+    }
+
+    /// The name that a key of the catalog defines.
+    pub(crate) fn name_in(key: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
+        key.strip_prefix(&[DEFINITION]).map(String::from_utf8_lossy)
+    }
+
+    /// A rename defines the new name and then removes the old.
+    pub(crate) fn set(&mut self, name: &str, encoded: Option<&[u8]>) -> Result<()> {
+        let new = encoded.map(|encoded| Definition::decode(name, encoded)).transpose()?;
+        if let Some(old) = self.by_name.remove(name)
+            && self.by_id(old.id()).is_some_and(|(known, _)| known == name)
+        {
+            self.by_id.remove(&old.id());
+        }
+        if let Some(new) = new {
+            let name = Arc::<str>::from(name);
+            self.last_id = new.tree_ids().iter().fold(self.last_id, |last, id| last.max(id.0));
+            self.by_id.insert(new.id(), (Arc::clone(&name), new.clone()));
+            self.by_name.insert(name, new);
+        }
         Ok(())
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Definition> {
+        self.by_name.get(name)
+    }
+
+    pub(crate) fn by_id(&self, id: TreeId) -> Option<(&str, &Definition)> {
+        self.by_id.get(&id).map(|(name, definition)| (&**name, definition))
+    }
+
+    /// By name.
+    pub(crate) fn definitions(&self) -> impl Iterator<Item = (&str, &Definition)> {
+        self.by_name.iter().map(|(name, definition)| (&**name, definition))
     }
 
     pub(crate) fn definition_key(name: &str) -> Result<Vec<u8>> {
@@ -108,14 +158,17 @@ impl Catalog {
         next.unwrap_or(0).to_le_bytes()
     }
 
-    pub(super) fn decode_counter(value: Option<&[u8]>) -> Option<i64> {
+    pub(crate) fn decode_counter(value: Option<&[u8]>) -> Option<i64> {
         value
             .map_or(Some(1), |value| Some(i64::from_le_bytes(value.try_into().ok()?)))
             .filter(|next| *next > 0)
     }
 
-    pub(crate) fn next_id(&self) -> TreeId {
-        TreeId(self.last_id).next()
+    /// Ids for `count` new trees.
+    pub(crate) fn new_ids(&self, count: usize) -> Result<Vec<TreeId>> {
+        let ids: Vec<_> = (self.last_id..=u32::MAX).skip(1).take(count).map(TreeId).collect();
+        let message = "the database has used up its ids for trees; dump and restore it";
+        if ids.len() == count { Ok(ids) } else { Err(Error::new(ErrorKind::Limit, message)) }
     }
 
     pub(crate) fn contains(&self, name: &str) -> bool {
@@ -134,7 +187,7 @@ impl Catalog {
 
     pub(crate) fn tree(&self, name: &str) -> Result<TreeId> {
         match self.by_name.get(name) {
-            Some(Definition::Tree(id)) => Ok(*id),
+            Some(Definition::Tree(id, _)) => Ok(*id),
             Some(_) => Err(Error::invalid(format!("{name:?} is a table, not a tree"))),
             None => Err(not_found("tree", name, self.trees().map(|(name, _)| name))),
         }
@@ -150,13 +203,15 @@ impl Catalog {
 
     #[inline]
     pub(crate) fn table_by_id(&self, id: TreeId) -> Result<&TableDef> {
-        let table = self.tables.get(&id).map(|table| &**table);
-        table.ok_or_else(|| Error::new(ErrorKind::Damaged, format!("no table has the id {}", id.0)))
+        match self.by_id.get(&id) {
+            Some((_, Definition::Table(table))) => Ok(table),
+            _ => Err(Error::new(ErrorKind::Damaged, format!("no table has the id {}", id.0))),
+        }
     }
 
     pub(crate) fn trees(&self) -> impl Iterator<Item = (&str, TreeId)> {
         self.by_name.iter().filter_map(|(name, definition)| match definition {
-            Definition::Tree(id) => Some((&**name, *id)),
+            Definition::Tree(id, _) => Some((&**name, *id)),
             Definition::Table(_) => None,
         })
     }
@@ -164,14 +219,20 @@ impl Catalog {
     pub(crate) fn tables(&self) -> impl Iterator<Item = &Arc<TableDef>> {
         self.by_name.values().filter_map(|definition| match definition {
             Definition::Table(table) => Some(table),
-            Definition::Tree(_) => None,
+            Definition::Tree(..) => None,
         })
     }
 
-    /// Whether a tree's keys are the user's own, and so are looked up where they may not be. An
-    /// automatic key needs no check, and an index is only scanned.
-    pub(crate) fn wants_filters(&self, id: TreeId) -> bool {
-        self.tables.get(&id).map_or_else(|| self.trees.contains(&id), |table| !table.assigns_keys())
+    /// Filters are for the user's own keys, which are looked up where they may not be. An automatic
+    /// key needs no check, and an index is only scanned.
+    pub(crate) fn style(&self, id: TreeId) -> Style {
+        match self.by_id(id) {
+            Some((_, &Definition::Tree(_, compression))) => Style { filters: true, compression },
+            Some((_, Definition::Table(table))) => {
+                Style { filters: !table.assigns_keys(), compression: table.schema.compression }
+            }
+            None => Style::default(),
+        }
     }
 
     /// What a tree is, for a message.
@@ -180,13 +241,12 @@ impl Catalog {
             let index = table.indexes.iter().find(|index| index.id == id)?;
             Some(format!("index {:?} of table {:?}", index.name, table.name))
         };
-        (id == TreeId::CATALOG)
-            .then(|| "the catalog".into())
-            .or_else(|| self.tables.get(&id).map(|table| format!("table {:?}", table.name)))
-            .or_else(|| {
-                self.trees().find(|(_, tree)| *tree == id).map(|(name, _)| format!("tree {name:?}"))
-            })
-            .or_else(|| self.tables().find_map(as_index))
+        match self.by_id(id) {
+            Some((name, Definition::Tree(..))) => Some(format!("tree {name:?}")),
+            Some((name, Definition::Table(_))) => Some(format!("table {name:?}")),
+            None if id == TreeId::CATALOG => Some("the catalog".into()),
+            None => self.tables().find_map(as_index),
+        }
     }
 }
 

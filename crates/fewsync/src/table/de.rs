@@ -6,6 +6,7 @@ use serde::de::value::{BorrowedStrDeserializer, CowStrDeserializer, SeqDeseriali
 use serde::de::{self, DeserializeSeed, Visitor};
 use serde::forward_to_deserialize_any;
 
+use super::definition::listed;
 use super::value::ValueRef;
 use super::{ColumnType, TableDef, encoding, timestamp};
 use crate::{Error, Result};
@@ -37,6 +38,15 @@ impl<'de> RowDeserializer<'_, 'de> {
             .map_err(|error| self.table.blame(column, &error))
     }
 
+    /// The column `name`, if it is among these.
+    pub(super) fn column(&self, name: &str) -> Result<usize> {
+        let number = self.table.column(name)?;
+        match self.columns.contains(&number) {
+            true => Ok(number),
+            false => Err(self.table.blame(number, &Error::invalid("the scan did not ask for it"))),
+        }
+    }
+
     #[inline(always)]
     fn take<T: DeserializeSeed<'de>>(&mut self, column: usize, seed: T) -> Result<T::Value> {
         let bytes = &mut self.unsplit[usize::from(self.unsplit[0].is_empty())];
@@ -47,8 +57,11 @@ impl<'de> RowDeserializer<'_, 'de> {
             *bytes = rest;
             seed.deserialize(FieldDeserializer(ValueRef::Integer(number)))
         } else {
-            let value =
-                encoding::take_field(bytes, kind).and_then(|field| encoding::decode(field, kind));
+            let field = match encoding::take_field(bytes, kind) {
+                Some(field) => field,
+                None => table.absent_field(column, bytes)?,
+            };
+            let value = encoding::decode(field, kind);
             seed.deserialize(FieldDeserializer(value.ok_or_else(|| table.malformed())?))
         };
         decoded.map_err(|error| table.blame(column, &error))
@@ -70,12 +83,27 @@ impl<'de> de::Deserializer<'de> for RowDeserializer<'_, 'de> {
     #[inline]
     fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value> {
         if len != self.columns.len() {
-            return Err(Error::invalid(format!(
-                "a tuple of {len} cannot hold a row of {} columns",
-                self.columns.len()
-            )));
+            let names = listed(self.columns.iter().map(|column| self.table.column_name(*column)));
+            let table = &self.table.name;
+            let message =
+                format!("a tuple of {len} does not match table {table:?}'s columns {names}");
+            return Err(Error::invalid(message));
         }
         visitor.visit_seq(self)
+    }
+
+    /// serde would quietly make an `Option` that no column matches `None`.
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        let names = self.columns.iter().map(|column| self.table.column_name(*column));
+        if !names.take(fields.len()).eq(fields.iter().copied()) {
+            fields.iter().try_for_each(|name| self.column(name).map(drop))?;
+        }
+        visitor.visit_map(self)
     }
 
     fn deserialize_tuple_struct<V: Visitor<'de>>(
@@ -97,7 +125,7 @@ impl<'de> de::Deserializer<'de> for RowDeserializer<'_, 'de> {
 
     forward_to_deserialize_any! {
         bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option
-        unit unit_struct map struct enum identifier ignored_any
+        unit unit_struct map enum identifier ignored_any
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use fewsync_disk::codec::{Decoder, put_bytes, put_varint};
 use smallvec::SmallVec;
 
 use super::encoding::{self, NULL};
-use super::{Column, ColumnType, Index, Schema};
+use super::value::ValueRef;
+use super::{Column, ColumnType, Index, Schema, Value};
 use crate::ids::TreeId;
 use crate::limits::{self, MAX_COLUMNS, MAX_NAME_BYTES};
 use crate::{Error, ErrorKind, Result};
@@ -18,13 +18,15 @@ pub(super) type Fields<'a> = SmallVec<[&'a [u8]; 12]>;
 pub(crate) struct TableDef {
     pub(crate) name: String,
     pub(crate) id: TreeId,
-    pub(super) schema: Schema,
+    pub(crate) schema: Schema,
     numbers: BTreeMap<String, usize>,
     /// One longer than the schema's columns if the key is hidden.
     pub(super) types: Vec<ColumnType>,
     pub(super) key: Vec<usize>,
     /// The other columns, which make up a row's value.
     pub(super) stored: Vec<usize>,
+    /// The field of a row that lacks a column. It is empty if none may.
+    fallbacks: Vec<Box<[u8]>>,
     pub(crate) indexes: Vec<IndexDef>,
 }
 
@@ -36,7 +38,7 @@ pub(crate) struct IndexDef {
     pub(super) unique: bool,
 }
 
-pub(super) fn check_name(what: &str, name: &str) -> Result<()> {
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     if name.is_empty() {
         return Err(Error::invalid(format!("{what} cannot be empty")));
     }
@@ -53,17 +55,33 @@ pub(super) fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
 }
 
 impl TableDef {
-    /// The table takes `id`, and its indexes the ids after it.
-    pub(crate) fn new(name: &str, mut schema: Schema, id: TreeId) -> Result<Self> {
+    /// The indexes take `index_ids` in order.
+    pub(crate) fn new(
+        name: &str,
+        mut schema: Schema,
+        id: TreeId,
+        index_ids: impl IntoIterator<Item = TreeId>,
+    ) -> Result<Self> {
         let indexes = std::mem::take(&mut schema.indexes);
         let mut table = Self::without_indexes(name, schema, id)?;
-        for index in indexes {
-            table.add_index(index, table.last_id().next())?;
+        for (index, id) in indexes.into_iter().zip(index_ids) {
+            table.add_index(index, id)?;
         }
         Ok(table)
     }
 
+    /// The same trees under another name or schema. Each of its indexes is one of this table's.
+    pub(crate) fn altered(&self, name: &str, schema: Schema) -> Result<Self> {
+        let id_of = |index: &Index| Ok(self.indexes[self.index(&index.name)?].id);
+        let ids = schema.indexes.iter().map(id_of).collect::<Result<Vec<_>>>()?;
+        Self::new(name, schema, self.id, ids)
+    }
+
     fn without_indexes(name: &str, schema: Schema, id: TreeId) -> Result<Self> {
+        schema
+            .compression
+            .check_built_in()
+            .map_err(|e| e.within(format_args!("table {name:?}")))?;
         let count = schema.columns.len();
         if count == 0 || count > MAX_COLUMNS {
             let kind = if count == 0 { ErrorKind::Invalid } else { ErrorKind::Limit };
@@ -83,15 +101,19 @@ impl TableDef {
             }
         }
         let types = schema.columns.iter().map(|column| column.column_type).collect();
-        let (key, stored, indexes) = Default::default();
+        let (key, stored, fallbacks, indexes) = Default::default();
         let mut table =
-            Self { name: name.into(), id, schema, numbers, types, key, stored, indexes };
+            Self { name: name.into(), id, schema, numbers, types, key, stored, fallbacks, indexes };
+        for number in 0..count {
+            let fallback = fallback_of(&mut table.schema.columns[number]);
+            table.fallbacks.push(fallback.map_err(|error| table.blame(number, &error))?);
+        }
         table.key = table.distinct_columns(&table.schema.key)?;
         if table.schema.auto_key
-            && !matches!(table.key[..], [only] if table.types[only] == ColumnType::Integer)
+            && !matches!(table.key[..], [only] if table.types[only] == ColumnType::Integer && table.schema.columns[only].default.is_none())
         {
             return Err(Error::invalid(format!(
-                "the automatic key of table {name:?} must be one integer column"
+                "the automatic key of table {name:?} must be one integer column, with no default"
             )));
         }
         if table.key.is_empty() {
@@ -130,11 +152,26 @@ impl TableDef {
         Ok(numbers)
     }
 
-    pub(super) fn last_id(&self) -> TreeId {
-        self.indexes.iter().map(|index| index.id).fold(self.id, TreeId::max)
+    /// Its own, and then its indexes'.
+    pub(crate) fn tree_ids(&self) -> impl Iterator<Item = TreeId> {
+        [self.id].into_iter().chain(self.indexes.iter().map(|index| index.id))
     }
 
-    pub(super) fn assigns_keys(&self) -> bool {
+    /// The field of a row that lacks this column, or nothing if none may.
+    pub(super) fn fallback(&self, column: usize) -> &[u8] {
+        self.fallbacks.get(column).map_or(&[], |field| field)
+    }
+
+    /// The field for a stored row that has no whole one at `rest`. A row that was written before
+    /// the column was added ends there.
+    #[cold]
+    pub(super) fn absent_field(&self, column: usize, rest: &[u8]) -> Result<&[u8]> {
+        let field = self.fallback(column);
+        let is_older = rest.is_empty() && !field.is_empty() && !self.key.contains(&column);
+        if is_older { Ok(field) } else { Err(self.malformed()) }
+    }
+
+    pub(crate) fn assigns_keys(&self) -> bool {
         self.schema.auto_key || self.schema.key.is_empty()
     }
 
@@ -159,13 +196,10 @@ impl TableDef {
     /// Puts the column's name in front of an error about its value.
     #[cold]
     pub(super) fn blame(&self, number: usize, error: &Error) -> Error {
-        error.context(
-            error.kind(),
-            format_args!("table {:?}, column {:?}", self.name, self.column_name(number)),
-        )
+        error.within(format_args!("table {:?}, column {:?}", self.name, self.column_name(number)))
     }
 
-    pub(super) fn index(&self, name: &str) -> Result<usize> {
+    pub(crate) fn index(&self, name: &str) -> Result<usize> {
         self.indexes.iter().position(|index| index.name == name).ok_or_else(|| {
             let known = listed(self.indexes.iter().map(|index| &*index.name));
             Error::new(
@@ -183,23 +217,23 @@ impl TableDef {
     /// Takes `columns` off the front of `bytes` and into `fields`, and gives what is left.
     #[inline]
     pub(super) fn take_fields<'a>(
-        &self,
+        &'a self,
         columns: &[usize],
         mut bytes: &'a [u8],
         fields: &mut [&'a [u8]],
     ) -> Result<&'a [u8]> {
         for &column in columns {
-            let Some(field) = encoding::take_field(&mut bytes, self.types[column]) else {
-                return Err(self.malformed());
+            fields[column] = match encoding::take_field(&mut bytes, self.types[column]) {
+                Some(field) => field,
+                None => self.absent_field(column, bytes)?,
             };
-            fields[column] = field;
         }
         Ok(bytes)
     }
 
     #[inline]
     pub(super) fn split_row<'a>(
-        &self,
+        &'a self,
         key: &'a [u8],
         value: &'a [u8],
         fields: &mut [&'a [u8]],
@@ -216,7 +250,24 @@ impl TableDef {
             encoding::decode(field, *kind).is_some() && (column.nullable || *field != NULL)
         };
         let valid = fields.iter().zip(&self.types).zip(&self.schema.columns).all(is_valid);
-        if valid { Ok(()) } else { Err(self.malformed()) }
+        // One key must have one form, or rows would be out of order and could be there twice.
+        let mut canonical = Vec::with_capacity(key.len());
+        for &column in &self.key {
+            let value = encoding::decode(fields[column], self.types[column]);
+            let value = value.filter(|value| *value != ValueRef::Null || !self.assigns_keys());
+            let value = value.ok_or_else(|| self.malformed())?;
+            encoding::put_key_value(&mut canonical, self.types[column], &value);
+        }
+        if valid && canonical == key { Ok(()) } else { Err(self.malformed()) }
+    }
+
+    /// The values of a primary key.
+    pub(crate) fn key_values(&self, key: &[u8]) -> Result<Vec<Value>> {
+        let mut fields = self.null_fields();
+        self.take_fields(&self.key, key, &mut fields)?;
+        let value = |column: &usize| encoding::decode(fields[*column], self.types[*column]);
+        let values = self.key.iter().map(|column| value(column).map(ValueRef::into_owned));
+        values.collect::<Option<_>>().ok_or_else(|| self.malformed())
     }
 
     /// For a message: the names and values of `columns`, which `bytes` begins with.
@@ -238,51 +289,18 @@ impl TableDef {
             format!("table {:?} holds a row that does not fit its schema", self.name),
         )
     }
+}
 
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        let put_numbers = |out: &mut Vec<u8>, numbers: &[usize]| {
-            put_varint(out, numbers.len() as u64);
-            numbers.iter().for_each(|number| put_varint(out, *number as u64));
-        };
-        put_varint(out, self.schema.columns.len() as u64);
-        for column in &self.schema.columns {
-            put_bytes(out, column.name.as_bytes());
-            let code =
-                ColumnType::ALL.iter().take_while(|kind| **kind != column.column_type).count();
-            out.extend([code as u8, column.nullable.into()]);
-        }
-        put_numbers(out, &self.key[..self.schema.key.len()]);
-        out.push(self.schema.auto_key.into());
-        put_varint(out, self.indexes.len() as u64);
-        for index in &self.indexes {
-            put_bytes(out, index.name.as_bytes());
-            put_varint(out, index.id.0.into());
-            put_numbers(out, &index.columns);
-            out.push(index.unique.into());
-        }
+/// Checks a column, and gives its default the column's own type.
+fn fallback_of(column: &mut Column) -> Result<Box<[u8]>> {
+    let Some(default) = column.default.take() else {
+        return Ok(if column.nullable { NULL.into() } else { Box::default() });
+    };
+    let (default, mut field) = (ValueRef::from(&default).convert(column.column_type)?, Vec::new());
+    encoding::put_value(&mut field, &default);
+    if field == NULL && !column.nullable {
+        return Err(Error::invalid("its default is null, and it is not nullable"));
     }
-
-    pub(super) fn decode(name: &str, id: TreeId, fields: &mut Decoder<'_>) -> Option<Self> {
-        let text = |fields: &mut Decoder<'_>| String::from_utf8(fields.bytes()?.to_vec()).ok();
-        let flag = |fields: &mut Decoder<'_>| {
-            fields.u8().filter(|flags| *flags < 2).map(|flags| flags == 1)
-        };
-        let columns = fields.list(|fields| {
-            let (name, column_type) =
-                (text(fields)?, *ColumnType::ALL.get(usize::from(fields.u8()?))?);
-            Some(Column { name, column_type, nullable: flag(fields)? })
-        })?;
-        let names = |fields: &mut Decoder<'_>| {
-            fields.list(|fields| Some(columns.get(fields.varint::<usize>()?)?.name.clone()))
-        };
-        let (key, auto_key) = (names(fields)?, flag(fields)?);
-        let indexes = fields.list(|fields| {
-            let (name, id) = (text(fields)?, TreeId(fields.varint()?));
-            Some((Index { name, columns: names(fields)?, unique: flag(fields)? }, id))
-        })?;
-        let schema = Schema { columns, key, auto_key, indexes: Vec::new() };
-        let mut table = Self::without_indexes(name, schema, id).ok()?;
-        indexes.into_iter().try_for_each(|(index, id)| table.add_index(index, id)).ok()?;
-        Some(table)
-    }
+    column.default = (field != NULL).then(|| default.into_owned());
+    Ok(field.into())
 }

@@ -174,7 +174,8 @@ impl Encoder {
         if !(table.assigns_keys() && matches!(first, [] | NULL)) {
             for &column in &table.key {
                 let span = self.given(table, column)?;
-                let field = if span.is_empty() { NULL } else { &self.fields[span] };
+                let field =
+                    if span.is_empty() { table.fallback(column) } else { &self.fields[span] };
                 encoding::put_key_field(&mut self.key, table.types[column], field);
             }
         }
@@ -194,6 +195,7 @@ impl Encoder {
         let span = self.spans[column].clone();
         if (span.is_empty() || self.fields[span.start] == NULL[0])
             && !table.schema.columns[column].nullable
+            && (!span.is_empty() || table.fallback(column).is_empty())
         {
             return Err(
                 table.blame(column, &Error::invalid("it needs a value, and is not nullable"))
@@ -207,7 +209,7 @@ impl Encoder {
         let start = self.fields.len();
         for &column in &table.stored {
             match self.spans[column].clone() {
-                span if span.is_empty() => self.fields.extend_from_slice(NULL),
+                span if span.is_empty() => self.fields.extend_from_slice(table.fallback(column)),
                 span => self.fields.extend_from_within(span),
             }
         }

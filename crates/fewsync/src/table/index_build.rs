@@ -13,13 +13,11 @@ use crate::sort::{Crew, Sorted, Sorter};
 use crate::store::Store;
 
 pub(crate) fn create_indexes(engine: &Arc<Engine>, name: &str, indexes: Vec<Index>) -> Result<()> {
+    let _span = tracing::info_span!("create_indexes", table = name).entered();
     let turn = engine.begin_checkpointed()?;
     let mut table = TableDef::clone(turn.view.catalog.table(name)?);
-    let (old_count, mut id) = (table.indexes.len(), turn.view.catalog.next_id());
-    for index in indexes {
-        table.add_index(index, id)?;
-        id = id.next();
-    }
+    let (old_count, ids) = (table.indexes.len(), turn.view.catalog.new_ids(indexes.len())?);
+    indexes.into_iter().zip(ids).try_for_each(|(index, id)| table.add_index(index, id))?;
     let rows =
         turn.view.base.get().directory.get(&table.id).map_or(Vec::new(), |leaves| leaves.to_vec());
     let build = Build { store: engine.store(), crew: engine.crew(), table: &table, rows };

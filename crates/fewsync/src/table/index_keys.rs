@@ -22,10 +22,7 @@ impl IndexDef {
         }
         encoding::append(out, key);
         limits::check("an entry", out.len() - start, MAX_KEY_BYTES).map_err(|error| {
-            error.context(
-                error.kind(),
-                format_args!("index {:?} of table {:?}", self.name, table.name),
-            )
+            error.within(format_args!("index {:?} of table {:?}", self.name, table.name))
         })
     }
 

@@ -1,5 +1,6 @@
 //! Tables: typed rows in one tree, and each index in another.
 
+mod alter;
 mod catalog;
 mod de;
 mod definition;
@@ -11,6 +12,7 @@ mod reader;
 mod row;
 mod scan;
 mod schema;
+mod schema_codec;
 mod ser;
 mod timestamp;
 mod value;
@@ -24,6 +26,7 @@ pub use reader::{Rows, Table};
 pub use row::Row;
 pub use scan::Scan;
 pub use schema::{Column, Index, Schema};
+pub(crate) use schema_codec::decode_schema;
 pub use timestamp::Timestamp;
 pub use value::{ColumnType, Value};
 pub use writer::TableMut;

@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 
 use super::de::RowDeserializer;
 use super::{TableDef, Value, encoding};
+use crate::Result;
 use crate::read::Batch;
 use crate::run::Content;
-use crate::{Error, Result};
 
 /// How to read the entries of a batch as rows.
 #[derive(Clone)]
@@ -82,8 +82,14 @@ pub struct Row {
 }
 
 impl Row {
+    pub(crate) fn new(table: &Arc<TableDef>, key: &[u8], value: &[u8]) -> Result<Self> {
+        let mut batch = Batch::with_capacity(1);
+        batch.push(key, Content::Inline(value))?;
+        Ok(Self { rows: Arc::new((Shape::whole(table), batch)), number: 0 })
+    }
+
     /// The row as a struct or map, by column name, or as a tuple, by position. A struct need not
-    /// have every column.
+    /// have every column, but each of its fields, and each alias, must name one.
     #[inline]
     pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         let Shape { table, columns, in_order, .. } = &self.rows.0;
@@ -100,15 +106,7 @@ impl Row {
 
     /// One column.
     pub fn get<'a, T: Deserialize<'a>>(&'a self, column: &str) -> Result<T> {
-        self.with_fields(|fields| {
-            let number = fields.table.column(column)?;
-            if !fields.columns.contains(&number) {
-                return Err(fields
-                    .table
-                    .blame(number, &Error::invalid("the scan did not ask for it")));
-            }
-            fields.field(number, PhantomData)
-        })
+        self.with_fields(|fields| fields.field(fields.column(column)?, PhantomData))
     }
 
     /// Each column, in order.

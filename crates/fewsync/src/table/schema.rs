@@ -1,9 +1,10 @@
 //! How a user describes a table.
 
-use super::ColumnType;
+use super::{ColumnType, Value};
+use crate::Compression;
 
 /// One column of a [`Schema`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Column {
     /// Its name, which is case-sensitive.
@@ -12,6 +13,24 @@ pub struct Column {
     pub column_type: ColumnType,
     /// Whether it may hold null.
     pub nullable: bool,
+    /// What a row that leaves it out gets, if not null.
+    pub default: Option<Value>,
+}
+
+impl Column {
+    /// A column that may be null.
+    pub fn nullable(name: impl Into<String>, column_type: ColumnType) -> Self {
+        Self { name: name.into(), column_type, nullable: true, default: None }
+    }
+
+    /// A column that is never null, and holds `default` where a row leaves it out.
+    pub fn defaulted(
+        name: impl Into<String>,
+        column_type: ColumnType,
+        default: impl Into<Value>,
+    ) -> Self {
+        Self { name: name.into(), column_type, nullable: false, default: Some(default.into()) }
+    }
 }
 
 /// A secondary index. Its entries are ordered by its columns, and then by the primary key.
@@ -43,7 +62,7 @@ impl Index {
 }
 
 /// A table's columns, primary key and indexes. It is checked when the table is created.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 #[must_use]
 pub struct Schema {
@@ -55,6 +74,8 @@ pub struct Schema {
     pub auto_key: bool,
     /// The secondary indexes.
     pub indexes: Vec<Index>,
+    /// How the rows are stored.
+    pub compression: Compression,
 }
 
 impl Schema {
@@ -65,13 +86,24 @@ impl Schema {
 
     /// Adds a column that must have a value.
     pub fn column(mut self, name: impl Into<String>, column_type: ColumnType) -> Self {
-        self.columns.push(Column { name: name.into(), column_type, nullable: false });
+        self.columns.push(Column { nullable: false, ..Column::nullable(name, column_type) });
         self
     }
 
     /// Adds a column that may be null.
     pub fn nullable(mut self, name: impl Into<String>, column_type: ColumnType) -> Self {
-        self.columns.push(Column { name: name.into(), column_type, nullable: true });
+        self.columns.push(Column::nullable(name, column_type));
+        self
+    }
+
+    /// Adds a column that is never null, and holds `default` where a row leaves it out.
+    pub fn defaulted(
+        mut self,
+        name: impl Into<String>,
+        column_type: ColumnType,
+        default: impl Into<Value>,
+    ) -> Self {
+        self.columns.push(Column::defaulted(name, column_type, default));
         self
     }
 
@@ -90,5 +122,10 @@ impl Schema {
     pub fn index(mut self, index: Index) -> Self {
         self.indexes.push(index);
         self
+    }
+
+    /// Compresses the rows.
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { compression, ..self }
     }
 }

@@ -21,8 +21,8 @@ const LOGGED_WHOLE_BYTES: usize = 96;
 /// A table within a [`Transaction`].
 ///
 /// A row is anything that serde serializes as a struct or map, by column name, or as a tuple or
-/// slice, by position, such as a slice of [`Value`](crate::Value)s. A column that it leaves out is
-/// null. The methods that write a row give its automatic or hidden key, if the table has one.
+/// slice, by position, such as a slice of [`Value`](crate::Value)s. A column that it leaves out
+/// gets its default, or null. The methods that write a row give its automatic or hidden key, if the table has one.
 pub struct TableMut<'a> {
     txn: &'a mut Transaction,
     table: Arc<TableDef>,
@@ -142,9 +142,9 @@ impl<'a> TableMut<'a> {
         let op = Op::Row { key, old: old.as_deref(), new: Some(self.encoder.value()) };
         let removals = rivals.iter().map(|(key, old)| Op::Row { key, old: Some(old), new: None });
         turn.check_room(op.size() + removals.clone().map(Op::size).sum::<usize>())?;
-        // The new row goes first, because only it can still be refused.
-        turn.change(table.id, op)?;
-        removals.into_iter().try_for_each(|removal| turn.change(table.id, removal))
+        // In this order a reader of the change feed never holds two rows with the same values.
+        op.check_sizes()?;
+        removals.chain([op]).try_for_each(|op| turn.change(table.id, op))
     }
 
     /// Assigns a key if the row needs one. Gives the automatic key, and whether no row ever had it.

@@ -1,10 +1,12 @@
 //! Seeded histories against the model, with rollbacks, snapshots, failed calls and power cuts.
 
 use fastrand::Rng;
-use fewsync::{Database, Durability, ErrorKind, FlushMethod, Index, Snapshot};
+use fewsync::{
+    Change, Database, Durability, ErrorKind, FeedPosition, FlushMethod, Index, Snapshot,
+};
 use fewsync_disk::{Fault, SimDisk};
 
-use crate::model::{Model, Stop};
+use crate::model::{Model, Stop, expect};
 use crate::{options, seeds};
 
 #[derive(Clone, Copy)]
@@ -22,6 +24,8 @@ struct History {
     states: Vec<Model>,
     /// The version that survives the death of the process.
     written: u64,
+    /// Where a reader of the change feed has got to, and the version there.
+    followed: (FeedPosition, u64),
     checkpoints: u64,
     spills: u64,
 }
@@ -79,6 +83,34 @@ impl History {
         Ok(())
     }
 
+    /// The feed must give each commit once, and what it gives must be durable.
+    fn follow(&mut self, db: &Database) -> Result<(), Stop> {
+        let mut feed = match db.changes_from(self.followed.0) {
+            Err(error) if error.kind() == ErrorKind::FellBehind => {
+                let snapshot = db.snapshot();
+                let feed = db.changes_after(&snapshot)?;
+                self.followed = (feed.position(), Model::version_of(&snapshot)?);
+                feed
+            }
+            Err(error) if error.kind() == ErrorKind::Invalid => {
+                return Err(Stop::Wrong(error.to_string()));
+            }
+            feed => feed?,
+        };
+        while self.rng.u8(..20) > 0
+            && let Some(commit) = feed.try_next()?
+        {
+            self.followed = (commit.position, self.followed.1 + 1);
+            let version = commit.changes.iter().find_map(|change| match change {
+                Change::Put { tree, value, .. } if tree == "meta" => Some(&value[..]),
+                _ => None,
+            });
+            expect("the feed's commit", version, Some(&self.followed.1.to_le_bytes()))?;
+        }
+        self.states.retain(|state| state.version >= self.followed.1);
+        Ok(())
+    }
+
     fn step(&mut self, db: &Database, snapshots: &mut Vec<(Snapshot, Model)>) -> Result<(), Stop> {
         match self.rng.u8(..100) {
             0..50 => self.transact(db)?,
@@ -101,6 +133,11 @@ impl History {
                 let (snapshot, model) = &snapshots[self.rng.usize(..snapshots.len())];
                 model.sample(snapshot, &mut self.rng)?;
             }
+            80..82 => {
+                db.compact()?;
+                self.promise(Durability::Durable);
+            }
+            82..86 if db.stats().feed_bytes > 0 => self.follow(db)?,
             _ => self.states[self.states.len() - 1].sample(&db.snapshot(), &mut self.rng)?,
         }
         Ok(())
@@ -110,6 +147,7 @@ impl History {
     fn live(&mut self, disk: &SimDisk, opened: &mut Option<Database>) -> Result<(), Stop> {
         let memory = [256 << 10, 256 << 10, 1 << 20][self.rng.usize(..3)];
         let options = options(disk).flush(self.plan.method).memory_bytes(memory);
+        let options = options.feed_bytes(self.plan.seed % 2 * (200 << 10));
         if self.states[0].version > 0 && self.rng.u8(..8) == 0 {
             self.accept(&options.clone().read_only(true).open("/data/db")?, false)?;
         }
@@ -144,6 +182,7 @@ fn run(plan: Plan) -> Result<(u64, u64), String> {
         rng,
         states: vec![Model::default()],
         written: 0,
+        followed: (FeedPosition::START, 0),
         checkpoints: 0,
         spills: 0,
     };

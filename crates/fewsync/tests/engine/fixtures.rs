@@ -1,16 +1,20 @@
-//! A database of each format version opens, whole.
+//! A database, a backup and a dump of each format version open, whole.
 //!
 //! A fixture is never written again once its version is released. For a new version,
-//! `FEWSYNC_WRITE_FIXTURE=1 cargo test fixtures` adds one.
+//! `FEWSYNC_WRITE_FIXTURE=1 cargo test -p fewsync -F zstd fixtures` adds one.
 
 use std::path::{Path, PathBuf};
 
-use fewsync::{ColumnType as Type, Database, Index, Scan, Schema, Timestamp, Value};
+use fewsync::{
+    Backups, Column, ColumnType as Type, Compression, Database, ErrorKind, FeedPosition, Index,
+    Scan, Schema, Timestamp, Value,
+};
 use fewsync_disk::{Access, FilePolicy, SimDisk, Volume};
 
-use crate::{open, options};
+use crate::{assert_fails, open, options};
 
 const ROWS: i64 = 600;
+const TEXT_BYTES: [usize; 4] = [10, 20_000, 9000, 40_000];
 
 fn folder(version: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/v{version}"))
@@ -52,6 +56,13 @@ fn write(db: &Database) {
     tree.put("large", [7; 33_000]).unwrap();
     let mut filtered = txn.tree("filtered").unwrap();
     (0..300u32).for_each(|key| filtered.put(key.to_be_bytes(), [1; 50]).unwrap());
+    for codec in [Compression::Lz4, Compression::Zstd] {
+        let schema = Schema::new().column("text", Type::Text).compression(codec);
+        let mut table = txn.create_table(codec.name(), schema).unwrap();
+        TEXT_BYTES.iter().for_each(|len| _ = table.insert(("x".repeat(*len),)).unwrap());
+        txn.add_column(codec.name(), Column::defaulted("added", Type::Text, "late")).unwrap();
+    }
+    txn.tree("dropped").unwrap().put("key", "value").unwrap();
     txn.commit().unwrap();
     for (id, checkpoint) in [(1, true), (2, false)] {
         if checkpoint {
@@ -73,6 +84,7 @@ fn write(db: &Database) {
     tree.delete_range("b".."c").unwrap();
     tree.delete_range("y"..).unwrap();
     tree.put("new", "").unwrap();
+    txn.drop_tree("dropped").unwrap();
     txn.commit().unwrap();
 }
 
@@ -85,45 +97,80 @@ fn verify(db: &Database) {
         [(b"c", b"c"), (b"large", &[7; 33_000]), (b"new", b""), (b"x", b"x")];
     assert!(entries.iter().map(|entry| (entry.key(), entry.value())).eq(expected));
     assert_eq!(db.snapshot().tree("filtered").unwrap().iter().count(), 300);
+    assert_eq!(db.snapshot().tree_names(), ["bytes", "filtered"]);
+    for name in ["lz4", "zstd"] {
+        let rows = db.snapshot().table(name).unwrap().scan(Scan::all()).unwrap();
+        let wanted = TEXT_BYTES.map(|len| ("x".repeat(len), "late".to_owned()));
+        assert!(rows.map(|row| row.unwrap().decode::<(String, String)>().unwrap()).eq(wanted));
+    }
     // This tests each key against its filter too.
     assert_eq!(db.check().unwrap().indexes, 2);
 }
 
+/// The database has crashed, and its backup has what was only in its log.
+fn write_fixture(version: u32) {
+    let disk = SimDisk::new(1);
+    let db = options(&disk).feed_bytes(1 << 20).open("/db").unwrap();
+    write(&db);
+    let disk = disk.fork(1);
+    options(&disk).read_only(true).open("/db").unwrap().backup(&backups(&disk)).unwrap();
+    std::fs::create_dir(folder(version)).unwrap();
+    for (path, bytes) in disk.files() {
+        std::fs::write(folder(version).join(path.file_name().unwrap()), bytes).unwrap();
+    }
+    std::fs::write(folder(version).join("dump"), crate::dumps::dump(&db)).unwrap();
+}
+
+fn backups(disk: &SimDisk) -> Backups {
+    Backups::directory_on(Volume::new(disk.clone()), "/backups")
+}
+
+fn read_fixture(version: u32) -> SimDisk {
+    let disk = SimDisk::new(2);
+    let volume = Volume::new(disk.clone());
+    for file in std::fs::read_dir(folder(version)).unwrap().map(Result::unwrap) {
+        let name = file.file_name().into_string().unwrap();
+        let dir = Path::new(if name.contains('-') { "/backups" } else { "/db" });
+        volume.create_dirs(dir).unwrap();
+        let copy = volume.open(&dir.join(name), Access::Create, FilePolicy::BUFFERED);
+        copy.unwrap().write(&std::fs::read(file.path()).unwrap(), 0).unwrap();
+    }
+    disk
+}
+
 #[test]
 fn every_format_version_opens_whole() {
-    let disk = SimDisk::new(1);
-    let db = open(&disk);
-    write(&db);
-    let newest = db.stats().format_version;
+    let newest = open(&SimDisk::new(1)).stats().format_version;
     if std::env::var_os("FEWSYNC_WRITE_FIXTURE").is_some() {
-        std::fs::create_dir(folder(newest)).unwrap();
-        for (path, bytes) in disk.files() {
-            std::fs::write(folder(newest).join(path.file_name().unwrap()), bytes).unwrap();
-        }
+        write_fixture(newest);
     }
-
     for version in 1..=newest {
-        let disk = SimDisk::new(2);
-        let volume = Volume::new(disk.clone());
-        volume.create_dirs(Path::new("/db")).unwrap();
-        for file in std::fs::read_dir(folder(version)).unwrap().map(Result::unwrap) {
-            let copy = volume.open(
-                &Path::new("/db").join(file.file_name()),
-                Access::Create,
-                FilePolicy::BUFFERED,
-            );
-            copy.unwrap().write(&std::fs::read(file.path()).unwrap(), 0).unwrap();
+        let disk = read_fixture(version);
+        let dump = std::fs::File::open(folder(version).join("dump")).unwrap();
+        let opened = [
+            options(&disk).restore(&backups(&disk), "/restored"),
+            options(&disk).restore_dump(dump, "/loaded"),
+            options(&disk).read_only(true).open("/db"),
+        ];
+        if !cfg!(feature = "zstd") {
+            opened.into_iter().for_each(|db| assert_fails(db, ErrorKind::Unsupported, "zstd"));
+            continue;
         }
-        verify(&options(&disk).read_only(true).open("/db").unwrap());
+        let [restored, loaded, read_only] = opened.map(Result::unwrap);
+        verify(&read_only);
+        drop(read_only);
         // The first of these replays the log and checkpoints it, and the second reads the result.
         verify(&open(&disk));
         let db = open(&disk);
-        verify(&db);
-        let mut unkeyed = row(0, "next");
-        unkeyed[0] = Value::Null;
-        assert_eq!(
-            db.write().unwrap().table("rows").unwrap().insert(unkeyed).unwrap(),
-            Some(ROWS + 3)
-        );
+        let mut feed = db.changes_from(FeedPosition::START).unwrap();
+        let sizes = std::iter::from_fn(|| Some(feed.try_next().unwrap()?.changes.len()));
+        assert_eq!(Vec::from_iter(sizes), [923, 3, 3, 5]);
+        for db in [db, restored, loaded] {
+            verify(&db);
+            let mut unkeyed = row(0, "next");
+            unkeyed[0] = Value::Null;
+            let key = db.write().unwrap().table("rows").unwrap().insert(unkeyed).unwrap();
+            assert_eq!(key, Some(ROWS + 3));
+        }
     }
 }

@@ -1,18 +1,27 @@
 //! The engine, through its public interface.
 
+mod altered;
+mod awaiting;
+mod backups;
+mod compression;
 mod concurrency;
 mod crashes;
 mod damage;
+mod dumps;
+mod feed;
 mod fixtures;
 mod index_builds;
 mod limits;
 mod model;
 mod resources;
+mod schema_changes;
+mod space;
+mod statistics;
 mod syncs;
 mod tables;
 mod trees;
 
-use fewsync::{Database, Options, Result};
+use fewsync::{Compression, Database, ErrorKind, Options, Result};
 use fewsync_disk::{SimDisk, Volume};
 
 /// The smallest budget, so that little data makes many checkpoints and leaves.
@@ -39,6 +48,17 @@ fn get(db: &Database, key: impl AsRef<[u8]>) -> Option<Vec<u8>> {
 
 fn settle(db: &Database) {
     while db.maintain().unwrap() {}
+}
+
+/// Those that this build has. The workspace's has them all.
+fn codecs() -> &'static [Compression] {
+    &Compression::ALL[..2 + usize::from(cfg!(feature = "zstd"))]
+}
+
+#[track_caller]
+fn assert_fails<T>(outcome: Result<T>, kind: ErrorKind, part: &str) {
+    let error = outcome.err().expect("it should have failed");
+    assert!(error.kind() == kind && error.to_string().contains(part), "{error:?}");
 }
 
 /// `FEWSYNC_SEEDS` asks for a longer run.

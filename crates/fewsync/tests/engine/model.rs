@@ -8,6 +8,8 @@ use fastrand::Rng;
 use fewsync::limits::MAX_KEY_BYTES;
 use fewsync::{ColumnType, ErrorKind, Index, Scan, Schema, Snapshot, Table, Transaction, Tree};
 
+use crate::altered::Altered;
+
 const TREES: [&str; 2] = ["left", "right"];
 
 type Map = BTreeMap<Vec<u8>, Arc<[u8]>>;
@@ -27,7 +29,7 @@ impl From<fewsync::Error> for Stop {
     }
 }
 
-fn expect<T: PartialEq>(what: &str, found: T, wanted: T) -> Result<(), Stop> {
+pub fn expect<T: PartialEq>(what: &str, found: T, wanted: T) -> Result<(), Stop> {
     if found == wanted {
         Ok(())
     } else {
@@ -43,6 +45,7 @@ pub struct Model {
     rows: BTreeMap<i64, Arc<Record>>,
     last_id: i64,
     queue: (u32, u32),
+    altered: Altered,
 }
 
 fn key(rng: &mut Rng) -> Vec<u8> {
@@ -106,6 +109,22 @@ impl Model {
         Ok(txn.tree("meta")?.put("version", self.version.to_le_bytes())?)
     }
 
+    /// Commits some random changes.
+    pub fn commit(&mut self, db: &fewsync::Database, changes: usize) {
+        let (mut txn, mut rng) = (db.write().unwrap(), Rng::with_seed(self.version + 5));
+        self.begin(&mut txn).unwrap();
+        (0..changes).for_each(|_| self.change(&mut txn, &mut rng).unwrap());
+        txn.commit().unwrap();
+    }
+
+    /// Reads and checks everything.
+    #[track_caller]
+    pub fn assert_is(&self, db: &fewsync::Database) {
+        assert_eq!(Self::version_of(&db.snapshot()).unwrap(), self.version);
+        self.compare(&db.snapshot()).unwrap();
+        db.check().unwrap();
+    }
+
     pub fn version_of(snapshot: &Snapshot) -> fewsync::Result<u64> {
         if snapshot.tree_names().is_empty() {
             return Ok(0);
@@ -161,6 +180,7 @@ impl Model {
             }
             600..640 => compare_tree(&tree.view(), map, rng)?,
             640..650 => self.compare_table(&txn.table("rows")?.view(), rng)?,
+            650..710 => self.altered.change(txn, rng)?,
             _ => self.change_table(txn, rng)?,
         }
         Ok(())
@@ -213,6 +233,7 @@ impl Model {
         if self.version == 0 {
             return Ok(());
         }
+        self.altered.compare(snapshot)?;
         let number = rng.usize(..2);
         compare_tree(&snapshot.tree(TREES[number])?, &self.trees[number], rng)?;
         self.compare_table(&snapshot.table("rows")?, rng)
@@ -231,6 +252,7 @@ impl Model {
                 .eq(map.iter().map(|(k, v)| (&k[..], &v[..])));
             expect(name, same, true)?;
         }
+        self.altered.compare(snapshot)?;
         let rows = records(&snapshot.table("rows")?, Scan::all())?;
         expect("the table", rows.iter().eq(self.rows.values().map(|row| &**row)), true)
     }

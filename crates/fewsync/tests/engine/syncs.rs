@@ -36,7 +36,7 @@ fn one_sync_covers_a_group_of_weaker_commits() {
 #[test]
 fn a_checkpoint_costs_two_data_syncs_for_all_trees_and_a_log_sync_only_if_the_log_lags() {
     let disk = SimDisk::new(1);
-    let db = open(&disk);
+    let db = options(&disk).memory_bytes(64 << 20).open("/db").unwrap();
     let cases = [
         (Durability::Durable, &["checkpoint.data", "checkpoint.root"][..]),
         (Durability::Written, &["checkpoint.data", "log.commit", "checkpoint.root"]),

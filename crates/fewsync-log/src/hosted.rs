@@ -1,0 +1,73 @@
+//! What fewsync's engine needs of a log that is part of a database. None of it is stable.
+
+use fewsync_disk::Result;
+
+use crate::writer::Purpose;
+use crate::{Durability, Log, Position, Reader};
+
+/// What a database stores about its log. It holds the directory's lock too.
+#[derive(Clone, Copy, Debug)]
+pub struct Host {
+    /// The log takes this for its own id, so that another database's does not pass for it.
+    pub id: u64,
+    /// Where the wanted records begin.
+    pub start: Position,
+    /// A later boundary, up to which the log is known to be durable.
+    pub durable: Position,
+}
+
+#[doc(hidden)]
+impl Log {
+    /// Commits every record before `end`.
+    pub fn commit_to(&self, end: Position, level: Durability) -> Result<()> {
+        let state = self.shared.state.lock();
+        let end = end.min(state.pending.whole());
+        match level {
+            _ if end <= state.durable => return Ok(()),
+            Durability::Buffered => return state.check(),
+            Durability::Written if end <= state.written => return state.check(),
+            _ => drop(state),
+        }
+        match level {
+            Durability::Durable => self.shared.sync(end),
+            _ => self.shared.write_out(Purpose::Written(end)),
+        }
+    }
+
+    /// Whether commits to these positions would need no I/O.
+    pub fn has_reached(&self, durable: Position, written: Position) -> bool {
+        let state = self.shared.state.lock();
+        durable <= state.durable && written <= state.written
+    }
+
+    /// Whether a record of this size would be appended now without a wait.
+    pub fn has_room(&self, bytes: usize) -> bool {
+        self.shared.state.lock().has_room(bytes)
+    }
+
+    /// A position at which a record begins, from the log's start up to `position`, and within
+    /// about a segment of that.
+    pub fn boundary_before(&self, position: Position) -> Position {
+        let state = self.shared.state.lock();
+        let boundaries = state.live.iter().map(|segment| segment.durable);
+        boundaries.filter(|boundary| *boundary <= position).fold(state.start, Position::max)
+    }
+
+    /// Like [`read_from`](Self::read_from), but a position inside a record is refused at once.
+    pub fn read_from_boundary(&self, position: Position) -> Result<Reader> {
+        let reader = self.read_from(position)?;
+        // Its file may have been reused meanwhile, which the second call would say.
+        let checked = self.shared.frames_at_boundary(position);
+        checked.map(|_| reader).map_err(|error| self.read_from(position).err().unwrap_or(error))
+    }
+
+    /// Reuses the space before `start`, which the host has stored durably.
+    pub fn release(&self, start: Position) {
+        self.shared.release(start);
+    }
+
+    /// Removes every file that holds no wanted record.
+    pub fn shrink(&self) -> Result<()> {
+        self.shared.shrink()
+    }
+}

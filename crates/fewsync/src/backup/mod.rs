@@ -1,0 +1,103 @@
+//! Backups. Each is a manifest over packs, and shares with earlier ones the packs that it can.
+
+mod manifest;
+mod pack;
+mod restore;
+mod shelf;
+mod take;
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use fewsync_disk::{Archive, Volume};
+
+use manifest::Manifest;
+use pack::PackName;
+use shelf::Shelf;
+
+use crate::{Error, Result};
+
+/// A place for the backups of one database, and of those that were restored from them.
+///
+/// ```
+/// # fn main() -> fewsync::Result<()> {
+/// # let dir = tempfile::tempdir().unwrap();
+/// # let [live, kept, new] = ["live", "kept", "new"].map(|name| dir.path().join(name));
+/// use fewsync::{Backups, Database, Options};
+///
+/// let (db, backups) = (Database::open(live)?, Backups::directory(kept));
+/// db.backup(&backups)?;
+/// backups.keep_newest(7)?;
+///
+/// let restored = Options::new().restore(&backups, new)?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Backups(Shelf);
+
+/// One finished backup.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Backup {
+    /// They count from 1.
+    pub number: u64,
+    /// When it began, to the second.
+    pub time: SystemTime,
+    /// Its size.
+    pub bytes: u64,
+    /// What had to be copied for it. It shares the rest with earlier ones.
+    pub copied_bytes: u64,
+}
+
+impl Backups {
+    /// Those in a directory, which the first backup makes.
+    pub fn directory(path: impl Into<PathBuf>) -> Self {
+        Self::directory_on(Volume::default(), path)
+    }
+
+    /// The same on another disk, such as a simulated one.
+    #[doc(hidden)]
+    pub fn directory_on(volume: Volume, path: impl Into<PathBuf>) -> Self {
+        Self(Shelf::Directory(volume, path.into()))
+    }
+
+    /// Those in an object store, such as a `fewsync_remote::Bucket`. That cannot be locked as a
+    /// directory is, so only one caller at a time may add or remove backups.
+    pub fn archive(archive: impl Archive + 'static) -> Self {
+        Self(Shelf::Archive(Arc::new(archive)))
+    }
+
+    /// Every backup, oldest first.
+    pub fn list(&self) -> Result<Vec<Backup>> {
+        let numbers = manifest::numbers_in(&self.0.list()?).into_iter();
+        numbers.map(|number| Ok(Manifest::read(&self.0, number)?.summary(number))).collect()
+    }
+
+    /// Removes all but the newest `count` backups, and whatever interrupted ones left behind.
+    /// Gives the number that it removed.
+    pub fn keep_newest(&self, count: usize) -> Result<usize> {
+        if count == 0 {
+            return Err(Error::invalid("at least one backup must be kept"));
+        }
+        let _lock = self.0.lock()?;
+        let mut names = self.0.list()?;
+        let numbers = manifest::numbers_in(&names);
+        let (old, kept) = numbers.split_at(numbers.len().saturating_sub(count));
+        let mut wanted = HashSet::new();
+        for number in kept {
+            wanted.extend(Manifest::read(&self.0, *number)?.packs.iter().map(|pack| pack.name));
+        }
+        // The kept ones are durable before any is removed, and one is gone before its packs are.
+        self.0.confirm()?;
+        self.0.remove(&Vec::from_iter(old.iter().map(|number| manifest::name_of(*number))))?;
+        names.retain(|name| match PackName::parse(name) {
+            Some(pack) => !wanted.contains(&pack),
+            None => fewsync_disk::Batch::is_leftover(name),
+        });
+        self.0.remove(&names)?;
+        Ok(old.len())
+    }
+}

@@ -1,0 +1,105 @@
+//! Makes a new database out of a backup.
+
+use std::path::Path;
+
+use super::Backups;
+use super::manifest::{self, Manifest};
+use super::pack::{PackName, PackReader};
+use super::shelf::{Shelf, missing};
+use crate::checkpoint::{decode_directory, objects_of};
+use crate::engine::{Draft, Op};
+use crate::feed::FORGET_SCHEMAS;
+use crate::ids::TreeId;
+use crate::store::PAGE;
+use crate::{Database, Error, ErrorKind, Options, Result};
+
+impl Options {
+    /// Makes a database in `path` out of the newest backup, verifying all of it, and opens it.
+    ///
+    /// It fails with [`ErrorKind::AlreadyExists`] if `path` holds a database. If it is interrupted,
+    /// `path` does not open, and may be restored to again.
+    pub fn restore(self, backups: &Backups, path: impl AsRef<Path>) -> Result<Database> {
+        restore(&backups.0, None, self, path.as_ref())
+    }
+
+    /// Like [`restore`](Self::restore), for the backup with this [number](crate::Backup::number).
+    pub fn restore_number(
+        self,
+        backups: &Backups,
+        number: u64,
+        path: impl AsRef<Path>,
+    ) -> Result<Database> {
+        restore(&backups.0, Some(number), self, path.as_ref())
+    }
+}
+
+fn choose(shelf: &Shelf, numbers: &[u64], wanted: Option<u64>) -> Result<u64> {
+    let cause = match (numbers.first().zip(numbers.last()), wanted) {
+        (Some((_, newest)), None) => return Ok(*newest),
+        (_, Some(wanted)) if numbers.contains(&wanted) => return Ok(wanted),
+        (Some((oldest, newest)), Some(wanted)) => {
+            format!("there is no backup {wanted}; the oldest is {oldest} and the newest {newest}")
+        }
+        (None, _) => "there is no backup here".into(),
+    };
+    Err(Error::new(ErrorKind::NotFound, format!("{}: {cause}", shelf.path().display())))
+}
+
+fn restore(
+    shelf: &Shelf,
+    number: Option<u64>,
+    mut options: Options,
+    dir: &Path,
+) -> Result<Database> {
+    let _span = tracing::info_span!("restore", from = %shelf.path().display()).entered();
+    let names = shelf.list()?;
+    let number = choose(shelf, &manifest::numbers_in(&names), number)?;
+    let manifest = Manifest::read(shelf, number)?;
+    let present: std::collections::HashSet<_> =
+        names.iter().filter_map(|name| PackName::parse(name)).collect();
+    if let Some(pack) = manifest.packs.iter().find(|pack| !present.contains(&pack.name)) {
+        return Err(missing(&shelf.path().join(pack.name.to_string())).into());
+    }
+    let malformed = || {
+        let path = shelf.path().join(manifest::name_of(number));
+        fewsync_disk::Error::damaged(&path, 0, "it is malformed").into()
+    };
+    options.feed_bytes.get_or_insert(manifest.feed_bytes);
+    Draft { family_id: Some(manifest.family_id) }.build(dir, options, |db| {
+        let mut packs = PackReader::new(shelf, &manifest.packs);
+        restore_leaves(db, &manifest, &mut packs, malformed)?;
+        for piece in &manifest.changes {
+            let mut txn = db.write()?;
+            for op in Op::all_in(packs.read(piece)?) {
+                op.and_then(|(tree, op)| txn.turn.change_uncapped(tree, op))?;
+            }
+            txn.commit()?;
+        }
+        let mut txn = db.write()?;
+        txn.turn.change_uncapped(TreeId::CATALOG, FORGET_SCHEMAS)?;
+        txn.commit()
+    })
+}
+
+fn restore_leaves(
+    db: &Database,
+    manifest: &Manifest,
+    packs: &mut PackReader<'_>,
+    malformed: impl Fn() -> Error,
+) -> Result<()> {
+    let (turn, store) = (db.engine().begin()?, db.engine().store());
+    // That would give the new pages back before the directory had claimed them.
+    let directory = db.engine().without_background_work(|| {
+        store.grow(manifest.objects.iter().map(|(_, piece)| u64::from(piece.len) / PAGE).sum())?;
+        decode_directory(store, &manifest.directory).ok_or_else(&malformed)
+    })?;
+    let pieces = manifest.by_seal();
+    let located = objects_of(&directory).map(|object| {
+        let piece = pieces.get(&object.seal).filter(|p| u64::from(p.len) == object.bytes())?;
+        Some((piece, object))
+    });
+    let mut located = located.collect::<Option<Vec<_>>>().ok_or_else(malformed)?;
+    located.sort_by_key(|(piece, _)| piece.pack);
+    located.into_iter().try_for_each(|(piece, object)| object.space.fill(packs.read(piece)?))?;
+    turn.adopt(directory)
+}

@@ -1,0 +1,106 @@
+//! Where backups are kept: a directory or an object store, with errors that name the file.
+
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fewsync_disk::{
+    Access, Archive, DirLock, Error, ErrorKind, FilePolicy, Result, SyncSite, Volume,
+};
+
+#[derive(Clone, Debug)]
+pub(super) enum Shelf {
+    Directory(Volume, PathBuf),
+    Archive(Arc<dyn Archive>),
+}
+
+impl Shelf {
+    pub(super) fn path(&self) -> PathBuf {
+        match self {
+            Self::Directory(_, dir) => dir.clone(),
+            Self::Archive(archive) => archive.to_string().into(),
+        }
+    }
+
+    fn failure(&self, action: &str, name: &str, cause: impl fmt::Display) -> Error {
+        Error::new(ErrorKind::Io, &self.path().join(name), format!("cannot {action}: {cause}"))
+    }
+
+    /// Makes a directory durably, and keeps other writers out of it.
+    pub(super) fn lock(&self) -> Result<Option<DirLock>> {
+        let Self::Directory(volume, dir) = self else { return Ok(None) };
+        let mut batch = volume.batch();
+        batch.create_dir_all(dir)?;
+        let lock = volume.lock(dir, true)?;
+        batch.commit().map(|()| Some(lock))
+    }
+
+    /// Makes durable what a run that died may have left.
+    pub(super) fn confirm(&self) -> Result<()> {
+        let Self::Directory(volume, dir) = self else { return Ok(()) };
+        volume.sync_dir(dir, SyncSite("backup.inherit"))
+    }
+
+    pub(super) fn list(&self) -> Result<Vec<String>> {
+        match self {
+            Self::Directory(volume, dir) => match volume.list(dir) {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+                listed => listed,
+            },
+            Self::Archive(archive) => archive.list().map_err(|e| self.failure("list", "", e)),
+        }
+    }
+
+    /// Stores all of it durably, or nothing.
+    pub(super) fn put(&self, name: &str, mut bytes: &[u8]) -> Result<()> {
+        match self {
+            Self::Directory(volume, dir) => {
+                let mut batch = volume.batch();
+                batch.replace(dir.join(name), bytes)?;
+                batch.commit()
+            }
+            Self::Archive(archive) => {
+                archive.put(name, &mut bytes).map_err(|cause| self.failure("store it", name, cause))
+            }
+        }
+    }
+
+    /// The first `limit` bytes of a file that ought to be there, or all if it has fewer.
+    pub(super) fn get(&self, name: &str, limit: u64) -> Result<Vec<u8>> {
+        let (path, mut bytes) = (self.path().join(name), Vec::new());
+        match self {
+            Self::Directory(volume, _) => {
+                let file = volume.open(&path, Access::Read, FilePolicy::BUFFERED);
+                let file = file.map_err(Error::missing_is_damage)?;
+                bytes.resize(file.size().min(limit) as usize, 0);
+                file.read(&mut bytes, 0)?;
+            }
+            Self::Archive(archive) => {
+                let unreadable = |cause| self.failure("read it", name, cause);
+                let content =
+                    archive.get(name).map_err(unreadable)?.ok_or_else(|| missing(&path))?;
+                content.take(limit).read_to_end(&mut bytes).map_err(unreadable)?;
+            }
+        }
+        Ok(bytes)
+    }
+
+    /// Removes files durably.
+    pub(super) fn remove(&self, names: &[String]) -> Result<()> {
+        match self {
+            Self::Directory(volume, dir) => {
+                let mut batch = volume.batch();
+                names.iter().try_for_each(|name| batch.remove(dir.join(name)))?;
+                batch.commit()
+            }
+            Self::Archive(archive) => names.iter().try_for_each(|name| {
+                archive.remove(name).map_err(|cause| self.failure("remove it", name, cause))
+            }),
+        }
+    }
+}
+
+pub(super) fn missing(path: &Path) -> Error {
+    Error::new(ErrorKind::NotFound, path, "").missing_is_damage()
+}

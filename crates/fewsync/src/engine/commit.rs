@@ -1,0 +1,104 @@
+//! A commit: append to the log, give up the turn, wait for the level, and only then show it.
+
+use std::sync::Arc;
+
+use fewsync_log::Durability;
+
+use super::helper::Answer;
+use super::record::Op;
+use super::writer::Promises;
+use super::{Engine, Turn};
+use crate::ids::TreeId;
+use crate::read::{Pin, View};
+use crate::table::Catalog;
+use crate::{Error, Result};
+
+/// A state that is in the log, and that snapshots do not see yet.
+struct Unseen {
+    engine: Arc<Engine>,
+    view: View,
+    promises: Promises,
+    changed: bool,
+}
+
+impl Unseen {
+    /// Shows it once the log has kept every promise made up to it.
+    fn reveal(self) -> Result<()> {
+        let (log, Promises { durable, written }) = (&self.engine.log, self.promises);
+        let mut kept = log.commit_to(durable, Durability::Durable);
+        if written > durable {
+            kept = kept.and_then(|()| log.commit_to(written, Durability::Written));
+        }
+        let kept = kept.map_err(Error::from);
+        kept.map_err(|error| if self.changed { error.outcome_unknown() } else { error })?;
+        self.engine.publish(Pin::new(&self.engine.readers, self.view));
+        Ok(())
+    }
+}
+
+impl Turn {
+    pub(crate) fn commit(self, level: Durability) -> Result<()> {
+        let _span = tracing::trace_span!("commit", bytes = self.record.len(), %level).entered();
+        self.submit(level)?.reveal()
+    }
+
+    /// Leaves whatever would wait to the helper thread.
+    pub(crate) fn commit_async(self, level: Durability) -> Answer {
+        let engine = Arc::clone(&self.engine);
+        if !self.record.is_empty() && !engine.log.has_room(self.record.len()) {
+            return engine.helper.ask(move || self.commit(level));
+        }
+        let _span = tracing::trace_span!("commit", bytes = self.record.len(), %level).entered();
+        let is_kept =
+            |promises: Promises| engine.log.has_reached(promises.durable, promises.written);
+        match self.submit(level) {
+            Ok(unseen) if !is_kept(unseen.promises) => engine.helper.ask(move || unseen.reveal()),
+            submitted => Answer::known(submitted.and_then(Unseen::reveal)),
+        }
+    }
+
+    fn submit(mut self, level: Durability) -> Result<Unseen> {
+        let engine = Arc::clone(&self.engine);
+        self.save_counters()?;
+        let changed = !self.record.is_empty();
+        if changed {
+            engine.state.lock().check()?;
+            self.install_finished()?;
+            engine.remember_schemas(&mut self)?;
+            self.view.log_end = engine.log.append(&self.record)?.end;
+            self.commits += 1;
+        }
+        self.keep_changes().for_each(|pin| engine.watch(pin));
+        // Even with no changes of its own, a transaction has read those before it.
+        self.promises = self.promises_at(level);
+        engine.freeze_if_due(&mut self);
+        Ok(Unseen { engine, view: self.committed.clone(), promises: self.promises, changed })
+    }
+
+    /// Gives `error` once the commits that it may speak of can no longer be lost.
+    pub(crate) fn confirm(&self, error: Error, level: Durability) -> Error {
+        let (engine, view) = (Arc::clone(&self.engine), self.committed.clone());
+        let read = Unseen { engine, view, promises: self.promises_at(level), changed: false };
+        read.reveal().err().unwrap_or(error)
+    }
+
+    fn promises_at(&self, level: Durability) -> Promises {
+        let end = self.view.log_end;
+        match level {
+            Durability::Buffered => self.promises,
+            Durability::Written => Promises { written: end, ..self.promises },
+            _ => Promises { durable: end, written: end },
+        }
+    }
+
+    fn save_counters(&mut self) -> Result<()> {
+        let mut counters = std::mem::take(&mut self.counters);
+        for (table, counter) in counters.iter_mut().filter(|(_, counter)| counter.changed) {
+            let (key, value) = (Catalog::counter_key(*table), Catalog::counter_value(counter.next));
+            self.change_uncapped(TreeId::CATALOG, Op::Put { key: &key, value: &value })?;
+            counter.changed = false;
+        }
+        self.counters = counters;
+        Ok(())
+    }
+}

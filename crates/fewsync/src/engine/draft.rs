@@ -1,0 +1,102 @@
+//! A new database that is filled from elsewhere, and does not open until all of it is there.
+
+use std::path::Path;
+
+use fewsync_disk::{FilePolicy, SlotFile, SyncSite, Volume};
+use fewsync_log::{Durability, Position};
+
+use super::Engine;
+use super::open::{ROOT_FILE, is_content};
+use crate::checkpoint::{ROOT_FORMAT, Root, Stage};
+use crate::{Database, Error, ErrorKind, Options, Result};
+
+/// Its log does not begin at the start, so the change feed cannot pass for all that it holds.
+const LOG_START: Position = Position::new(4096);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Draft {
+    /// That of the database whose backup it is restored from.
+    pub(crate) family_id: Option<u64>,
+}
+
+fn is_draft(volume: &Volume, dir: &Path) -> bool {
+    let path = dir.join(ROOT_FILE);
+    let root = SlotFile::read(volume, &path, ROOT_FORMAT).and_then(|r| Root::decode(&path, &r));
+    root.is_ok_and(|root| root.stage == Stage::Draft)
+}
+
+fn remove_content(volume: &Volume, dir: &Path) -> Result<()> {
+    let names = volume.list(dir)?.into_iter().filter(|name| is_content(name));
+    Ok(names.map(|name| dir.join(name)).try_for_each(|path| volume.remove(&path))?)
+}
+
+impl Draft {
+    /// Makes the database `dir` with `fill`, and opens it. After a failure nothing of it is left.
+    pub(crate) fn build(
+        self,
+        dir: &Path,
+        options: Options,
+        fill: impl FnOnce(&Database) -> Result<()>,
+    ) -> Result<Database> {
+        let mut filling = options.clone().create(true).read_only(false);
+        (filling.draft, filling.feed_bytes) = (Some(self), None);
+        let db = filling.durability(Durability::Buffered).open(dir)?;
+        if let Err(error) = fill(&db).and_then(|()| db.engine().finish_draft(options.feed_bytes)) {
+            // This spares closing its checkpoint.
+            db.engine().fail(error.clone());
+            drop(db);
+            let _ = discard(&options.volume, dir);
+            return Err(error);
+        }
+        db.close()?;
+        options.create(false).open(dir)
+    }
+
+    /// Writes the root of a draft, in a directory that holds no database or an unfinished draft.
+    pub(super) fn begin(
+        self,
+        volume: &Volume,
+        dir: &Path,
+        policy: FilePolicy,
+    ) -> Result<(Option<SlotFile>, Root)> {
+        let (path, id) = (dir.join(ROOT_FILE), volume.nonce());
+        let root = Root::new(id, self.family_id.unwrap_or(id), Stage::Draft, LOG_START);
+        if !volume.list(dir)?.iter().any(|name| name == ROOT_FILE || is_content(name)) {
+            let slots = SlotFile::create(volume, &path, ROOT_FORMAT, policy, &root.encode())?;
+            return Ok((Some(slots), root));
+        }
+        if !is_draft(volume, dir) {
+            let message = format!(
+                "{}: it holds a database, which is never overwritten; choose a new directory",
+                dir.display()
+            );
+            return Err(Error::new(ErrorKind::AlreadyExists, message));
+        }
+        // The root says that this is a draft until it is updated, at the first checkpoint.
+        let slots = SlotFile::open(volume, &path, ROOT_FORMAT, policy)?;
+        remove_content(volume, dir)?;
+        Ok((Some(slots), root))
+    }
+}
+
+/// The root goes last, so that whatever a crash leaves is still known for a draft.
+fn discard(volume: &Volume, dir: &Path) -> Result<()> {
+    let _lock = volume.lock(dir, true)?;
+    if is_draft(volume, dir) {
+        remove_content(volume, dir)?;
+        volume.sync_dir(dir, SyncSite("draft.discard"))?;
+        volume.remove(&dir.join(ROOT_FILE))?;
+    }
+    Ok(())
+}
+
+impl Engine {
+    fn finish_draft(self: &std::sync::Arc<Self>, feed_bytes: Option<u64>) -> Result<()> {
+        self.checkpoint()?;
+        let checkpointer = &mut *self.checkpointer.lock();
+        (checkpointer.root.stage, checkpointer.root.feed_bytes) =
+            (Stage::Ready, feed_bytes.unwrap_or(0));
+        let finished = self.root_current_leaves(checkpointer);
+        finished.inspect_err(|error| _ = self.fail(error.clone()))
+    }
+}

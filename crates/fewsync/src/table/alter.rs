@@ -1,0 +1,122 @@
+//! Schema changes. Each is a few operations of its transaction, whatever the size of the table.
+
+use std::sync::Arc;
+
+use super::{Catalog, Column, Definition, Schema, TableDef};
+use crate::engine::Op;
+use crate::ids::TreeId;
+use crate::{Compression, Error, Result, Transaction};
+
+const EVERYTHING: Op<'static> = Op::DeleteRange { start: &[], end: None };
+
+/// Schema changes. They commit, roll back and survive a crash with the rest of the transaction.
+/// None reads or rewrites any row, and older snapshots keep the old schema. A new index comes from
+/// [`Database::create_indexes`](crate::Database::create_indexes).
+impl Transaction {
+    /// Adds a last column, which is [nullable](Column::nullable) or has a
+    /// [default](Column::defaulted). The rows that are there read as if they had left it out.
+    pub fn add_column(&mut self, table: &str, column: Column) -> Result<()> {
+        let mut schema = self.table_def(table)?.schema.clone();
+        if !column.nullable && column.default.is_none() {
+            return Err(Error::invalid(format!(
+                "the new column {:?} of table {table:?} must be nullable or have a default",
+                column.name
+            )));
+        }
+        schema.columns.push(column);
+        self.alter(table, schema, &[])
+    }
+
+    /// Removes an index. Its space comes back with the next checkpoint.
+    pub fn drop_index(&mut self, table: &str, index: &str) -> Result<()> {
+        let old = self.table_def(table)?;
+        let (number, mut schema) = (old.index(index)?, old.schema.clone());
+        schema.indexes.remove(number);
+        self.alter(table, schema, &[(old.indexes[number].id, EVERYTHING)])
+    }
+
+    /// Removes every row. An automatic key goes on from where it was.
+    pub fn clear_table(&mut self, table: &str) -> Result<()> {
+        let ops: Vec<_> = self.table_def(table)?.tree_ids().map(|id| (id, EVERYTHING)).collect();
+        self.turn.change_all(&ops)
+    }
+
+    /// Gives a table a name that is free.
+    pub fn rename_table(&mut self, table: &str, to: &str) -> Result<()> {
+        let old = self.table_def(table)?;
+        let new = Definition::Table(Arc::new(old.altered(to, old.schema.clone())?));
+        self.rename(table, to, &new)
+    }
+
+    /// Removes a table with its rows and indexes.
+    pub fn drop_table(&mut self, table: &str) -> Result<()> {
+        let old = self.table_def(table)?;
+        self.remove(table, &Definition::Table(old))
+    }
+
+    /// Gives a tree a name that is free.
+    pub fn rename_tree(&mut self, tree: &str, to: &str) -> Result<()> {
+        self.rename(tree, to, &self.tree_def(tree)?)
+    }
+
+    /// Removes a tree with its entries.
+    pub fn drop_tree(&mut self, tree: &str) -> Result<()> {
+        self.remove(tree, &self.tree_def(tree)?)
+    }
+
+    /// Sets how a table or tree is stored from now on. What is there changes as it is merged, or
+    /// all at once in [`Database::compact`](crate::Database::compact).
+    pub fn set_compression(&mut self, name: &str, compression: Compression) -> Result<()> {
+        if let Some(&Definition::Tree(id, _)) = self.turn.view.catalog.get(name) {
+            return self.define(name, &Definition::Tree(id, compression), &[]);
+        }
+        self.alter(name, self.table_def(name)?.schema.clone().compression(compression), &[])
+    }
+
+    fn table_def(&self, name: &str) -> Result<Arc<TableDef>> {
+        self.turn.view.catalog.table(name).cloned()
+    }
+
+    fn tree_def(&self, name: &str) -> Result<Definition> {
+        let catalog = &self.turn.view.catalog;
+        catalog.tree(name).map(|id| Definition::Tree(id, catalog.style(id).compression))
+    }
+
+    fn alter(&mut self, name: &str, schema: Schema, then: &[(TreeId, Op<'_>)]) -> Result<()> {
+        let table = self.table_def(name)?.altered(name, schema)?;
+        self.define(name, &Definition::Table(Arc::new(table)), then)
+    }
+
+    fn rename(&mut self, from: &str, to: &str, new: &Definition) -> Result<()> {
+        self.check_free(to)?;
+        let key = Catalog::definition_key(from)?;
+        self.define(to, new, &[(TreeId::CATALOG, Op::Delete { key: &key })])
+    }
+
+    fn remove(&mut self, name: &str, old: &Definition) -> Result<()> {
+        let (key, counter) = (Catalog::definition_key(name)?, Catalog::counter_key(old.id()));
+        let mut ops =
+            [&key[..], &counter].map(|key| (TreeId::CATALOG, Op::Delete { key })).to_vec();
+        ops.extend(old.tree_ids().into_iter().map(|id| (id, EVERYTHING)));
+        self.turn.change_all(&ops)?;
+        self.turn.counters.remove(&old.id());
+        Ok(())
+    }
+
+    pub(crate) fn check_free(&self, name: &str) -> Result<()> {
+        let checked = self.turn.view.catalog.check_free(name);
+        checked.map_err(|error| self.turn.confirm(error, self.durability))
+    }
+
+    /// Puts a definition in the catalog, and `then` makes more changes. It does all or nothing.
+    pub(crate) fn define(
+        &mut self,
+        name: &str,
+        definition: &Definition,
+        then: &[(TreeId, Op<'_>)],
+    ) -> Result<()> {
+        let (key, value) = (Catalog::definition_key(name)?, definition.encode());
+        let put = (TreeId::CATALOG, Op::Put { key: &key, value: &value });
+        self.turn.change_all(&[&[put], then].concat())
+    }
+}
