@@ -1,6 +1,13 @@
 //! Benchmarks that check their own answers.
 //!
 //! A workload is written once, against a small trait that each engine implements.
+//!
+//! ```no_run
+//! // The observer hears of progress, and says whether to go on.
+//! let found = fewsync_bench::probe::probe("/var/lib".as_ref(), &mut |_progress| true)?;
+//! println!("{:?} with direct I/O: {}", found.file_system, found.direct_io);
+//! # Ok::<(), fewsync_bench::Error>(())
+//! ```
 #![forbid(unsafe_code)]
 
 pub mod acceptor;

@@ -2,6 +2,17 @@
 //!
 //! A [`Source`] looks at the start of its input to learn the encoding, the format, the header and
 //! the columns' types. [`load`] then reads it from the top.
+//!
+//! ```
+//! use fewsync_import::{LoadOptions, ReadOptions, Source, load};
+//!
+//! # let dir = tempfile::tempdir()?;
+//! let db = fewsync::Database::open(dir.path())?;
+//! let source = Source::new("city;people\nOslo;717710\n".as_bytes(), &ReadOptions::default())?;
+//! let summary = load(&db, "cities", source, &LoadOptions::default(), &mut |_| {})?;
+//! assert_eq!(summary.rows, 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 #![forbid(unsafe_code)]
 
 mod delimited;

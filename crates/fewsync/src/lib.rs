@@ -2,7 +2,7 @@
 //!
 //! A [`Database`] is a directory of [trees](Tree), which map bytes to bytes, and [tables](Table),
 //! which have typed columns and indexes. A [`Transaction`] changes any of them atomically, and a
-//! [`Snapshot`] reads them.
+//! [`Snapshot`] reads them. [`Backups`] keeps copies, and a [`Feed`] follows the commits.
 //!
 //! ```
 //! # fn main() -> fewsync::Result<()> {
@@ -18,6 +18,8 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! The feature `zstd` adds [`Compression::Zstd`], and needs a C compiler.
 #![forbid(unsafe_code)]
 
 mod backup;
@@ -70,6 +72,8 @@ const FORMAT_VERSION: u32 = 1;
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/library.md")]
+#[doc = include_str!("../../../docs/backup.md")]
+#[doc = include_str!("../../../docs/feed.md")]
 struct DocsExamples;
 
 /// Implements `Debug` for handles whose insides mean nothing to a user.

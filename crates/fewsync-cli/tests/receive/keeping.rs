@@ -129,7 +129,25 @@ fn nothing_is_removed_before_its_upload_and_the_upload_restores() {
         STOP_RECOVERY,
         "no WAL has been",
     );
+    back_up_a_database(&site, settings);
     drop(s3);
+}
+
+/// This is here because the server is slow to start.
+fn back_up_a_database(site: &Site, settings: [(&str, &str); 3]) {
+    let run = |arguments: &str| output_of(site.fewsync(arguments).envs(settings));
+    // That is enough for a pack that goes in parts.
+    let rows: String = (0..100_000).map(|n| format!("{n},row {n:0120}\n")).collect();
+    site.home.write("rows.csv", format!("id,text\n{rows}"));
+    run("load db t rows.csv --key id");
+    run("backup db s3://bucket/db");
+    assert!(run("backup db s3://bucket/db").contains("copied 0 B"));
+    run("delete db t --from 10");
+    assert!(run("backup db s3://bucket/db --keep 2").contains("removed 1 older backup"));
+    for (number, rows) in [(2, " 100000 rows"), (3, " 10 rows")] {
+        run(&format!("restore s3://bucket/db copy{number} --number {number}"));
+        assert!(run(&format!("check copy{number}")).contains(rows));
+    }
 }
 
 #[test]
