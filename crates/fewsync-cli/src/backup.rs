@@ -65,6 +65,9 @@ impl TakeBackup {
 pub struct ListBackups {
     /// A directory, or an object store as s3://BUCKET/PREFIX
     dest: PathBuf,
+    /// First read all of the newest, and verify it
+    #[arg(long)]
+    verify: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -77,7 +80,11 @@ fn time_of(backup: &Backup) -> String {
 
 impl ListBackups {
     pub fn run(self) -> Result {
-        let (all, out) = (backups_at(&self.dest)?.list()?, &mut io::stdout().lock());
+        let backups = backups_at(&self.dest)?;
+        let (all, out) = (backups.list()?, &mut io::stdout().lock());
+        if let Some(newest) = all.last().filter(|_| self.verify) {
+            spin("verifying", || backups.verify(newest.number))?;
+        }
         if all.is_empty() {
             return Err(Failure::Other(format!(
                 "{}: there is no backup here",

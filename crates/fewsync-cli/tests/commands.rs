@@ -369,7 +369,7 @@ fn a_database_is_compacted_backed_up_and_restored() {
     let listed: serde_json::Value =
         serde_json::from_str(&folder.ok("backups kept --json")).unwrap();
     assert_eq!(
-        (&listed["backups"][0]["number"], folder.ok("backups kept").lines().count()),
+        (&listed["backups"][0]["number"], folder.ok("backups kept --verify").lines().count()),
         (&2.into(), 4)
     );
 

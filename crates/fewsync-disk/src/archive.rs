@@ -9,8 +9,8 @@ pub trait Archive: fmt::Debug + fmt::Display + Send + Sync {
     /// The content under `name`, if there is any.
     fn get(&self, name: &str) -> io::Result<Option<Box<dyn Read + Send>>>;
 
-    /// Every name, in any order.
-    fn list(&self) -> io::Result<Vec<String>>;
+    /// Every name, with the size of its content, in any order.
+    fn list(&self) -> io::Result<Vec<(String, u64)>>;
 
     /// Removes `name`, if it is there. It returns once that is durable.
     fn remove(&self, name: &str) -> io::Result<()>;

@@ -9,7 +9,7 @@
 //! bucket.put("greeting", &mut &b"hello"[..])?;
 //! assert_eq!(std::io::read_to_string(bucket.get("greeting")?.unwrap())?, "hello");
 //! assert!(bucket.get("farewell")?.is_none());
-//! assert_eq!(bucket.list()?, ["greeting"]);
+//! assert_eq!(bucket.list()?, [("greeting".into(), 5)]);
 //! # Ok::<(), std::io::Error>(())
 //! ```
 #![forbid(unsafe_code)]
@@ -152,10 +152,10 @@ impl Archive for Bucket {
         }
     }
 
-    fn list(&self) -> io::Result<Vec<String>> {
+    fn list(&self) -> io::Result<Vec<(String, u64)>> {
         let listed = self.runtime.block_on(self.store.list_with_delimiter(Some(&self.prefix)))?;
-        let names = listed.objects.iter().filter_map(|object| object.location.filename());
-        Ok(names.map(String::from).collect())
+        let objects = listed.objects.iter();
+        Ok(objects.filter_map(|one| Some((one.location.filename()?.into(), one.size))).collect())
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {

@@ -20,6 +20,15 @@ pub const MIN_MEMORY_BYTES: usize = 256 << 10;
 /// The most columns in a table.
 pub const MAX_COLUMNS: usize = 4096;
 
+/// The most indexes on a table.
+pub const MAX_INDEXES: usize = 256;
+
+/// The most columns in a primary key or an index.
+pub const MAX_KEY_COLUMNS: usize = 64;
+
+/// The most that [`Options::feed_bytes`](crate::Options::feed_bytes) can keep.
+pub const MAX_FEED_BYTES: u64 = 256 << 30;
+
 /// The longest name of a tree, table, column or index.
 pub const MAX_NAME_BYTES: usize = 1024;
 

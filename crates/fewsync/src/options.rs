@@ -4,7 +4,9 @@ use fewsync_disk::{FlushSettings, Volume};
 use fewsync_log::Durability;
 
 use crate::engine::Draft;
-use crate::limits::{self, DEFAULT_TRANSACTION_BYTES, MAX_TRANSACTION_BYTES, MIN_MEMORY_BYTES};
+use crate::limits::{
+    self, DEFAULT_TRANSACTION_BYTES, MAX_FEED_BYTES, MAX_TRANSACTION_BYTES, MIN_MEMORY_BYTES,
+};
 use crate::{Database, Error, ErrorKind, Result};
 
 /// How to open a [`Database`]. Only [`feed_bytes`](Self::feed_bytes) is stored, so each opening
@@ -106,6 +108,11 @@ impl Options {
             return Err(Error::new(ErrorKind::Limit, message));
         }
         limits::check("a transaction cap", self.transaction_bytes, MAX_TRANSACTION_BYTES)?;
+        if let Some(bytes) = self.feed_bytes.filter(|bytes| *bytes > MAX_FEED_BYTES) {
+            let message =
+                format!("a change feed of {bytes} bytes is over the limit of {MAX_FEED_BYTES}");
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
         Database::with_options(path.as_ref(), &self)
     }
 }

@@ -50,8 +50,9 @@ impl Archive for Files {
         Ok(fs::File::open(self.0.join(name)).ok().map(|file| Box::new(file) as _))
     }
 
-    fn list(&self) -> io::Result<Vec<String>> {
-        Ok(Volume::default().list(&self.0)?)
+    fn list(&self) -> io::Result<Vec<(String, u64)>> {
+        let sized = |name: String| fs::metadata(self.0.join(&name)).map(|file| (name, file.len()));
+        Volume::default().list(&self.0)?.into_iter().map(sized).collect()
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {

@@ -9,7 +9,8 @@ use fewsync_disk::{Error, Result, checksum};
 
 use super::Backup;
 use super::pack::{Pack, PackName, Piece};
-use super::shelf::Shelf;
+use super::shelf::{Listing, Shelf};
+use crate::ErrorKind;
 use crate::store::Seal;
 
 const MAGIC: [u8; 8] = *b"fewsback";
@@ -40,12 +41,12 @@ pub(super) fn name_of(number: u64) -> String {
 }
 
 /// The backups among `names`, oldest first.
-pub(super) fn numbers_in(names: &[String]) -> Vec<u64> {
+pub(super) fn numbers_in(names: &Listing) -> Vec<u64> {
     let number = |name: &String| {
         let number: u32 = name.strip_prefix(PREFIX)?.parse().ok()?;
         (name_of(number.into()) == *name).then_some(u64::from(number))
     };
-    let mut numbers: Vec<_> = names.iter().filter_map(number).collect();
+    let mut numbers: Vec<_> = names.keys().filter_map(number).collect();
     numbers.sort_unstable();
     numbers
 }
@@ -66,6 +67,34 @@ impl Manifest {
     pub(super) fn read(shelf: &Shelf, number: u64) -> Result<Self> {
         let name = name_of(number);
         Self::decode(&shelf.path().join(&name), &shelf.get(&name, MAX_BYTES)?)
+    }
+
+    /// The backup `wanted`, or else the newest, with its number. All its packs are there.
+    pub(super) fn choose(
+        shelf: &Shelf,
+        listing: &Listing,
+        wanted: Option<u64>,
+    ) -> crate::Result<(u64, Self)> {
+        let numbers = numbers_in(listing);
+        let absent = |cause| {
+            crate::Error::new(ErrorKind::NotFound, format!("{}: {cause}", shelf.path().display()))
+        };
+        let (&oldest, &newest) = numbers
+            .first()
+            .zip(numbers.last())
+            .ok_or_else(|| absent("there is no backup here".into()))?;
+        let number = wanted.unwrap_or(newest);
+        if !numbers.contains(&number) {
+            return Err(absent(format!(
+                "there is no backup {number}; the oldest is {oldest} and the newest {newest}"
+            )));
+        }
+        let whole = Self::read(shelf, number).map_err(crate::Error::from).and_then(|manifest| {
+            manifest.packs.iter().try_for_each(|pack| pack.check(shelf, listing))?;
+            Ok((number, manifest))
+        });
+        whole
+            .map_err(|error| error.within(format_args!("backup {number}, of {oldest} to {newest}")))
     }
 
     pub(super) fn pieces(&self) -> impl Iterator<Item = &Piece> {

@@ -14,7 +14,7 @@ use std::time::SystemTime;
 use fewsync_disk::{Archive, Volume};
 
 use manifest::Manifest;
-use pack::PackName;
+use pack::{PackName, PackReader};
 use shelf::Shelf;
 
 use crate::{Error, Result};
@@ -76,28 +76,39 @@ impl Backups {
         numbers.map(|number| Ok(Manifest::read(&self.0, number)?.summary(number))).collect()
     }
 
+    /// Reads and verifies all of one backup, as a restore would. Backups share files, so remove the
+    /// one that an error names: the next backup then copies its content anew.
+    pub fn verify(&self, number: u64) -> Result<()> {
+        let (_, manifest) = Manifest::choose(&self.0, &self.0.list()?, Some(number))?;
+        let (mut pieces, mut packs) =
+            (Vec::from_iter(manifest.pieces()), PackReader::new(&self.0, &manifest.packs));
+        pieces.sort_by_key(|piece| piece.pack);
+        pieces.into_iter().try_for_each(|piece| packs.read(piece).map(drop))
+    }
+
     /// Removes all but the newest `count` backups, and whatever interrupted ones left behind.
-    /// Gives the number that it removed.
+    /// Gives the number that it removed. If any that it would keep lacks a file, it removes nothing.
     pub fn keep_newest(&self, count: usize) -> Result<usize> {
         if count == 0 {
             return Err(Error::invalid("at least one backup must be kept"));
         }
         let _lock = self.0.lock()?;
-        let mut names = self.0.list()?;
+        let names = self.0.list()?;
         let numbers = manifest::numbers_in(&names);
         let (old, kept) = numbers.split_at(numbers.len().saturating_sub(count));
         let mut wanted = HashSet::new();
         for number in kept {
-            wanted.extend(Manifest::read(&self.0, *number)?.packs.iter().map(|pack| pack.name));
+            let (_, manifest) = Manifest::choose(&self.0, &names, Some(*number))?;
+            wanted.extend(manifest.packs.iter().map(|pack| pack.name));
         }
         // The kept ones are durable before any is removed, and one is gone before its packs are.
         self.0.confirm()?;
         self.0.remove(&Vec::from_iter(old.iter().map(|number| manifest::name_of(*number))))?;
-        names.retain(|name| match PackName::parse(name) {
+        let unwanted = names.into_keys().filter(|name| match PackName::parse(name) {
             Some(pack) => !wanted.contains(&pack),
             None => fewsync_disk::Batch::is_leftover(name),
         });
-        self.0.remove(&names)?;
+        self.0.remove(&Vec::from_iter(unwanted))?;
         Ok(old.len())
     }
 }

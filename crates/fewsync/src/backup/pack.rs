@@ -7,7 +7,7 @@ use fewsync_disk::codec::{Decoder, put_varint};
 use fewsync_disk::{Error, checksum};
 
 use super::manifest::after_header;
-use super::shelf::Shelf;
+use super::shelf::{Listing, Shelf, missing};
 use crate::Result;
 
 const MAGIC: [u8; 8] = *b"fewspack";
@@ -34,6 +34,18 @@ impl fmt::Display for PackName {
 pub(super) struct Pack {
     pub(super) name: PackName,
     pub(super) len: u32,
+}
+
+impl Pack {
+    /// Checks that it is there, and has its size.
+    pub(super) fn check(self, shelf: &Shelf, listing: &Listing) -> Result<()> {
+        let path = shelf.path().join(self.name.to_string());
+        match listing.get(&self.name.to_string()) {
+            Some(&len) if len >= self.len.into() => Ok(()),
+            Some(&len) => Err(Error::damaged(&path, len, "the file ends too soon").into()),
+            None => Err(missing(&path).into()),
+        }
+    }
 }
 
 /// Some bytes of a pack.

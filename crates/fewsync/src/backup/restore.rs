@@ -4,19 +4,19 @@ use std::path::Path;
 
 use super::Backups;
 use super::manifest::{self, Manifest};
-use super::pack::{PackName, PackReader};
-use super::shelf::{Shelf, missing};
+use super::pack::PackReader;
+use super::shelf::Shelf;
 use crate::checkpoint::{decode_directory, objects_of};
 use crate::engine::{Draft, Op};
 use crate::feed::FORGET_SCHEMAS;
 use crate::ids::TreeId;
 use crate::store::PAGE;
-use crate::{Database, Error, ErrorKind, Options, Result};
+use crate::{Database, Error, Options, Result};
 
 impl Options {
     /// Makes a database in `path` out of the newest backup, verifying all of it, and opens it.
     ///
-    /// It fails with [`ErrorKind::AlreadyExists`] if `path` holds a database. If it is interrupted,
+    /// It fails with [`AlreadyExists`](crate::ErrorKind::AlreadyExists) if `path` holds a database. If it is interrupted,
     /// `path` does not open, and may be restored to again.
     pub fn restore(self, backups: &Backups, path: impl AsRef<Path>) -> Result<Database> {
         restore(&backups.0, None, self, path.as_ref())
@@ -33,18 +33,6 @@ impl Options {
     }
 }
 
-fn choose(shelf: &Shelf, numbers: &[u64], wanted: Option<u64>) -> Result<u64> {
-    let cause = match (numbers.first().zip(numbers.last()), wanted) {
-        (Some((_, newest)), None) => return Ok(*newest),
-        (_, Some(wanted)) if numbers.contains(&wanted) => return Ok(wanted),
-        (Some((oldest, newest)), Some(wanted)) => {
-            format!("there is no backup {wanted}; the oldest is {oldest} and the newest {newest}")
-        }
-        (None, _) => "there is no backup here".into(),
-    };
-    Err(Error::new(ErrorKind::NotFound, format!("{}: {cause}", shelf.path().display())))
-}
-
 fn restore(
     shelf: &Shelf,
     number: Option<u64>,
@@ -52,14 +40,7 @@ fn restore(
     dir: &Path,
 ) -> Result<Database> {
     let _span = tracing::info_span!("restore", from = %shelf.path().display()).entered();
-    let names = shelf.list()?;
-    let number = choose(shelf, &manifest::numbers_in(&names), number)?;
-    let manifest = Manifest::read(shelf, number)?;
-    let present: std::collections::HashSet<_> =
-        names.iter().filter_map(|name| PackName::parse(name)).collect();
-    if let Some(pack) = manifest.packs.iter().find(|pack| !present.contains(&pack.name)) {
-        return Err(missing(&shelf.path().join(pack.name.to_string())).into());
-    }
+    let (number, manifest) = Manifest::choose(shelf, &shelf.list()?, number)?;
     let malformed = || {
         let path = shelf.path().join(manifest::name_of(number));
         fewsync_disk::Error::damaged(&path, 0, "it is malformed").into()

@@ -1,5 +1,6 @@
 //! Where backups are kept: a directory or an object store, with errors that name the file.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,6 +9,11 @@ use std::sync::Arc;
 use fewsync_disk::{
     Access, Archive, DirLock, Error, ErrorKind, FilePolicy, Result, SyncSite, Volume,
 };
+
+use super::pack::PackName;
+
+/// Each name, and for a pack its size.
+pub(super) type Listing = BTreeMap<String, u64>;
 
 #[derive(Clone, Debug)]
 pub(super) enum Shelf {
@@ -42,14 +48,29 @@ impl Shelf {
         volume.sync_dir(dir, SyncSite("backup.inherit"))
     }
 
-    pub(super) fn list(&self) -> Result<Vec<String>> {
-        match self {
-            Self::Directory(volume, dir) => match volume.list(dir) {
-                Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-                listed => listed,
-            },
-            Self::Archive(archive) => archive.list().map_err(|e| self.failure("list", "", e)),
-        }
+    pub(super) fn list(&self) -> Result<Listing> {
+        let (volume, dir) = match self {
+            Self::Directory(volume, dir) => (volume, dir),
+            Self::Archive(archive) => {
+                return archive
+                    .list()
+                    .map(Listing::from_iter)
+                    .map_err(|e| self.failure("list", "", e));
+            }
+        };
+        let is_absent = |error: &Error| error.kind() == ErrorKind::NotFound;
+        let names =
+            volume.list(dir).or_else(|e| if is_absent(&e) { Ok(Vec::new()) } else { Err(e) })?;
+        let sized = |name: String| {
+            // Only packs are opened, since other names may be directories or none of our business.
+            let pack = PackName::parse(&name)
+                .map(|_| volume.open(&dir.join(&name), Access::Read, FilePolicy::BUFFERED));
+            match pack.transpose() {
+                Err(error) if is_absent(&error) => None,
+                opened => Some(opened.map(|file| (name, file.map_or(0, |file| file.size())))),
+            }
+        };
+        names.into_iter().filter_map(sized).collect()
     }
 
     /// Stores all of it durably, or nothing.

@@ -1,12 +1,12 @@
 //! Takes a backup. Runs never change, so those that the last backup holds are not copied again.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::manifest::{self, Manifest};
-use super::pack::{PackName, PackWriter, Piece};
-use super::shelf::Shelf;
+use super::pack::{PackWriter, Piece};
+use super::shelf::{Listing, Shelf};
 use super::{Backup, Backups};
 use crate::checkpoint::{Directory, encode_directory, objects_of};
 use crate::engine::{Engine, Op};
@@ -41,8 +41,7 @@ impl Database {
         }
         // What is only in memory would be copied each time. If this fails, it is.
         let _ = engine.checkpoint();
-        let present = names.iter().filter_map(|name| PackName::parse(name)).collect();
-        let manifest = copy(engine, shelf, &last.unwrap_or_default(), &present)?;
+        let manifest = copy(engine, shelf, &last.unwrap_or_default(), &names)?;
         let number = numbers.last().map_or(1, |last| last + 1);
         shelf.put(&manifest::name_of(number), &manifest.encode())?;
         Ok(manifest.summary(number))
@@ -56,12 +55,7 @@ fn last_readable(shelf: &Shelf, numbers: &[u64]) -> Result<Option<Manifest>> {
     Ok(all.find(|read| !read.as_ref().is_err_and(is_damaged)).transpose()?)
 }
 
-fn copy(
-    engine: &Engine,
-    shelf: &Shelf,
-    last: &Manifest,
-    present: &HashSet<PackName>,
-) -> Result<Manifest> {
+fn copy(engine: &Engine, shelf: &Shelf, last: &Manifest, listing: &Listing) -> Result<Manifest> {
     let store = engine.store();
     let mut writer = PackWriter::new(shelf, engine.nonce(), store.budget.pack_bytes());
     let time = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());
@@ -73,7 +67,7 @@ fn copy(
     }
     wanted_bytes.retain(|number, bytes| {
         let pack = last.packs[*number];
-        present.contains(&pack.name) && *bytes * SPARSE_SHARE >= pack.len.into()
+        pack.check(shelf, listing).is_ok() && *bytes * SPARSE_SHARE >= pack.len.into()
     });
     let (mut objects, mut reused) = (Vec::new(), Vec::new());
     for object in objects_of(&directory) {

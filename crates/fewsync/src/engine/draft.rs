@@ -39,16 +39,14 @@ impl Draft {
         fill: impl FnOnce(&Database) -> Result<()>,
     ) -> Result<Database> {
         let mut filling = options.clone().create(true).read_only(false);
-        (filling.draft, filling.feed_bytes) = (Some(self), None);
-        let db = filling.durability(Durability::Buffered).open(dir)?;
-        if let Err(error) = fill(&db).and_then(|()| db.engine().finish_draft(options.feed_bytes)) {
+        filling.draft = Some(self);
+        let filled = filling.durability(Durability::Buffered).open(dir).and_then(|db| {
+            let done = fill(&db).and_then(|()| db.engine().finish_draft(options.feed_bytes));
             // This spares closing its checkpoint.
-            db.engine().fail(error.clone());
-            drop(db);
-            let _ = discard(&options.volume, dir);
-            return Err(error);
-        }
-        db.close()?;
+            done.inspect_err(|error| _ = db.engine().fail(error.clone()))?;
+            db.close()
+        });
+        filled.inspect_err(|_| _ = discard(&options.volume, dir))?;
         options.create(false).open(dir)
     }
 

@@ -68,6 +68,8 @@ pub(crate) struct Engine {
     progressed: Condvar,
     stalls: Stalls,
     published: Mutex<Published>,
+    /// Snapshots see a newer state.
+    advanced: Condvar,
     thread: Mutex<Option<JoinHandle<()>>>,
     helper: Helper,
 }
@@ -173,6 +175,7 @@ impl Engine {
             turns: Turns::new(writer),
             checkpointer: Mutex::new(files.checkpointer),
             progressed: Condvar::new(),
+            advanced: Condvar::new(),
             stalls: Stalls::default(),
             thread: Mutex::new(None),
             helper: Helper::new(has_threads),
@@ -239,6 +242,15 @@ impl Engine {
                 remember_pin(&mut published.older, Arc::downgrade(&old));
             }
             drop(published);
+            self.advanced.notify_all();
+        }
+    }
+
+    /// Returns once snapshots see the durable commit that ends at `end`, which is about to happen.
+    pub(crate) fn await_visible(&self, end: Position) {
+        let mut published = self.published.lock();
+        while published.newest.log_end < end {
+            self.advanced.wait(&mut published);
         }
     }
 

@@ -11,11 +11,15 @@ use super::checkpointer::Checkpointer;
 use crate::budget::Budget;
 use crate::checkpoint::{Directory, ROOT_FORMAT, Root, Stage, decode_directory};
 use crate::feed::kept_from;
+use crate::limits::MAX_FEED_BYTES;
 use crate::store::{PAGE, Store, StoredBytes, header};
 use crate::{Error, Options, Result};
 
 /// A checkpoint frees whole segments, so large ones would keep much that is not needed.
 const MAX_SEGMENT_BYTES: u64 = 16 << 20;
+
+/// The log can have about twice as many files.
+const MAX_FEED_SEGMENTS: u64 = MAX_FEED_BYTES / MAX_SEGMENT_BYTES;
 
 pub(super) const ROOT_FILE: &str = "fewsync.root";
 const DATA_FILE: &str = "fewsync.data";
@@ -67,13 +71,9 @@ pub(super) fn open_files(dir: &Path, options: &Options, budget: Budget) -> Resul
             );
         }
     };
-    if log.stats().end < root.log_floor {
-        let cause = format!("the log ends before position {}, which was durable", root.log_floor);
-        return Err(fewsync_disk::Error::damaged(&opening.path(CONTROL_FILE), 0, cause).into());
-    }
     let store = opening.open_store(&root, Arc::clone(&lock))?;
     let rooted = read_directory(&store, &root, &opening.path(ROOT_FILE))?;
-    if let (Some(slots), Some(bytes)) = (&mut slots, options.feed_bytes)
+    if let (Some(slots), Some(bytes), Stage::Ready) = (&mut slots, options.feed_bytes, root.stage)
         && bytes != root.feed_bytes
     {
         (root.feed_bytes, root.feed_start) = (bytes, kept_from(&log, root.log_start, bytes));
@@ -168,13 +168,15 @@ impl Opening<'_> {
     }
 
     fn open_log(&self, root: &Root, create: bool) -> Result<Log> {
+        let feed_bytes = self.options.feed_bytes.unwrap_or(root.feed_bytes);
+        let segment_bytes = (self.budget.log_bytes() / 4).max(feed_bytes / MAX_FEED_SEGMENTS);
         let options = LogOptions::new()
             .volume(self.log_volume.clone())
             .flush(self.options.flush)
             .create(create)
             .read_only(self.options.read_only)
-            .hosted(Host { id: root.database_id, start: root.feed_start, durable: root.log_start })
-            .segment_bytes((self.budget.log_bytes() / 4).min(MAX_SEGMENT_BYTES))
+            .hosted(Host { id: root.database_id, start: root.feed_start, durable: root.log_floor })
+            .segment_bytes(segment_bytes.min(MAX_SEGMENT_BYTES))
             .spare_bytes(self.budget.log_bytes() / 2)
             .background_threads(self.options.background_threads);
         Ok(options.open(self.dir).map_err(fewsync_disk::Error::missing_is_damage)?)

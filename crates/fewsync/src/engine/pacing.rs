@@ -144,8 +144,22 @@ impl Engine {
 
     /// Like [`checkpoint_holding`](Self::checkpoint_holding), but lets writers go on meanwhile.
     pub(crate) fn checkpoint(self: &Arc<Self>) -> Result<()> {
-        let target = self.start_checkpoint(&mut self.wait_for_turn())?;
-        self.await_checkpoint(target)
+        let mut wanted = None;
+        loop {
+            let (mut turn, mut state) = (self.wait_for_turn(), self.state.lock());
+            state.check()?;
+            let wanted = *wanted.get_or_insert(turn.view.log_end);
+            if state.job.is_none() && turn.log_start < wanted {
+                self.freeze(&mut turn, &mut state);
+            }
+            let (is_last, target) =
+                (turn.log_start >= wanted, state.checkpoints + u64::from(state.job.is_some()));
+            drop((state, turn));
+            self.await_checkpoint(target)?;
+            if is_last {
+                return Ok(());
+            }
+        }
     }
 
     /// Gives the number of checkpoints that will have ended once this one has.

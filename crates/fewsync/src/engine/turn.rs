@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::Engine;
 use super::writer::Writer;
@@ -22,66 +22,92 @@ pub(super) struct Turns {
     returned: Condvar,
 }
 
+/// Letting whoever is running take the turn saves a hand-over, but a waiter who has been woken in
+/// vain this often is given it.
+const MOST_LOSSES: u32 = 16;
+
 struct Queue {
     /// `None` while a [`Turn`] has it.
     writer: Option<Box<Writer>>,
     /// By their order of arrival.
     futures: BTreeMap<u64, Waker>,
     arrivals: u64,
+    /// The only one who may take the writer next.
+    starved: Option<u64>,
+}
+
+impl Queue {
+    fn take(&mut self, place: &mut Place<'_>) -> Option<Box<Writer>> {
+        if self.starved.is_none_or(|starved| Some(starved) == place.arrival)
+            && let Some(writer) = self.writer.take()
+        {
+            self.starved = None;
+            return Some(writer);
+        }
+        self.arrivals += 1;
+        let arrival = *place.arrival.get_or_insert(self.arrivals);
+        place.losses += 1;
+        if place.losses > MOST_LOSSES {
+            self.starved.get_or_insert(arrival);
+        }
+        None
+    }
 }
 
 impl Turns {
     pub(super) fn new(writer: Writer) -> Self {
-        let queue = Queue { writer: Some(Box::new(writer)), futures: BTreeMap::new(), arrivals: 0 };
-        Self { queue: Mutex::new(queue), returned: Condvar::new() }
+        let (writer, futures) = (Some(Box::new(writer)), BTreeMap::new());
+        let queue = Mutex::new(Queue { writer, futures, arrivals: 0, starved: None });
+        Self { queue, returned: Condvar::new() }
     }
 
-    fn give_back(&self, writer: Option<Box<Writer>>) {
-        let mut queue = self.queue.lock();
-        queue.writer = writer;
-        let next = queue.futures.pop_first();
+    /// Wakes those who may now take the writer.
+    fn offer(&self, mut queue: MutexGuard<'_, Queue>) {
+        let (starved, future) = match queue.starved {
+            Some(arrival) => (true, queue.futures.remove(&arrival)),
+            None => (false, queue.futures.pop_first().map(|(_, waker)| waker)),
+        };
         drop(queue);
-        self.returned.notify_one();
-        next.into_iter().for_each(|(_, waker)| waker.wake());
+        if !starved {
+            self.returned.notify_one();
+        } else if future.is_none() {
+            self.returned.notify_all();
+        }
+        future.into_iter().for_each(Waker::wake);
     }
 }
 
-/// A future's place in the queue. It keeps that place if it is woken and another is quicker.
+/// A place in the queue. A future keeps it if it is woken and another is quicker.
 struct Place<'a> {
-    engine: &'a Arc<Engine>,
+    turns: &'a Turns,
     arrival: Option<u64>,
+    losses: u32,
 }
 
 impl Place<'_> {
-    fn poll(&mut self, context: &Context<'_>) -> Poll<Turn> {
+    fn poll(&mut self, context: &Context<'_>) -> Poll<Box<Writer>> {
         let waker = context.waker().clone();
-        let mut queue = self.engine.turns.queue.lock();
-        let writer = queue.writer.take();
-        queue.arrivals += 1;
+        let mut queue = self.turns.queue.lock();
+        let writer = queue.take(self);
         // A waker is dropped outside the lock, since that may drop a task and its own place.
         let old = match writer {
             Some(_) => self.arrival.take().and_then(|arrival| queue.futures.remove(&arrival)),
-            None => {
-                let arrival = *self.arrival.get_or_insert(queue.arrivals);
-                queue.futures.insert(arrival, waker)
-            }
+            None => self.arrival.and_then(|arrival| queue.futures.insert(arrival, waker)),
         };
         drop(queue);
         drop(old);
-        writer.map_or(Poll::Pending, |writer| Poll::Ready(self.engine.turn_of(writer)))
+        writer.map_or(Poll::Pending, Poll::Ready)
     }
 }
 
 impl Drop for Place<'_> {
-    /// If it was the one that was woken, it passes that on.
+    /// It may have been the one that was woken.
     fn drop(&mut self) {
         let Some(arrival) = self.arrival else { return };
-        let mut queue = self.engine.turns.queue.lock();
-        let own = queue.futures.remove(&arrival);
-        let is_owed = own.is_none() && queue.writer.is_some();
-        let next = if is_owed { queue.futures.pop_first() } else { None };
-        drop(queue);
-        next.into_iter().for_each(|(_, waker)| waker.wake());
+        let mut queue = self.turns.queue.lock();
+        queue.starved.take_if(|starved| *starved == arrival);
+        let _own = queue.futures.remove(&arrival);
+        if queue.writer.is_some() { self.turns.offer(queue) } else { drop(queue) }
     }
 }
 
@@ -90,24 +116,30 @@ impl Engine {
         Turn { engine: Arc::clone(self), writer: Some(writer) }
     }
 
+    fn place(&self) -> Place<'_> {
+        Place { turns: &self.turns, arrival: None, losses: 0 }
+    }
+
     pub(crate) fn wait_for_turn(self: &Arc<Self>) -> Turn {
-        let mut queue = self.turns.queue.lock();
+        let (mut place, mut queue) = (self.place(), self.turns.queue.lock());
         loop {
-            match queue.writer.take() {
-                Some(writer) => return self.turn_of(writer),
-                None => self.turns.returned.wait(&mut queue),
+            if let Some(writer) = queue.take(&mut place) {
+                place.arrival = None;
+                return self.turn_of(writer);
             }
+            self.turns.returned.wait(&mut queue);
         }
     }
 
     pub(crate) async fn await_turn(self: &Arc<Self>) -> Turn {
-        let mut place = Place { engine: self, arrival: None };
-        std::future::poll_fn(|context| place.poll(context)).await
+        let mut place = self.place();
+        self.turn_of(std::future::poll_fn(|context| place.poll(context)).await)
     }
 
     pub(super) fn try_turn(self: &Arc<Self>) -> Option<Turn> {
-        let writer = self.turns.queue.lock().writer.take()?;
-        Some(self.turn_of(writer))
+        let mut queue = self.turns.queue.lock();
+        let is_free = queue.starved.is_none();
+        queue.writer.take_if(|_| is_free).map(|writer| self.turn_of(writer))
     }
 
     /// Waits for the turn, and then until there is room to write.
@@ -143,6 +175,8 @@ impl DerefMut for Turn {
 impl Drop for Turn {
     fn drop(&mut self) {
         self.roll_back();
-        self.engine.turns.give_back(self.writer.take());
+        let mut queue = self.engine.turns.queue.lock();
+        queue.writer = self.writer.take();
+        self.engine.turns.offer(queue);
     }
 }

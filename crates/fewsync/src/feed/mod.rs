@@ -5,7 +5,7 @@ mod position;
 mod retention;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use fewsync_log::{Durability, Position, Reader};
@@ -14,7 +14,7 @@ pub use change::{Change, Commit};
 pub use position::FeedPosition;
 pub(crate) use retention::{FORGET_SCHEMAS, kept_from};
 
-use crate::engine::malformed_commit;
+use crate::engine::{Engine, malformed_commit};
 use crate::read::Pin;
 use crate::table::Catalog;
 use crate::{Database, Error, ErrorKind, Result, Snapshot};
@@ -46,6 +46,7 @@ use crate::{Database, Error, ErrorKind, Result, Snapshot};
 /// ```
 pub struct Feed {
     reader: Reader,
+    engine: Weak<Engine>,
     catalog: Arc<Catalog>,
     dir: PathBuf,
     database_id: u64,
@@ -80,23 +81,20 @@ impl Database {
                 engine.dir.display()
             )));
         }
-        let newest = engine.newest();
-        // A commit is durable a moment before snapshots see it.
-        let mut feed = self.feed(position.offset.min(newest.view()?.log_end), newest)?;
-        while feed.reader.position() < position.offset && feed.try_next()?.is_some() {}
-        if feed.reader.position() != position.offset {
+        if position.offset > engine.log.stats().durable {
             return Err(Error::invalid(format!(
-                "{}: no durable commit ends at the position {position}",
+                "{}: the position {position} lies beyond the last commit",
                 engine.dir.display()
             )));
         }
-        Ok(feed)
+        engine.await_visible(position.offset);
+        self.feed(position.offset, engine.newest())
     }
 
     /// A feed of the commits that `snapshot` lacks. So a reader can copy the one and then follow the
     /// other. It first makes the snapshot's commits durable.
     pub fn changes_after(&self, snapshot: &Snapshot) -> Result<Feed> {
-        let (engine, end) = (self.engine(), snapshot.0.view()?.log_end);
+        let (engine, end) = (self.engine(), snapshot.0.log_end);
         if !Arc::ptr_eq(&snapshot.0.readers.store, engine.store()) {
             return Err(Error::invalid("the snapshot is of another database"));
         }
@@ -118,7 +116,14 @@ impl Database {
         let reader =
             engine.log.read_from_boundary(position).map_err(|error| explain(&dir, error))?;
         let catalog = retention::catalog_at(later, position)?;
-        Ok(Feed { reader, catalog, dir, database_id, failure: None })
+        Ok(Feed {
+            reader,
+            engine: Arc::downgrade(engine),
+            catalog,
+            dir,
+            database_id,
+            failure: None,
+        })
     }
 }
 
@@ -136,6 +141,8 @@ impl Feed {
         let changes = change::decode(record.bytes, &mut self.catalog)
             .map_err(|cause| malformed_commit(&self.dir, record.position, cause))
             .inspect_err(|failure| self.failure = Some(failure.clone()))?;
+        // A reader may well look the change up in a snapshot.
+        self.engine.upgrade().inspect(|engine| engine.await_visible(record.end));
         Ok(Some(Commit { position: self.position(), changes }))
     }
 

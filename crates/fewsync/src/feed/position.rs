@@ -8,7 +8,7 @@ use crate::Error;
 
 /// A place between two commits of one database. It displays, parses and serializes as short text,
 /// and is as good after a restart as before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FeedPosition {
     pub(super) offset: Position,
     pub(super) database_id: u64,

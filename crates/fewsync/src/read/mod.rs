@@ -135,6 +135,7 @@ pub(crate) struct Pin {
     pub(crate) readers: Arc<Readers>,
     pub(crate) seq: Seq,
     pub(crate) catalog: Arc<Catalog>,
+    pub(crate) log_end: Position,
     /// `None` once the transaction that it belongs to was rolled back.
     view: RwLock<Option<Arc<View>>>,
 }
@@ -144,6 +145,7 @@ impl Pin {
         Arc::new(Self {
             readers: Arc::clone(readers),
             seq: view.seq,
+            log_end: view.log_end,
             catalog: Arc::clone(&view.catalog),
             view: RwLock::new(Some(Arc::new(view))),
         })

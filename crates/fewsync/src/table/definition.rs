@@ -8,7 +8,7 @@ use super::encoding::{self, NULL};
 use super::value::ValueRef;
 use super::{Column, ColumnType, Index, Schema, Value};
 use crate::ids::TreeId;
-use crate::limits::{self, MAX_COLUMNS, MAX_NAME_BYTES};
+use crate::limits::{self, MAX_COLUMNS, MAX_INDEXES, MAX_KEY_COLUMNS, MAX_NAME_BYTES};
 use crate::{Error, ErrorKind, Result};
 
 /// A row's encoded fields, by column.
@@ -131,6 +131,10 @@ impl TableDef {
                 format!("table {:?} already has an index named {:?}", self.name, index.name);
             return Err(Error::new(ErrorKind::AlreadyExists, message));
         }
+        if self.indexes.len() == MAX_INDEXES {
+            let message = format!("table {:?} has its limit of {MAX_INDEXES} indexes", self.name);
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
         if index.columns.is_empty() {
             return Err(Error::invalid(format!("index {:?} has no columns", index.name)));
         }
@@ -141,6 +145,13 @@ impl TableDef {
     }
 
     fn distinct_columns(&self, names: &[String]) -> Result<Vec<usize>> {
+        if names.len() > MAX_KEY_COLUMNS {
+            let message = format!(
+                "a key or index of {} columns is over the limit of {MAX_KEY_COLUMNS}",
+                names.len()
+            );
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
         let mut numbers = Vec::new();
         for name in names {
             let number = self.column(name)?;

@@ -3,6 +3,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde::de::value::MapAccessDeserializer;
 use smallvec::SmallVec;
 
 use super::de::RowDeserializer;
@@ -102,6 +103,12 @@ impl Row {
             });
         }
         self.with_fields(|fields| T::deserialize(fields))
+    }
+
+    /// Like [`decode`](Self::decode), but a field that matches no column is left to serde: an
+    /// `Option` is `None`, and `#[serde(default)]` applies. It suits rows from before a column was added.
+    pub fn decode_partly<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        self.with_fields(|fields| T::deserialize(MapAccessDeserializer::new(fields)))
     }
 
     /// One column.

@@ -5,6 +5,7 @@ use fewsync_disk::codec::{Decoder, put_bytes, put_varint};
 use super::value::ValueRef;
 use super::{Column, ColumnType, Index, Schema, TableDef, encoding};
 use crate::Compression;
+use crate::limits::{MAX_COLUMNS, MAX_INDEXES, MAX_KEY_COLUMNS, MAX_NAME_BYTES};
 
 impl TableDef {
     pub(crate) fn encode_schema(&self, out: &mut Vec<u8>) {
@@ -33,7 +34,7 @@ impl TableDef {
 }
 
 fn text(fields: &mut Decoder<'_>) -> Option<String> {
-    String::from_utf8(fields.bytes()?.to_vec()).ok()
+    String::from_utf8(fields.bytes().filter(|text| text.len() <= MAX_NAME_BYTES)?.to_vec()).ok()
 }
 
 fn flag(fields: &mut Decoder<'_>) -> Option<bool> {
@@ -50,21 +51,44 @@ fn column(fields: &mut Decoder<'_>) -> Option<Column> {
     Some(Column { name, column_type, nullable, default: default.map(ValueRef::into_owned) })
 }
 
+/// A column's number takes a byte and its name may take a thousand, so the lists must be bounded.
+fn at_most<T>(
+    limit: usize,
+    fields: &mut Decoder<'_>,
+    item: impl FnMut(&mut Decoder<'_>) -> Option<T>,
+) -> Option<Vec<T>> {
+    fields.clone().varint().filter(|count: &usize| *count <= limit)?;
+    fields.list(item)
+}
+
 /// It has yet to be checked.
 pub(crate) fn decode_schema(fields: &mut Decoder<'_>) -> Option<Schema> {
-    let columns = fields.list(column)?;
-    let names = |fields: &mut Decoder<'_>| {
-        // Names are long and their numbers short, so the count is bounded.
-        let numbers = fields.list(Decoder::varint::<usize>).filter(|n| n.len() <= columns.len())?;
-        numbers
-            .iter()
-            .map(|number| Some(columns.get(*number)?.name.clone()))
-            .collect::<Option<Vec<_>>>()
-    };
-    let (key, auto_key) = (names(fields)?, flag(fields)?);
-    let indexes = fields.list(|fields| {
-        Some(Index { name: text(fields)?, columns: names(fields)?, unique: flag(fields)? })
+    let columns = at_most(MAX_COLUMNS, fields, column)?;
+    let name =
+        |fields: &mut Decoder<'_>| Some(columns.get(fields.varint::<usize>()?)?.name.clone());
+    let (key, auto_key) = (at_most(MAX_KEY_COLUMNS, fields, name)?, flag(fields)?);
+    let indexes = at_most(MAX_INDEXES, fields, |fields| {
+        let (title, columns) = (text(fields)?, at_most(MAX_KEY_COLUMNS, fields, name)?);
+        Some(Index { name: title, columns, unique: flag(fields)? })
     })?;
     let compression = Compression::from_code(fields.u8()?)?;
     Some(Schema { columns, key, auto_key, indexes, compression })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_schema_cannot_ask_for_many_copies_of_a_long_name() {
+        let with_key_of = |count: usize| {
+            let mut bytes = vec![1];
+            put_bytes(&mut bytes, &[b'x'; MAX_NAME_BYTES]);
+            bytes.extend([0; 3]);
+            put_bytes(&mut bytes, &vec![0; count]);
+            bytes.extend([0; 3]);
+            decode_schema(&mut Decoder::new(&bytes)).map(|schema| schema.key.len())
+        };
+        assert_eq!([MAX_KEY_COLUMNS, 100_000].map(with_key_of), [Some(MAX_KEY_COLUMNS), None]);
+    }
 }

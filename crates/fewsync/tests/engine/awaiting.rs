@@ -53,8 +53,9 @@ fn tasks_on_one_thread_are_serializable_and_share_their_syncs() {
     tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
         let mut feed = db.changes_from(FeedPosition::START).unwrap();
         let tasks = Vec::from_iter((0..40).map(|_| tokio::spawn(count(db.clone()))));
-        for _ in 0..400 {
+        for seen in 1..=400 {
             feed.next_async().await.unwrap();
+            assert!(get(&db, "count").unwrap().len() >= seen);
         }
         for task in tasks {
             task.await.unwrap();
@@ -101,6 +102,20 @@ fn a_dropped_beginning_passes_its_turn_on() {
     drop(first);
     assert_eq!(flags(), [true, false, true]);
     assert!(poll_once(third.as_mut()).0.is_ready());
+}
+
+#[test]
+fn a_future_that_is_always_too_slow_is_given_the_turn_in_the_end() {
+    let db = open_with_threads(&SimDisk::new(1));
+    let (mut slow, mut txn) = (Box::pin(db.write_async()), Some(db.write().unwrap()));
+    let passed_over = (0..100).position(|_| {
+        assert!(poll_once(slow.as_mut()).0.is_pending());
+        txn = None;
+        let Poll::Ready(quick) = poll_once(pin!(db.write_async())).0 else { return true };
+        txn.replace(quick.unwrap()).is_some()
+    });
+    assert_eq!(passed_over, Some(16));
+    assert!(poll_once(slow.as_mut()).0.is_ready());
 }
 
 #[test]

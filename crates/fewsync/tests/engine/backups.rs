@@ -268,8 +268,10 @@ fn damage_to_a_backup_is_named_and_leaves_no_database() {
             let error = options(&disk).restore(&backups(&disk), "/new").unwrap_err();
             assert_eq!((error.kind(), error.path()), (ErrorKind::Damaged, Some(&*path)), "{error}");
             assert!(!disk.files().keys().any(|path| path.starts_with("/new")));
+            assert_eq!(backups(&disk).verify(1).unwrap_err().path(), Some(&*path));
+            assert!(harm < len || backups(&disk).keep_newest(1).is_err());
             // The next backup sees what is missing, and does without a manifest that it cannot read.
-            if harm > len || path.ends_with("backup-00000001") {
+            if harm >= len || path.ends_with("backup-00000001") {
                 model.assert_is(
                     &restored(&disk, open(&disk).backup(&backups(&disk)).unwrap().number).unwrap(),
                 );

@@ -74,6 +74,24 @@ fn transfers_keep_the_total_in_every_snapshot_and_after_a_power_cut_at_any_momen
 }
 
 #[test]
+fn writers_go_on_while_a_caller_waits_for_a_checkpoint_behind_another() {
+    let disk = SimDisk::new(1);
+    let options = crate::options(&disk).background_threads(true).memory_bytes(64 << 20);
+    let db = options.durability(fewsync::Durability::Buffered).open("/db").unwrap();
+    crate::put(&db, "first", "").unwrap();
+    disk.set_sync_delay(std::time::Duration::from_millis(400));
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| db.checkpoint().unwrap());
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            crate::put(&db, "later", "").unwrap();
+        }
+        assert_eq!(db.stats().checkpoints, 0);
+        disk.set_sync_delay(std::time::Duration::ZERO);
+    });
+}
+
+#[test]
 fn writers_share_syncs() {
     let disk = SimDisk::new(1);
     let db = threaded(&disk);

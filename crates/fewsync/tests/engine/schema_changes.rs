@@ -92,6 +92,7 @@ fn a_struct_that_does_not_match_gets_the_name_of_the_column() {
     widen(&mut txn).unwrap();
     let scan = Scan::all().columns(&["id", "name", "credit"]);
     let partial = txn.table("users").unwrap().view().scan(scan).unwrap().next().unwrap().unwrap();
+    assert_eq!(partial.decode_partly::<User>().unwrap().credit, 5.0);
     assert_fails(partial.decode::<User>(), ErrorKind::Invalid, "column \"email\"");
 }
 
