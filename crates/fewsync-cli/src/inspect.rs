@@ -53,6 +53,9 @@ impl Stat {
             size(stats.log_file_bytes),
             size(stats.replay_bytes)
         )?;
+        if stats.reserve_bytes > 0 {
+            writeln!(out, "reserve         {}", size(stats.reserve_bytes))?;
+        }
         if stats.feed_bytes > 0 {
             writeln!(out, "change feed     keeps {}", size(stats.feed_bytes))?;
         }
@@ -159,6 +162,7 @@ fn as_json(stats: &Stats, snapshot: &Snapshot) -> Result<Value> {
         "data_file_bytes": stats.data_file_bytes,
         "free_bytes": stats.free_bytes,
         "log_file_bytes": stats.log_file_bytes,
+        "reserve_bytes": stats.reserve_bytes,
         "replay_bytes": stats.replay_bytes,
         "feed_bytes": stats.feed_bytes,
         "tables": snapshot.table_names().into_iter().map(table).collect::<Result<Value>>()?,

@@ -19,6 +19,7 @@ mod output;
 mod probe;
 mod progress;
 mod rows;
+mod salvage;
 mod units;
 mod wal;
 
@@ -46,6 +47,7 @@ enum Command {
     Delete(rows::Delete),
     Stat(inspect::Stat),
     Check(inspect::Check),
+    Salvage(salvage::Salvage),
     Compact(compact::Compact),
     Backup(backup::TakeBackup),
     Backups(backup::ListBackups),
@@ -79,6 +81,7 @@ pub fn main(peers: &[Peer]) -> ExitCode {
         Command::Delete(command) => command.run(),
         Command::Stat(command) => command.run(),
         Command::Check(command) => command.run(),
+        Command::Salvage(command) => command.run(),
         Command::Compact(command) => command.run(),
         Command::Backup(command) => command.run(),
         Command::Backups(command) => command.run(),

@@ -435,3 +435,28 @@ fn completions_complete_and_each_command_has_a_manual_page() {
     let page = std::fs::read_to_string(folder.path("pages/fewsync-wal-receive.1")).unwrap();
     assert!(page.contains("synchronous") && page.contains("Example"), "{page}");
 }
+
+#[test]
+fn a_salvage_lists_what_it_lost_and_keeps_the_rest() {
+    let folder = Folder::new();
+    let rows: String = (0..5000).map(|n| format!("{n},row number {n}.\n")).collect();
+    folder.write("rows.csv", format!("id,text\n{rows}"));
+    folder.ok("load db t rows.csv --key id");
+    assert!(
+        folder
+            .ok("salvage db whole")
+            .ends_with("5000 rows in 1 table, and 0 trees, into whole; nothing was lost\n")
+    );
+    let mut data = std::fs::read(folder.path("db/fewsync.data")).unwrap();
+    let at = data.windows(12).position(|bytes| bytes == b"number 2500.").unwrap();
+    data[at] ^= 1;
+    folder.write("db/fewsync.data", data);
+    let said = folder.ok("salvage db rest");
+    assert!(
+        said.starts_with("lost: in \"t\", what lay after id = 2") && said.contains("fewsync.data"),
+        "{said}"
+    );
+    assert!((4700..5000).contains(&folder.ok("scan rest t").lines().count()));
+    folder.fails("salvage db db", 1, "db");
+    folder.fails("salvage . other", 1, "there is no database here");
+}

@@ -4,7 +4,8 @@
 /// Seed 0 gives the plain CRC-32C.
 #[inline]
 pub fn checksum(seed: u64, bytes: &[u8]) -> u32 {
-    crc_fast::crc32_iscsi(bytes) ^ mask(seed)
+    // A fuzzer could never guess one, and so would never reach the parsers behind it.
+    if cfg!(fuzzing) { 0 } else { crc_fast::crc32_iscsi(bytes) ^ mask(seed) }
 }
 
 /// The high half of SplitMix64's output function.

@@ -87,6 +87,10 @@ pub trait Disk: Debug + Send + Sync {
     fn modified(&self, _path: &Path) -> io::Result<Option<SystemTime>> {
         Ok(None)
     }
+    /// How much more this process may store in a directory, where that is known.
+    fn available_bytes(&self, _dir: &Path) -> Option<u64> {
+        None
+    }
     /// Makes a directory's entries durable.
     fn sync_dir(&self, dir: &Path, site: SyncSite) -> io::Result<()>;
     /// Locks a directory, or fails at once with [`io::ErrorKind::WouldBlock`].
@@ -117,6 +121,10 @@ pub trait DiskFile: Debug + Send + Sync {
     fn resize(&self, size: u64) -> io::Result<()>;
     /// Sets aside space for a range, and extends the file over it.
     fn reserve(&self, offset: u64, len: u64) -> io::Result<()>;
+    /// Gives a range's space back, so that it reads as zeros. The size stays.
+    fn punch(&self, _offset: u64, _len: u64) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
     /// What offsets and lengths must be multiples of. It is 1 unless I/O is direct.
     fn alignment(&self) -> usize;
     /// Whether each write is durable when it returns.

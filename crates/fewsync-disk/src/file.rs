@@ -3,9 +3,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
-use parking_lot::Mutex;
-
 use crate::counters::Counters;
+use crate::sync::Mutex;
 use crate::{DiskFile, Error, ReadRequest, Result, SyncPolicy, SyncSite};
 
 /// An open file whose reads and writes are whole or fail, and whose failed sync is final.
@@ -185,7 +184,18 @@ impl File {
         Ok(())
     }
 
-    /// Cuts the file to `size`.
+    /// Turns all from `offset` on into a hole, and says whether the file system can.
+    pub fn punch_from(&self, offset: u64) -> Result<bool> {
+        let Some(len @ 1..) = self.size().checked_sub(offset) else { return Ok(true) };
+        match self.raw.punch(offset, len) {
+            Ok(()) => Ok(true),
+            Err(cause) if cause.kind() == io::ErrorKind::Unsupported => Ok(false),
+            Err(cause) => Err(Error::io("punch a hole", &self.path, &cause)),
+        }
+    }
+
+    /// Cuts the file to `size`. Without a journal, a power cut may then take synced bytes before
+    /// the new end, unless what follows is durably [a hole](Self::punch_from).
     pub fn truncate(&self, size: u64) -> Result<()> {
         self.raw.resize(size).map_err(|cause| Error::io("truncate", &self.path, &cause))?;
         self.size.store(size, SeqCst);

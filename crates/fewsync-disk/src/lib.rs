@@ -36,6 +36,8 @@ mod os;
 #[cfg(feature = "sim")]
 mod sim;
 mod slot_file;
+#[doc(hidden)]
+pub mod sync;
 mod volume;
 
 pub use aligned::AlignedBuf;
@@ -51,7 +53,7 @@ pub use file::File;
 pub use flush::{Buffering, FilePolicy, FlushMethod, FlushSettings, SyncPolicy, UnknownName};
 pub use os::OsDisk;
 #[cfg(feature = "sim")]
-pub use sim::{Fault, SimDisk};
+pub use sim::{Fault, SimDisk, seeds};
 pub use slot_file::{SlotFile, SlotFormat};
 pub use volume::Volume;
 

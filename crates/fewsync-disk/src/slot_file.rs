@@ -106,6 +106,33 @@ impl SlotFile {
         Ok(read_newest(&file, format)?.1)
     }
 
+    /// The newest record that the good sectors add up to, and whether a whole slot is unreadable,
+    /// so that there may have been a newer one.
+    #[doc(hidden)]
+    pub fn salvage(volume: &Volume, path: &Path, format: SlotFormat) -> Result<(Vec<u8>, bool)> {
+        let file = volume.open(path, Access::Read, FilePolicy::BUFFERED);
+        let file = file.map_err(Error::missing_is_damage)?;
+        let mut bytes = vec![0; file.size().min(2 * MAX_SLOT_BYTES as u64) as usize];
+        file.read(&mut bytes, 0)?;
+        let offsets = (0..).step_by(SECTOR_BYTES);
+        let good = bytes.chunks_exact(SECTOR_BYTES).zip(offsets).filter_map(|(sector, offset)| {
+            let stamp = Stamp::decode(sector, offset).filter(|stamp| stamp.format == format)?;
+            Some((stamp, &sector[STAMP_BYTES..BODY_END]))
+        });
+        let good: Vec<_> = good.collect();
+        let whole = |(first, (stamp, _)): (usize, &(Stamp, &[u8]))| {
+            let bodies = good[first..].iter().flat_map(|(_, body)| *body);
+            let record: Vec<_> = bodies.copied().take(stamp.len as usize).collect();
+            let is_whole = checksum(stamp.generation, &record) == stamp.record_checksum;
+            is_whole.then_some((stamp.generation, record))
+        };
+        let records: std::collections::BTreeMap<_, _> =
+            good.iter().enumerate().filter_map(whole).collect();
+        let may_be_old = records.len() < 2;
+        let newest = records.into_values().next_back();
+        Ok((newest.ok_or_else(|| Error::damaged(path, 0, "neither slot is whole"))?, may_be_old))
+    }
+
     /// The current record.
     pub fn record(&self) -> &[u8] {
         &self.record
@@ -190,7 +217,8 @@ impl Stamp {
 fn write_slot(file: &File, slot_bytes: usize, stamp: Stamp, record: &[u8]) -> Result<()> {
     let slot_offset = stamp.generation % 2 * slot_bytes as u64;
     let mut slot = AlignedBuf::zeroed(slot_bytes);
-    let mut bodies = record.chunks(BODY_BYTES);
+    // The spare sectors repeat the record, for a salvage.
+    let mut bodies = record.chunks(BODY_BYTES).cycle();
     for (number, sector) in slot.chunks_mut(SECTOR_BYTES).enumerate() {
         let body = bodies.next().unwrap_or_default();
         sector[..STAMP_BYTES].copy_from_slice(&stamp.encode());
@@ -236,6 +264,14 @@ fn read_slot(
     let stamp = stamps[0];
     if stamps.iter().any(|other| *other != stamp) {
         return Ok(None);
+    }
+    // Half of a grown file looks like two slots, of which one has the wrong place.
+    if stamp.generation % 2 != u64::from(slot_offset > 0) {
+        return Err(Error::damaged(
+            path,
+            slot_offset,
+            "the file does not end with its second slot",
+        ));
     }
     record.truncate(stamp.len as usize);
     if checksum(stamp.generation, &record) != stamp.record_checksum {

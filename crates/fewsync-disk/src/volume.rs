@@ -100,6 +100,11 @@ impl Volume {
         self.disk.modified(path).map_err(|cause| Error::io("read the time", path, &cause))
     }
 
+    /// How much more this process may store in a directory, where that is known.
+    pub fn available_bytes(&self, dir: &Path) -> Option<u64> {
+        self.disk.available_bytes(dir)
+    }
+
     /// Renames a file, replacing `to`. Nothing is synced.
     pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         self.disk.rename(from, to).map_err(|cause| Error::io("rename", from, &cause))

@@ -110,3 +110,16 @@ fn a_newer_version_is_refused_by_number() {
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert!(error.to_string().contains("format version 2"));
 }
+
+#[test]
+fn a_new_file_may_be_missing_without_the_sync_of_its_name() {
+    let is_missing = |seed, omitted| {
+        let disk = SimDisk::new(seed);
+        disk.omit_sync(omitted);
+        drop(create(&disk));
+        disk.cut_power();
+        open(&disk).is_err()
+    };
+    assert!(!(0..20).any(|seed| is_missing(seed, "")));
+    assert!((0..20).any(|seed| is_missing(seed, "slots.name")));
+}

@@ -1,7 +1,7 @@
 //! Copies records into the pending buffers, and holds appenders back while those are full.
 
+use fewsync_disk::sync::MutexGuard;
 use fewsync_disk::{AlignedBuf, Error, ErrorKind, Result, checksum};
-use parking_lot::MutexGuard;
 
 use crate::frame::{Frame, HEADER_BYTES};
 use crate::segments::{MAX_PENDING_BYTES, STREAM_BYTES};

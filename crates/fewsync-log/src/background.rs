@@ -1,11 +1,10 @@
 //! The log's three threads. None of them is in the way of a lone committer.
 
 use std::sync::Arc;
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use fewsync_disk::sync::{MutexGuard, now, thread};
 use fewsync_disk::{Error, ErrorKind, Result};
-use parking_lot::MutexGuard;
 
 use crate::state::{Shared, State};
 use crate::writer::Purpose;
@@ -19,14 +18,14 @@ pub(crate) const SYNC_BEHIND_BYTES: u64 = 96 << 20;
 type Work = fn(&Shared, &mut MutexGuard<'_, State>);
 
 /// Adds each thread to `threads` as it starts.
-pub(crate) fn start(shared: &Arc<Shared>, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
+pub(crate) fn start(shared: &Arc<Shared>, threads: &mut Vec<thread::JoinHandle<()>>) -> Result<()> {
     let all: [(&str, Work); 3] = [
         ("fewsync-write", write_streams),
         ("fewsync-sync", sync_for_others),
         ("fewsync-spare", keep_spares),
     ];
     for (name, work) in all {
-        let (own, builder) = (Arc::clone(shared), std::thread::Builder::new().name(name.into()));
+        let (own, builder) = (Arc::clone(shared), thread::Builder::new().name(name.into()));
         threads.push(builder.spawn(move || work(&own, &mut own.state.lock())).map_err(
             |cause| {
                 Error::new(ErrorKind::Io, &shared.dir, format!("cannot start a thread: {cause}"))
@@ -50,14 +49,14 @@ fn write_streams(shared: &Shared, state: &mut MutexGuard<'_, State>) {
 
 /// Syncs for futures, behind streams, and for commits that no one waits for.
 fn sync_for_others(shared: &Shared, state: &mut MutexGuard<'_, State>) {
-    let mut next_sync = Instant::now() + SYNC_PERIOD;
+    let mut next_sync = now() + SYNC_PERIOD;
     while state.is_running() {
-        let is_late = Instant::now() >= next_sync;
+        let is_late = now() >= next_sync;
         if is_late
             || state.asked > state.durable
             || state.written - state.durable >= SYNC_BEHIND_BYTES
         {
-            next_sync = Instant::now() + SYNC_PERIOD;
+            next_sync = now() + SYNC_PERIOD;
             let end = state.pending.whole();
             if end == state.durable {
                 state.pending.pool().shrink();
@@ -78,10 +77,11 @@ fn keep_spares(shared: &Shared, state: &mut MutexGuard<'_, State>) {
         }
         match MutexGuard::unlocked(state, || shared.maintain()) {
             Ok(true) => {}
-            Ok(false) => _ = shared.spare_due.wait_for(state, SYNC_PERIOD),
+            Ok(false) => _ = shared.spare_due.wait_until(state, now() + SYNC_PERIOD),
             // An append that needs the room tries again, and reports the error.
             Err(_) => {
-                _ = shared.spare_due.wait_while_for(state, |state| state.is_running(), SYNC_PERIOD)
+                let deadline = now() + SYNC_PERIOD;
+                shared.spare_due.wait_while_until(state, |state| state.is_running(), deadline);
             }
         }
     }

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use fewsync_disk::sync::{MutexGuard, now};
 use fewsync_disk::{Result, SyncSite};
-use parking_lot::MutexGuard;
 
 use crate::Position;
 use crate::state::{Shared, State};
@@ -67,7 +67,7 @@ impl Shared {
             && !self.gathered.wait_until(state, deadline).timed_out()
         {}
 
-        let began = Instant::now();
+        let began = now();
         let end = state.pending.whole();
         let members = std::mem::take(&mut state.group.joined);
         state.group.covered = end;
@@ -79,7 +79,7 @@ impl Shared {
             synced.map_err(|error| self.fail(error))
         })?;
 
-        let ended = Instant::now();
+        let ended = now();
         let took = ended - began;
         state.group.last_bytes = written - state.durable;
         state.group.expected = members + state.group.joined;

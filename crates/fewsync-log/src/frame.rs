@@ -44,6 +44,12 @@ impl Frame {
         header
     }
 
+    /// The first position from `start` on that `bytes` could be the header for.
+    pub(crate) fn position_from(bytes: &[u8], log_id: u64, start: Position) -> Option<Position> {
+        let low = Decoder::new(bytes.get(16..)?).u32()? ^ log_id as u32;
+        Some(start + u64::from(low.wrapping_sub(start.get() as u32)))
+    }
+
     /// The frame whose header begins `bytes`, if one was written for this position of this log.
     pub(crate) fn decode(bytes: &[u8], position: Position, log_id: u64) -> Option<Self> {
         let mut fields = Decoder::new(bytes);

@@ -30,6 +30,8 @@ mod options;
 mod position;
 mod reader;
 mod recovery;
+#[doc(hidden)]
+pub mod salvage;
 mod segment;
 #[doc(hidden)]
 pub mod segments;

@@ -1,10 +1,9 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::thread::JoinHandle;
 
+use fewsync_disk::sync::{Condvar, Mutex, thread};
 use fewsync_disk::{DirLock, Error, ErrorKind, IoCounts, Result, SyncSite};
-use parking_lot::{Condvar, Mutex};
 
 use crate::state::{Shared, State};
 use crate::{Appended, Durability, LogOptions, Position, Reader, Wait, background, recovery};
@@ -26,7 +25,7 @@ pub struct Log {
 
 #[derive(Debug, Default)]
 struct Resources {
-    threads: Vec<JoinHandle<()>>,
+    threads: Vec<thread::JoinHandle<()>>,
     lock: Option<DirLock>,
 }
 
@@ -175,7 +174,7 @@ impl Log {
         let others = resources
             .threads
             .drain(..)
-            .filter(|thread| thread.thread().id() != std::thread::current().id());
+            .filter(|thread| thread.thread().id() != thread::current().id());
         others.for_each(|thread| _ = thread.join());
         let closed = self.record_end();
         self.shared.fail(self.shared.closed_error());

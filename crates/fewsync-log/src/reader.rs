@@ -1,8 +1,9 @@
 //! Reads and follows a log that may be appended to, dropped from and cut meanwhile.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use fewsync_disk::sync::now;
 use fewsync_disk::{Buffering, Error, ErrorKind, FilePolicy, Result};
 
 use crate::frames::Frames;
@@ -98,13 +99,13 @@ impl Reader {
     /// Blocks until another record is durable, and says whether one came in time. At the end of a
     /// log that has closed or failed, it gives that error.
     pub fn wait(&self, timeout: Duration) -> Result<bool> {
-        let (deadline, mut state) = (Instant::now().checked_add(timeout), self.shared.state.lock());
+        let (deadline, mut state) = (now().checked_add(timeout), self.shared.state.lock());
         loop {
             if let Some(outcome) = self.shared.outcome(&state, self.goal()) {
                 return outcome.map(|()| true);
             }
             match deadline {
-                Some(deadline) if Instant::now() >= deadline => return Ok(false),
+                Some(deadline) if now() >= deadline => return Ok(false),
                 Some(deadline) => _ = self.shared.synced.wait_until(&mut state, deadline),
                 None => self.shared.synced.wait(&mut state),
             }

@@ -84,7 +84,11 @@ fn start_of(dir: &Path, control: &Control, options: &LogOptions) -> Result<Posit
         (Some(start), None) => return Ok(start),
         (None, Some(host)) if host.id == control.log_id => return Ok(host.start),
         (None, Some(_)) => {
-            return Err(Error::damaged(&control::path(dir), 0, "it belongs to another database"));
+            return Err(Error::damaged(
+                &control::path(dir),
+                0,
+                "it and fewsync.root belong to different databases",
+            ));
         }
         (None, None) => "it holds a database's log, which only that database may open",
         (Some(_), Some(_)) => "it holds a log that is no part of a database",

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use fewsync_disk::sync::{Condvar, Mutex};
 use fewsync_disk::{Error, ErrorKind, File, Result};
-use parking_lot::{Condvar, Mutex};
 
 use crate::commit::Group;
 use crate::control::ControlFile;

@@ -81,7 +81,10 @@ impl Stream {
         out: &mut Vec<u8>,
     ) -> Result<bool> {
         out.clear();
-        out.reserve_exact(len);
+        // The length may come from a header that is nonsense.
+        out.reserve_exact(
+            len.min(self.segments.last().map_or(0, |last| last.limit() - position) as usize),
+        );
         while out.len() < len {
             let bytes = self.bytes_at(position + out.len() as u64)?;
             if bytes.is_empty() {
@@ -103,7 +106,10 @@ impl Stream {
             _ => Error::damaged(
                 &crate::control::path(&self.dir),
                 0,
-                format_args!("no segment holds the durable record at log position {position}"),
+                format_args!(
+                    "no segment holds the durable record at log position {position}; \
+                     one of the numbered log files may be an older copy of itself"
+                ),
             ),
         }
     }

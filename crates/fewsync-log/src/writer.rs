@@ -3,9 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use fewsync_disk::sync::MutexGuard;
 use fewsync_disk::{Access, Buffering, File, PAGE_BYTES, Result};
-
-use parking_lot::MutexGuard;
 
 use crate::Position;
 use crate::background::SYNC_BEHIND_BYTES;

@@ -94,7 +94,7 @@ impl Database {
     /// Reads everything from the device, and verifies every checksum, the order of the keys, every
     /// row, and each index against its table. The first damage is the error.
     pub fn check(&self) -> Result<CheckReport> {
-        self.0.engine.check_feed()?;
+        self.0.engine.check_files()?;
         crate::check::check(&self.0.engine.newest())
     }
 

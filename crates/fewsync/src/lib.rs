@@ -40,6 +40,7 @@ mod options;
 mod range;
 mod read;
 mod run;
+mod salvage;
 mod signal;
 mod snapshot;
 mod sort;
@@ -58,6 +59,7 @@ pub use feed::{Change, Commit, Feed, FeedPosition};
 pub use fewsync_disk::{Archive, FlushMethod, FlushSettings, IoCounts};
 pub use fewsync_log::Durability;
 pub use options::Options;
+pub use salvage::{Loss, Salvage};
 pub use snapshot::Snapshot;
 pub use stats::Stats;
 pub use table::{

@@ -1,6 +1,6 @@
 use std::time::Instant;
 
-use parking_lot::{Condvar, Mutex};
+use fewsync_disk::sync::{Condvar, Mutex};
 
 /// Wakes the background thread. A signal that is raised while it works is not lost.
 #[derive(Debug, Default)]

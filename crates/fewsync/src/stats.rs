@@ -42,6 +42,8 @@ pub struct Stats {
     pub free_bytes: u64,
     /// The size of the log's segments, spares included.
     pub log_file_bytes: u64,
+    /// What is set aside on a nearly full disk, so that deletes can finish.
+    pub reserve_bytes: u64,
     /// How much log a recovery would replay now.
     pub replay_bytes: u64,
     /// How much log is kept for the change feed. Zero if that is off.

@@ -179,7 +179,10 @@ fn erase_from(folder: &Folder, file: &File, at: Lsn) -> Result<Vec<u8>> {
         page[kept..].fill(0);
         file.write(&page, offset)?;
     }
-    file.truncate((offset + kept as u64).next_multiple_of(IO_PAGE))?;
+    let beyond = (offset + kept as u64).next_multiple_of(IO_PAGE);
+    if !file.punch_from(beyond)? {
+        file.truncate(beyond)?;
+    }
     file.truncate(folder.layout.segment_bytes)?;
     Ok(page[..kept].to_vec())
 }

@@ -37,6 +37,6 @@ impl Crc {
 
     /// A record's checksum covers its body first, and then its header up to the checksum.
     fn of_record(self, header: &[u8; RECORD_HEADER_BYTES]) -> [u8; 4] {
-        (!self.with(&header[..20]).0).to_le_bytes()
+        if cfg!(fuzzing) { [0; 4] } else { (!self.with(&header[..20]).0).to_le_bytes() }
     }
 }

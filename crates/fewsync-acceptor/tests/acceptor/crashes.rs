@@ -14,6 +14,7 @@ struct Model {
     /// The last acknowledgement, less what a later election may have cut.
     acknowledged: (Term, Lsn),
     commit: Lsn,
+    cuts: u64,
 }
 
 type Checked<T> = std::result::Result<T, String>;
@@ -34,18 +35,25 @@ macro_rules! attempt {
     ($outcome:expr) => {
         match survive($outcome)? {
             Some(value) => value,
-            None => return Ok(()),
+            None => return Ok(Default::default()),
         }
     };
 }
 
 impl Model {
-    /// Opens the timeline, checks it, and leads it for a while.
-    fn lead(&mut self, acceptor: &Arc<Acceptor>) -> Checked<()> {
+    fn options(&self) -> AcceptorOptions {
+        AcceptorOptions { keep_bytes: self.keep_bytes, ..Default::default() }
+    }
+
+    /// Opens the timeline, wins a vote, and checks what is there.
+    fn take_over(
+        &self,
+        disk: &SimDisk,
+        acceptor: &Arc<Acceptor>,
+    ) -> Checked<Option<(Caller, Vote, Wal)>> {
         let mut caller = attempt!(Caller::greet(acceptor));
         ensure!(caller.term >= self.voted, "the vote of term {} is forgotten", self.voted);
         let vote = attempt!(caller.vote(caller.term + 1));
-        self.voted = caller.term;
         let last_term = vote.history.0.last().map_or(Term(0), |(term, _)| *term);
         ensure!((last_term, vote.flush) >= self.acknowledged, "{:?} is lost", self.acknowledged);
         let mut wal = Wal::new(ORIGIN);
@@ -53,8 +61,7 @@ impl Model {
             wal = self.by_term[&last_term]
                 .up_to(vote.flush)
                 .ok_or("the WAL ends where no record does")?;
-            let start =
-                attempt!(status_on(&Volume::new(self.disk.clone()), &timeline_dir())).start_lsn;
+            let start = attempt!(status_on(&Volume::new(disk.clone()), &timeline_dir())).start_lsn;
             ensure!(start <= self.commit, "WAL that is not committed was removed");
             let stored = attempt!(acceptor.read(id(), start, Some(Term(caller.term))));
             ensure!(
@@ -62,6 +69,24 @@ impl Model {
                 "the WAL is not that of term {last_term}"
             );
         }
+        Ok(Some((caller, vote, wal)))
+    }
+
+    /// Cuts the power at each call since the last time. It comes before each new promise.
+    fn cut_everywhere(&mut self) -> Checked<()> {
+        self.cuts += self.disk.cut_at_each_moment(|disk| {
+            let acceptor = open_with(disk, self.options()).map_err(|error| error.to_string())?;
+            self.take_over(disk, &acceptor)?.map(drop).ok_or("it does not open".into())
+        })?;
+        Ok(())
+    }
+
+    fn lead(&mut self, acceptor: &Arc<Acceptor>) -> Checked<()> {
+        let Some((mut caller, vote, wal)) = self.take_over(&self.disk, acceptor)? else {
+            return Ok(());
+        };
+        self.cut_everywhere()?;
+        self.voted = caller.term;
 
         let ends: Vec<_> = wal.ends.range(self.commit..).map(|(end, _)| *end).collect();
         let start = if self.rng.bool() { wal.end() } else { ends[self.rng.usize(..ends.len())] };
@@ -71,6 +96,7 @@ impl Model {
         self.acknowledged = inherited.map_or(self.acknowledged, |(term, _)| (*term, start));
         self.by_term.insert(term, wal);
         attempt!(caller.elect(&vote.history, start));
+        self.cut_everywhere()?;
         self.acknowledged = (term, start);
         (0..self.rng.usize(..14))
             .try_fold(true, |goes_on, _| Ok(goes_on && self.step(acceptor, &mut caller)?))
@@ -108,6 +134,7 @@ impl Model {
                     flush >= whole && wal.ends.contains_key(&flush),
                     "{flush} is acknowledged for {to}"
                 );
+                self.cut_everywhere()?;
                 self.acknowledged = (term, flush);
             }
         }
@@ -115,8 +142,7 @@ impl Model {
     }
 
     fn live(&mut self, may_fail: bool) -> Checked<()> {
-        let options = AcceptorOptions { keep_bytes: self.keep_bytes, ..Default::default() };
-        let acceptor = attempt!(open_with(&self.disk, options));
+        let acceptor = attempt!(open_with(&self.disk, self.options()));
         for _ in 0..self.rng.usize(1..4) {
             if may_fail {
                 let (soon, faults) = (
@@ -134,38 +160,88 @@ impl Model {
     }
 }
 
-fn run(seed: u64, omitted: &'static str) -> Checked<()> {
-    let (disk, mut rng) = (SimDisk::new(seed), fastrand::Rng::with_seed(seed));
-    disk.omit_sync(omitted);
-    disk.set_short_calls(seed.is_multiple_of(4));
-    disk.set_direct_alignment([1, 512, 4096][rng.usize(..3)]);
-    let keep_bytes = rng.bool().then_some(0);
-    let acknowledged = (Term(0), Lsn::default());
-    let mut model = Model {
-        disk,
-        rng,
-        keep_bytes,
-        by_term: BTreeMap::new(),
-        voted: 0,
-        acknowledged,
-        commit: ORIGIN,
-    };
-    for _ in 0..8 {
-        model.live(true)?;
-        if model.rng.u8(..3) == 0 {
-            model.disk.kill_process()
-        } else {
-            model.disk.cut_power()
-        }
-        let volume = Volume::new(model.disk.clone());
-        if model.voted > 0 {
-            verify_on(&volume, &timeline_dir()).map_err(|error| error.to_string())?;
+impl Model {
+    fn new(seed: u64) -> Self {
+        let (disk, mut rng) = (SimDisk::new(seed), fastrand::Rng::with_seed(seed));
+        disk.set_short_calls(seed.is_multiple_of(4));
+        disk.set_direct_alignment([1, 512, 4096][rng.usize(..3)]);
+        let (keep_bytes, acknowledged) = (rng.bool().then_some(0), (Term(0), Lsn::default()));
+        Self {
+            disk,
+            rng,
+            keep_bytes,
+            by_term: BTreeMap::new(),
+            voted: 0,
+            acknowledged,
+            commit: ORIGIN,
+            cuts: 0,
         }
     }
-    let voted = model.voted;
-    model.live(false)?;
-    ensure!(model.voted > voted, "the acceptor does not work again");
-    Ok(())
+
+    fn crash(&mut self) -> Checked<()> {
+        self.cut_everywhere()?;
+        if self.rng.u8(..3) == 0 {
+            self.disk.kill_process()
+        } else {
+            self.disk.cut_power()
+        }
+        if self.voted > 0 {
+            verify_on(&Volume::new(self.disk.clone()), &timeline_dir())
+                .map_err(|error| error.to_string())?;
+        }
+        Ok(())
+    }
+
+    /// Lives with random faults, and then one with none.
+    fn run(&mut self, lives: usize) -> Checked<()> {
+        (0..lives).try_for_each(|_| self.live(true).and_then(|()| self.crash()))?;
+        let voted = self.voted;
+        self.live(false)?;
+        ensure!(self.voted > voted, "the acceptor does not work again");
+        Ok(())
+    }
+}
+
+fn run(seed: u64, omitted: &'static str) -> Checked<()> {
+    let mut model = Model::new(seed);
+    model.disk.omit_sync(omitted);
+    model.run(8)
+}
+
+#[test]
+fn a_cut_at_each_call_loses_nothing() {
+    let cuts = |seed| {
+        let mut model = Model::new(seed);
+        model.disk.keep_moments();
+        model.run(2).unwrap_or_else(|finding| panic!("seed {seed}: {finding}"));
+        model.cuts
+    };
+    let cuts: u64 = seeds(2).map(cuts).sum();
+    println!("the acceptor: {cuts} cuts");
+    assert!(cuts > 20);
+}
+
+#[test]
+fn whichever_call_fails_nothing_is_lost() {
+    // Says whether the call came.
+    let fail = |seed, calls, fault| {
+        let mut model = Model::new(seed);
+        model.disk.fail_after(calls, fault);
+        let came = model.live(false).map(|()| model.disk.calls() > calls)?;
+        model.crash().and_then(|()| model.run(0)).map(|()| came)
+    };
+    let mut runs = 0;
+    for seed in seeds(1) {
+        for fault in [Fault::Io, Fault::Full, Fault::Short] {
+            let blame =
+                |calls, finding| panic!("seed {seed}, {fault:?} at call {calls}: {finding}");
+            runs += (0..)
+                .take_while(|&calls| fail(seed, calls, fault).unwrap_or_else(|f| blame(calls, f)))
+                .count();
+        }
+    }
+    println!("the acceptor: {runs} failed calls");
+    assert!(runs > 60);
 }
 
 #[test]

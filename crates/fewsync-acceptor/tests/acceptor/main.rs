@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use fewsync_acceptor::rig::*;
 use fewsync_acceptor::{Lsn, Result};
-use fewsync_disk::{SimDisk, Volume};
+use fewsync_disk::{SimDisk, Volume, seeds};
 
 const SEGMENT: u64 = 1 << 20;
 
@@ -49,10 +49,6 @@ fn greeting() -> Greeting {
 
 fn ballot(term: u64) -> Ballot {
     Ballot { generation: Generation(0), term: Term(term) }
-}
-
-fn seeds(usual: u64) -> std::ops::Range<u64> {
-    0..std::env::var("FEWSYNC_SEEDS").map_or(usual, |count| count.parse().unwrap())
 }
 
 fn open_with(disk: &SimDisk, options: AcceptorOptions) -> Result<Arc<Acceptor>> {

@@ -24,6 +24,7 @@ struct Model {
     reported: (usize, Lsn),
     acknowledged: (usize, Lsn),
     removed_before: Lsn,
+    cuts: u64,
 }
 
 fn segment_of(at: Lsn) -> Lsn {
@@ -91,6 +92,7 @@ impl Model {
             8..11 => vault.flush_unfinished()?,
             _ => vault.flush()?,
         };
+        self.cut_everywhere();
         self.reported = self.reported.max((timeline, reported));
         let whole = *self.wal.ends.range(..=reported).next_back().unwrap().0;
         if self.wal.ends[&whole] >= Some(START) && whole > self.acknowledged.1 {
@@ -100,9 +102,8 @@ impl Model {
     }
 
     /// What a restore gives is the primary's WAL and then zeros, and has all that was acknowledged.
-    fn check_restore(&self) -> Checked {
-        let ((timeline, acknowledged), volume) =
-            (self.acknowledged, Volume::new(self.disk.clone()));
+    fn check_restore(&self, disk: &SimDisk) -> Checked {
+        let ((timeline, acknowledged), volume) = (self.acknowledged, Volume::new(disk.clone()));
         let mut segment = self.removed_before;
         while segment < acknowledged {
             let own = 1 + self.forks[..timeline - 1]
@@ -127,6 +128,17 @@ impl Model {
             segment = segment + SEGMENT;
         }
         Ok(())
+    }
+
+    /// Cuts the power at each call since the last time. It comes before each new promise.
+    fn cut_everywhere(&mut self) {
+        let cuts = self.disk.cut_at_each_moment(|disk| {
+            self.check_restore(disk)?;
+            let vault = Vault::lock(&Volume::new(disk.clone()), Path::new(DIR), false);
+            vault.and_then(|mut vault| vault.recover()).map_err(|error| error.to_string())?;
+            self.check_restore(disk)
+        });
+        self.cuts += cuts.unwrap();
     }
 
     /// A planned fault ends the stream, and the vault is recovered. Any other error is a finding.
@@ -165,10 +177,10 @@ impl Model {
     }
 }
 
-fn run(seed: u64, omitted: &'static str) -> Checked<Lsn> {
+fn run(seed: u64, lives: usize, prepare: impl FnOnce(&SimDisk)) -> Checked<Model> {
     let (disk, mut rng, mut wal) =
         (SimDisk::new(seed), fastrand::Rng::with_seed(seed), Wal::new(ORIGIN));
-    disk.omit_sync(omitted);
+    prepare(&disk);
     disk.set_direct_alignment([1, 512, 4096][rng.usize(..3)]);
     wal.message(1, rng.usize(30_000..200_000));
     let compression = ["none", "none", "lz4", "gzip:1"][rng.usize(..4)].parse().unwrap();
@@ -184,31 +196,48 @@ fn run(seed: u64, omitted: &'static str) -> Checked<Lsn> {
         reported: nothing,
         acknowledged: nothing,
         removed_before: START,
+        cuts: 0,
     };
-    for _ in 0..8 {
+    for _ in 0..lives {
         model.live()?;
+        model.cut_everywhere();
         if model.rng.u8(..3) == 0 {
             model.disk.kill_process()
         } else {
             model.disk.cut_power()
         }
-        model.check_restore()?;
+        model.check_restore(&model.disk)?;
     }
-    Ok(model.acknowledged.1)
+    Ok(model)
 }
 
 #[test]
 fn a_restore_has_every_acknowledged_byte_and_no_stale_one() {
-    let ends = seeds(60)
-        .map(|seed| run(seed, "").unwrap_or_else(|finding| panic!("seed {seed}: {finding}")));
+    let ends = seeds(60).map(|seed| {
+        run(seed, 8, |_| {})
+            .unwrap_or_else(|finding| panic!("seed {seed}: {finding}"))
+            .acknowledged
+            .1
+    });
     assert!(2 * ends.filter(|end| *end > START + SEGMENT).count() > seeds(60).count());
+}
+
+#[test]
+fn a_cut_at_each_call_loses_nothing() {
+    let cuts = |seed| {
+        let ran = std::panic::catch_unwind(|| run(seed, 4, SimDisk::keep_moments).unwrap().cuts);
+        ran.unwrap_or_else(|_| panic!("seed {seed}"))
+    };
+    let cuts: u64 = seeds(3).map(cuts).sum();
+    println!("the receiver: {cuts} cuts");
+    assert!(cuts > 20);
 }
 
 #[test]
 fn each_sync_of_a_receiver_is_needed() {
     for site in ["receiver.create.name", "wal.state", "wal.unfinished", "wal.file", "wal.file.name"]
     {
-        assert!((0..500).any(|seed| run(seed, site).is_err()), "{site}");
+        assert!((0..500).any(|seed| run(seed, 8, |disk| disk.omit_sync(site)).is_err()), "{site}");
     }
 }
 

@@ -102,6 +102,11 @@ impl Disk for OsDisk {
         Ok(fs::metadata(path)?.modified().ok())
     }
 
+    #[cfg(target_os = "linux")]
+    fn available_bytes(&self, dir: &Path) -> Option<u64> {
+        rustix::fs::statvfs(dir).ok().map(|volume| volume.f_bavail.saturating_mul(volume.f_frsize))
+    }
+
     fn sync_dir(&self, dir: &Path, _site: SyncSite) -> io::Result<()> {
         fs::File::open(dir)?.sync_all()
     }
@@ -158,6 +163,13 @@ impl DiskFile for OsFile {
 
     fn reserve(&self, offset: u64, len: u64) -> io::Result<()> {
         platform::reserve(&self.file, offset, len)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn punch(&self, offset: u64, len: u64) -> io::Result<()> {
+        use rustix::fs::{FallocateFlags, fallocate};
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        Ok(rustix::io::retry_on_intr(|| fallocate(&self.file, flags, offset, len))?)
     }
 
     fn alignment(&self) -> usize {

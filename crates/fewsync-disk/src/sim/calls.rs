@@ -2,10 +2,10 @@
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-
-use parking_lot::MutexGuard;
+use std::sync::Arc;
 
 use super::{Content, Fault, Node, SimDisk, State};
+use crate::sync::MutexGuard;
 use crate::{Access, DirLock, Disk, DiskFile, OpenMode, SyncSite};
 
 impl State {
@@ -17,14 +17,19 @@ impl State {
         let fault = self.planned.take_if(|(at, _)| *at == self.calls).map(|(_, fault)| fault);
         self.calls += 1;
         self.halted = fault == Some(Fault::Halt);
+        self.is_short = fault == Some(Fault::Short);
         match fault {
-            None => Ok(()),
+            None | Some(Fault::Short) => Ok(()),
             Some(Fault::Full) => Err(ErrorKind::StorageFull.into()),
             Some(Fault::Io | Fault::Halt) => Err(io::Error::other("simulated I/O error")),
         }
     }
 
     fn changing_call(&mut self) -> io::Result<()> {
+        if self.moments.is_some() && !self.halted {
+            let moment = self.copy();
+            self.moments.get_or_insert_default().push(moment);
+        }
         self.call()?;
         if self.read_only { Err(ErrorKind::ReadOnlyFilesystem.into()) } else { Ok(()) }
     }
@@ -35,20 +40,29 @@ impl State {
         self.omitted != Some(site.0)
     }
 
-    fn check_room(&self, id: usize, size: usize) -> io::Result<()> {
-        let growth = size.saturating_sub(self.files[&id].visible.len());
+    fn available(&self) -> usize {
         let size_of = |(_, node)| match node {
             Node::File(id) => self.files[&id].visible.len(),
             Node::Dir => 0,
         };
-        if growth > 0 && self.names.entries().map(size_of).sum::<usize>() + growth > self.capacity {
-            return Err(ErrorKind::StorageFull.into());
+        self.capacity.saturating_sub(self.names.entries().map(size_of).sum())
+    }
+
+    fn check_room(&self, id: usize, size: usize) -> io::Result<()> {
+        let growth = size.saturating_sub(self.files[&id].visible.len());
+        if growth > 0 && growth > self.available() {
+            Err(ErrorKind::StorageFull.into())
+        } else {
+            Ok(())
         }
-        Ok(())
     }
 
     /// How much of a read or write to do.
     fn shorten(&mut self, len: usize, alignment: usize) -> io::Result<usize> {
+        if self.is_short && len > alignment {
+            self.planned = self.rng.bool().then_some((self.calls, Fault::Full));
+            return Ok(self.rng.usize(1..len.div_ceil(alignment)) * alignment);
+        }
         if !self.short_calls || len <= alignment {
             return Ok(len);
         }
@@ -79,7 +93,7 @@ impl Disk for SimDisk {
         };
         let content = state.files.entry(id).or_default();
         if mode.access == Access::Create {
-            content.resize(0);
+            Arc::make_mut(content).resize(0);
         }
         let alignment = if mode.direct { state.direct_alignment } else { 1 };
         Ok(Box::new(SimFile { disk: self.clone(), id, process: state.process, mode, alignment }))
@@ -118,7 +132,7 @@ impl Disk for SimDisk {
 
     fn sync_dir(&self, dir: &Path, site: SyncSite) -> io::Result<()> {
         let mut state = self.0.lock();
-        state.changing_call()?;
+        state.changing_call().inspect_err(|_| state.has_failed_sync = true)?;
         state.names.get(dir)?;
         if state.note_sync(site) {
             state.names.sync(dir);
@@ -137,6 +151,10 @@ impl Disk for SimDisk {
         let step = if exclusive { -1 } else { 1 };
         *holders += step;
         Ok(Box::new(SimLock { disk: self.clone(), dir: dir.into(), step, process: state.process }))
+    }
+
+    fn available_bytes(&self, _: &Path) -> Option<u64> {
+        Some(self.0.lock().available() as u64)
     }
 
     fn nonce(&self) -> u64 {
@@ -194,9 +212,9 @@ impl SimFile {
 
     fn content<'a>(
         &self,
-        files: &'a mut std::collections::BTreeMap<usize, Content>,
+        files: &'a mut std::collections::BTreeMap<usize, Arc<Content>>,
     ) -> &'a mut Content {
-        files.entry(self.id).or_default()
+        Arc::make_mut(files.entry(self.id).or_default())
     }
 
     fn check_aligned(&self, buf: &[u8], offset: u64) -> io::Result<()> {
@@ -248,6 +266,7 @@ impl DiskFile for SimFile {
         let delay = {
             let state = &mut *self.state()?;
             if let Err(cause) = state.changing_call() {
+                state.has_failed_sync = true;
                 if !state.halted {
                     self.content(&mut state.files).sync_partly(&mut state.rng);
                 }
@@ -279,6 +298,13 @@ impl DiskFile for SimFile {
     fn reserve(&self, offset: u64, len: u64) -> io::Result<()> {
         let size = self.state()?.files[&self.id].visible.len() as u64;
         self.resize(size.max(offset + len))
+    }
+
+    fn punch(&self, offset: u64, len: u64) -> io::Result<()> {
+        let state = &mut *self.writable_state()?;
+        state.changing_call()?;
+        self.content(&mut state.files).zero(offset as usize..(offset + len) as usize);
+        Ok(())
     }
 
     fn alignment(&self) -> usize {

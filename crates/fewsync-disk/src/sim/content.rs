@@ -1,8 +1,9 @@
 //! One simulated file: what a reader sees, and what a power cut may leave.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use crate::SECTOR_BYTES;
+use crate::{PAGE_BYTES, SECTOR_BYTES};
 
 type Sector = [u8; SECTOR_BYTES];
 
@@ -13,6 +14,8 @@ pub(super) struct Content {
     /// Each unsynced version of each sector, oldest first. Any of them may have reached the device.
     unsynced: BTreeMap<usize, Vec<Sector>>,
     unsynced_sizes: Vec<usize>,
+    /// Whether it has changed since the last power cut.
+    pub(super) is_at_risk: bool,
 }
 
 impl Content {
@@ -22,6 +25,7 @@ impl Content {
 
     pub(super) fn write(&mut self, bytes: &[u8], offset: usize, through: bool) {
         let end = offset + bytes.len();
+        self.is_at_risk = true;
         if end > self.visible.len() {
             self.resize(end);
         }
@@ -42,11 +46,17 @@ impl Content {
     }
 
     pub(super) fn resize(&mut self, size: usize) {
-        let old = self.visible.len();
+        // What is cut off reads as zeros if the file grows again.
+        self.zero(size..self.visible.len().max(size));
         self.visible.resize(size, 0);
         self.unsynced_sizes.push(size);
-        // What was cut off reads as zeros if the file grows again.
-        for number in size / SECTOR_BYTES..old.div_ceil(SECTOR_BYTES) {
+    }
+
+    pub(super) fn zero(&mut self, range: Range<usize>) {
+        self.is_at_risk = true;
+        self.visible.get_mut(range.clone()).unwrap_or_default().fill(0);
+        let sectors = range.start / SECTOR_BYTES..range.end.div_ceil(SECTOR_BYTES);
+        for number in sectors.filter(|_| !range.is_empty()) {
             let version = self.visible_sector(number);
             self.unsynced.entry(number).or_default().push(version);
         }
@@ -78,9 +88,23 @@ impl Content {
     }
 
     pub(super) fn lose_power(&mut self, rng: &mut fastrand::Rng) {
+        let sizes = self.unsynced_sizes.iter().copied().chain([self.durable.len()]);
+        let straddled: Vec<_> = sizes.filter(|size| self.is_written_across(*size)).collect();
         self.sync_partly(rng);
+        // Without a journal, e2fsck drops an extent that passes the end of its file, and all of it.
+        if let Some(end) = straddled.into_iter().find(|end| *end == self.durable.len()) {
+            self.durable[end - PAGE_BYTES..].fill(0);
+        }
         self.unsynced_sizes.clear();
         self.visible.clone_from(&self.durable);
+        self.is_at_risk = false;
+    }
+
+    fn is_written_across(&self, size: usize) -> bool {
+        let has_data = |file: &Vec<u8>| file.iter().skip(size).take(PAGE_BYTES).any(|b| *b != 0);
+        size > 0
+            && size.is_multiple_of(PAGE_BYTES)
+            && [&self.durable, &self.visible].into_iter().any(has_data)
     }
 
     fn visible_sector(&self, number: usize) -> Sector {

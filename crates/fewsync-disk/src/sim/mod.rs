@@ -2,7 +2,9 @@
 
 mod calls;
 mod content;
+mod moments;
 mod names;
+mod seeds;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,11 +12,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
 use crate::SyncSite;
+use crate::sync::Mutex;
 use content::Content;
 use names::{Names, Node};
+pub use seeds::seeds;
 
 /// What happens to one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +26,8 @@ pub enum Fault {
     Io,
     /// It fails because the disk is full.
     Full,
+    /// If it is a write, it does only a part, and the next call may find the disk full.
+    Short,
     /// It and every later call fail, until [`SimDisk::cut_power`] or [`SimDisk::kill_process`].
     Halt,
 }
@@ -36,7 +40,8 @@ pub struct SimDisk(Arc<Mutex<State>>);
 struct State {
     rng: fastrand::Rng,
     names: Names,
-    files: BTreeMap<usize, Content>,
+    /// Forks share a file until one of them changes it.
+    files: BTreeMap<usize, Arc<Content>>,
     next_file: usize,
     /// Handles and locks of an earlier process no longer work.
     process: u64,
@@ -52,6 +57,11 @@ struct State {
     omitted: Option<&'static str>,
     sync_delay: Duration,
     syncs: Vec<SyncSite>,
+    /// The call in progress is to be short.
+    is_short: bool,
+    has_failed_sync: bool,
+    /// The disk before each call that changed it, if those are kept.
+    moments: Option<Vec<State>>,
 }
 
 impl SimDisk {
@@ -74,13 +84,16 @@ impl SimDisk {
             omitted: None,
             sync_delay: Duration::ZERO,
             syncs: Vec::new(),
+            is_short: false,
+            has_failed_sync: false,
+            moments: None,
         })))
     }
 
     /// A separate disk in the same state, as a new process finds it, that goes on from `seed`.
     #[must_use]
     pub fn fork(&self, seed: u64) -> Self {
-        let mut state = self.0.lock().clone();
+        let mut state = self.0.lock().copy();
         state.rng = fastrand::Rng::with_seed(seed);
         state.restart();
         Self(Arc::new(Mutex::new(state)))
@@ -91,7 +104,9 @@ impl SimDisk {
         let state = &mut *self.0.lock();
         state.names.lose_power(&mut state.rng);
         state.restart();
-        state.files.values_mut().for_each(|content| content.lose_power(&mut state.rng));
+        for content in state.files.values_mut().filter(|content| content.is_at_risk) {
+            Arc::make_mut(content).lose_power(&mut state.rng);
+        }
     }
 
     /// Ends the process: its handles and locks stop working. Unsynced writes stay unsynced.
@@ -108,6 +123,11 @@ impl SimDisk {
     /// The number of calls so far.
     pub fn calls(&self) -> u64 {
         self.0.lock().calls
+    }
+
+    /// Whether a sync has failed since the process began.
+    pub fn has_failed_sync(&self) -> bool {
+        self.0.lock().has_failed_sync
     }
 
     /// Makes some reads and writes short, and interrupts others.
@@ -161,13 +181,22 @@ impl SimDisk {
         let id = state.file_id(path)?;
         let mut bytes = state.files[&id].visible.clone();
         change(&mut bytes);
-        state.files.insert(id, Content::durable(bytes));
+        state.files.insert(id, Arc::new(Content::durable(bytes)));
         Ok(())
     }
 }
 
 impl State {
+    /// Without its past.
+    fn copy(&mut self) -> Self {
+        let past = (self.moments.take(), std::mem::take(&mut self.syncs));
+        let copy = self.clone();
+        (self.moments, self.syncs) = past;
+        copy
+    }
+
     fn restart(&mut self) {
+        self.has_failed_sync = false;
         self.process += 1;
         self.locks.clear();
         self.planned = None;

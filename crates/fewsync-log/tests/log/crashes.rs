@@ -1,20 +1,48 @@
 //! Seeded histories of batches, drops, cuts, failed calls, kills and power cuts, against a model.
 
+use std::rc::Rc;
+
 use fastrand::Rng;
-use fewsync_disk::{Fault, FlushMethod, SimDisk};
+use fewsync_disk::{Fault, FlushMethod, SimDisk, seeds};
 use fewsync_log::{Durability, Log, Position, Reader};
 
 use crate::{options, records};
 
+#[derive(Clone)]
 struct Stored {
     position: Position,
     end: Position,
     ends_batch: bool,
-    bytes: Vec<u8>,
+    bytes: Rc<Vec<u8>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy)]
+struct Plan {
+    seed: u64,
+    method: FlushMethod,
+    omitted_sync: &'static str,
+    lives: usize,
+    cuts_at_each_call: bool,
+    /// For the first life, in place of a random one.
+    fault: Option<(u64, Fault)>,
+}
+
+const PLAN: Plan = Plan {
+    seed: 0,
+    method: FlushMethod::Auto,
+    omitted_sync: "",
+    lives: 25,
+    cuts_at_each_call: false,
+    fault: None,
+};
+
+const SAFE_METHODS: [FlushMethod; 3] = [FlushMethod::Auto, FlushMethod::Fsync, FlushMethod::ODsync];
+
+#[derive(Clone)]
 struct Model {
+    plan: Plan,
+    disk: SimDisk,
+    cuts: u64,
     start: Position,
     /// Everything appended since `start` and not cut.
     records: Vec<Stored>,
@@ -26,6 +54,20 @@ struct Model {
 }
 
 impl Model {
+    fn open(&self, disk: &SimDisk) -> fewsync_log::Result<(Vec<Vec<u8>>, Log)> {
+        let log = options(disk).flush(self.plan.method).spare_bytes(0).open("/a/log")?;
+        Ok((records(&log)?, log))
+    }
+
+    /// Cuts the power at each call since the last time. It comes before each new promise.
+    fn cut_everywhere(&mut self) {
+        let cuts = self.disk.cut_at_each_moment(|disk| {
+            let (found, log) = self.open(disk).map_err(|error| error.to_string())?;
+            Self { written: self.durable, ..self.clone() }.accept_recovered(&log, &found)
+        });
+        self.cuts += cuts.unwrap_or_else(|loss| panic!("seed {}: {loss}", self.plan.seed));
+    }
+
     fn drop_before(&mut self, position: Position) {
         self.start = position;
         self.records.retain(|record| record.position >= position);
@@ -51,7 +93,7 @@ impl Model {
         if start != self.start
             || end < self.written
             || !is_whole
-            || !found.iter().eq(self.records.iter().map(|record| &record.bytes))
+            || !found.iter().eq(self.records.iter().map(|record| &*record.bytes))
         {
             return Err(format!(
                 "the log is {start}..{end}, and must be {}..{}",
@@ -80,11 +122,14 @@ impl Model {
                 position: at.position,
                 end: at.end,
                 ends_batch: *at == last,
-                bytes,
+                bytes: bytes.into(),
             });
         }
         let level = Durability::ALL[rng.usize(..3)];
+        let is_doomed = self.disk.has_failed_sync();
         log.commit(placed[0], level)?;
+        assert!(!is_doomed, "seed {}: a commit returned after a failed sync", self.plan.seed);
+        self.cut_everywhere();
         if level == Durability::Durable {
             self.durable = last.end;
         }
@@ -103,6 +148,7 @@ impl Model {
                 let position = if rng.bool() { log.stats().end } else { boundary(rng.usize(..)) };
                 self.dropping = Some(position);
                 log.drop_before(position)?;
+                self.cut_everywhere();
                 self.dropping = None;
                 self.drop_before(position);
             }
@@ -110,6 +156,7 @@ impl Model {
                 let position = boundary(if rng.bool() { rng.usize(..4) } else { rng.usize(..) });
                 self.cutting = Some(position);
                 log.cut_from(position)?;
+                self.cut_everywhere();
                 self.cutting = None;
                 self.cut_from(position);
             }
@@ -127,7 +174,7 @@ impl Model {
                 Ok(Some(found)) => {
                     let stored =
                         self.records.iter().find(|record| record.position == found.position);
-                    assert!(stored.is_some_and(|stored| stored.bytes == found.bytes));
+                    assert!(stored.is_some_and(|stored| *stored.bytes == found.bytes));
                     assert!(found.end <= log.stats().durable);
                 }
                 Ok(None) => {
@@ -146,63 +193,125 @@ impl Model {
     }
 }
 
-fn run(seed: u64, method: FlushMethod, omitted: &'static str) -> Result<(), String> {
-    let mut rng = Rng::with_seed(seed);
-    let disk = SimDisk::new(seed);
-    disk.omit_sync(omitted);
+impl Model {
+    /// One life of the process. The log is left in `opened`, so that it outlives the crash.
+    fn live(
+        &mut self,
+        rng: &mut Rng,
+        faulty: bool,
+        opened: &mut Option<Log>,
+    ) -> Result<(), String> {
+        let (found, log) = match self.open(&self.disk) {
+            Ok((found, log)) => (found, opened.insert(log)),
+            Err(error) if faulty && error.kind() != fewsync_log::ErrorKind::Damaged => {
+                return Ok(());
+            }
+            Err(error) => return Err(error.to_string()),
+        };
+        self.cut_everywhere();
+        self.accept_recovered(log, &found)?;
+        let mut follower = log.read_from(self.start).map_err(|error| error.to_string())?;
+        let finished = (0..rng.u8(..30)).all(|_| self.step(log, &mut follower, rng).is_ok());
+        if !finished {
+            // Only an append is tried, since the model cannot tell what a failed drop or cut did.
+            if self.dropping.or(self.cutting).is_none() {
+                let _ = self.append(log, rng);
+            }
+        } else if rng.u8(..4) == 0 && log.close().is_ok() {
+            self.cut_everywhere();
+            (self.durable, self.written) = (log.stats().end, log.stats().end);
+        }
+        Ok(())
+    }
+}
+
+/// Gives the number of power cuts, and of calls in the first life.
+fn run(plan: Plan) -> Result<(u64, u64), String> {
+    let (mut rng, disk) = (Rng::with_seed(plan.seed), SimDisk::new(plan.seed));
+    disk.omit_sync(plan.omitted_sync);
     disk.set_short_calls(rng.bool());
     disk.set_direct_alignment([1, 512, 4096][rng.usize(..3)]);
-    let mut model = Model::default();
-    for _ in 0..25 {
-        let faulty = rng.u8(..4) > 0;
-        if faulty {
-            let fault = [Fault::Halt, Fault::Halt, Fault::Io, Fault::Full][rng.usize(..4)];
-            disk.fail_after(rng.u64(..150), fault);
-        }
-        let opened = options(&disk).flush(method).spare_bytes(0).open("/a/log");
-        let opened = opened.and_then(|log| Ok((records(&log)?, log)));
-        match &opened {
-            Ok((found, log)) => {
-                model.accept_recovered(log, found)?;
-                let mut follower = log.read_from(model.start).map_err(|error| error.to_string())?;
-                let finished =
-                    (0..rng.u8(..30)).all(|_| model.step(log, &mut follower, &mut rng).is_ok());
-                if finished && rng.u8(..4) == 0 && log.close().is_ok() {
-                    model.durable = log.stats().end;
-                    model.written = model.durable;
-                }
-            }
-            Err(error) if !faulty || error.kind() == fewsync_log::ErrorKind::Damaged => {
-                return Err(error.to_string());
-            }
-            Err(_) => {}
-        }
+    if plan.cuts_at_each_call {
+        disk.keep_moments();
+    }
+    let (start, records, durable, written, dropping, cutting) = Default::default();
+    let mut model = Model {
+        plan,
+        disk: disk.clone(),
+        cuts: 0,
+        start,
+        records,
+        durable,
+        written,
+        dropping,
+        cutting,
+    };
+    let mut first_calls = None;
+    for life in 0..plan.lives {
+        let random =
+            (rng.u64(..150), [Fault::Halt, Fault::Halt, Fault::Io, Fault::Full][rng.usize(..4)]);
+        let random = Some(random).filter(|_| rng.u8(..4) > 0 && plan.fault.is_none());
+        let (fault, mut opened) = (plan.fault.filter(|_| life == 0).or(random), None);
+        fault.inspect(|(calls, fault)| disk.fail_after(*calls, *fault));
+        model.live(&mut rng, fault.is_some(), &mut opened)?;
+        first_calls.get_or_insert(disk.calls());
+        disk.fail_after(0, Fault::Halt);
+        drop(opened);
+        model.cut_everywhere();
         if rng.u8(..3) == 0 {
             disk.kill_process();
         } else {
             disk.cut_power();
-            model.written = model.durable;
+            (model.written, model.cuts) = (model.durable, model.cuts + 1);
         }
-        // The old log's destructor must not reach the new process's disk.
-        disk.fail_after(0, Fault::Halt);
-        drop(opened);
-        disk.kill_process();
     }
-    Ok(())
+    Ok((model.cuts, first_calls.unwrap_or(0)))
 }
 
-/// `FEWSYNC_SEEDS` asks for a longer run.
-fn seeds(default: u64) -> u64 {
-    std::env::var("FEWSYNC_SEEDS").map_or(default, |count| count.parse().unwrap())
+fn passed(plan: Plan) -> (u64, u64) {
+    run(plan).unwrap_or_else(|loss| {
+        panic!("{}, seed {}, {:?}: {loss}", plan.method, plan.seed, plan.fault)
+    })
 }
 
 #[test]
 fn every_safe_method_keeps_a_prefix_that_holds_all_that_was_promised() {
-    for method in [FlushMethod::Auto, FlushMethod::Fsync, FlushMethod::ODsync] {
-        for seed in 0..seeds(400) {
-            run(seed, method, "").unwrap_or_else(|loss| panic!("{method}, seed {seed}: {loss}"));
+    for method in SAFE_METHODS {
+        seeds(400).for_each(|seed| _ = passed(Plan { seed, method, ..PLAN }));
+    }
+}
+
+#[test]
+fn a_cut_at_each_call_loses_nothing() {
+    let plan = |seed| Plan {
+        seed,
+        method: SAFE_METHODS[seed as usize % 3],
+        lives: 6,
+        cuts_at_each_call: true,
+        ..PLAN
+    };
+    let cuts: u64 = seeds(12).map(|seed| passed(plan(seed)).0).sum();
+    println!("the log: {cuts} cuts");
+    assert!(cuts > 10 * seeds(12).count() as u64);
+}
+
+#[test]
+fn whichever_call_fails_nothing_is_lost_and_a_failed_sync_is_final() {
+    let mut runs = 0;
+    for seed in seeds(6) {
+        for fault in [Fault::Io, Fault::Full, Fault::Short] {
+            let plan = |calls| Plan {
+                seed,
+                method: SAFE_METHODS[seed as usize % 3],
+                lives: 2,
+                fault: Some((calls, fault)),
+                ..PLAN
+            };
+            runs += (0..).take_while(|calls| passed(plan(*calls)).1 > *calls).count();
         }
     }
+    println!("the log: {runs} failed calls");
+    assert!(runs > 30);
 }
 
 #[test]
@@ -221,9 +330,12 @@ fn leaving_out_any_sync_loses_something() {
     ];
     for site in sites {
         let loses = |seed| {
-            !matches!(std::panic::catch_unwind(|| run(seed, FlushMethod::Auto, site)), Ok(Ok(())))
+            !matches!(
+                std::panic::catch_unwind(|| run(Plan { seed, omitted_sync: site, ..PLAN })),
+                Ok(Ok(_))
+            )
         };
         assert!((0..2000).any(loses), "{site}");
     }
-    assert!((0..100).any(|seed| run(seed, FlushMethod::Nosync, "").is_err()));
+    assert!((0..100).any(|seed| run(Plan { seed, method: FlushMethod::Nosync, ..PLAN }).is_err()));
 }

@@ -90,3 +90,40 @@ fn a_read_only_opening_of_a_crashed_log_writes_nothing() {
     assert_eq!(log.append(b"no").unwrap_err().kind(), ErrorKind::ReadOnly);
     log.close().unwrap();
 }
+
+#[test]
+fn without_the_sync_of_a_close_rot_in_the_last_record_passes_for_a_torn_tail() {
+    let is_silent = |seed, omitted| {
+        let disk = SimDisk::new(seed);
+        disk.omit_sync(omitted);
+        let log = open(&disk);
+        commit(&log, b"last");
+        log.close().unwrap();
+        disk.cut_power();
+        disk.damage(Path::new("/log.00000"), |bytes| bytes[4096 + 24] ^= 1).unwrap();
+        read(&disk).is_ok()
+    };
+    assert!(!(0..20).any(|seed| is_silent(seed, "")));
+    assert!((0..20).any(|seed| is_silent(seed, "log.close")));
+}
+
+#[test]
+fn swapped_pages_and_older_copies_of_segments_are_errors() {
+    let (expected, _, closed) = written();
+    let unwritten = |bytes: &mut Vec<u8>| bytes[4096..].fill(0);
+    let swapped = |bytes: &mut Vec<u8>| bytes[8192..16_384].rotate_left(4096);
+    for path in closed.files().keys().filter(|path| !path.ends_with("log.control")) {
+        for harm in [unwritten, swapped] {
+            let copy = closed.fork(3);
+            copy.damage(path, harm).unwrap();
+            match read(&copy) {
+                Ok(found) => {
+                    assert!(found == expected && copy.files()[path] == closed.files()[path])
+                }
+                Err(error) => {
+                    assert_eq!((error.kind(), error.path()), (ErrorKind::Damaged, &**path))
+                }
+            }
+        }
+    }
+}

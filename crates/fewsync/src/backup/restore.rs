@@ -71,7 +71,9 @@ fn restore_leaves(
     let (turn, store) = (db.engine().begin()?, db.engine().store());
     // That would give the new pages back before the directory had claimed them.
     let directory = db.engine().without_background_work(|| {
-        store.grow(manifest.objects.iter().map(|(_, piece)| u64::from(piece.len) / PAGE).sum())?;
+        store.grow_draft(
+            manifest.objects.iter().map(|(_, piece)| u64::from(piece.len) / PAGE).sum(),
+        )?;
         decode_directory(store, &manifest.directory).ok_or_else(&malformed)
     })?;
     let pieces = manifest.by_seal();

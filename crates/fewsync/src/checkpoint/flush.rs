@@ -108,6 +108,7 @@ impl Flush<'_> {
         runs.retain(|run| !deleted.covers(&run.first, &run.last));
         let plan = match slice.first {
             _ if runs.iter().any(|run| deleted.overlaps(&run.first, &run.last)) => Plan::Merge,
+            Some(_) if self.must_free_space() => Plan::Merge,
             Some(first) => self.plan(&runs, leaf.patience, slice, first),
             None => return Ok(vec![Leaf::new(slice.start, runs, leaf.patience)]),
         };
@@ -149,6 +150,12 @@ impl Flush<'_> {
         }
         (self.progress)(unreported);
         Ok(leaves)
+    }
+
+    /// On a full disk, a delta of tombstones would take space and free none.
+    fn must_free_space(&self) -> bool {
+        let mut runs = self.layers.iter().flat_map(|layer| &layer.run);
+        self.writer.store().reserve.is_tight() && runs.any(|run| run.tombstones > 0)
     }
 
     fn plan(&self, runs: &[Arc<Run>], patience: u8, slice: &Slice<'_>, first: &[u8]) -> Plan {

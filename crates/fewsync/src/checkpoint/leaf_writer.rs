@@ -45,6 +45,10 @@ impl LeafWriter {
         Self { builder: RunBuilder::in_file(store), leaf_bytes: store.budget.leaf_bytes(), births }
     }
 
+    pub(super) fn store(&self) -> &Store {
+        &self.builder.store
+    }
+
     /// Sets the style of the runs from now on.
     pub(crate) fn set_style(&mut self, style: Style) {
         self.builder.set_style(style);

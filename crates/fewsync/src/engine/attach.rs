@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::checkpointer::Holding;
 use super::record::Op;
 use super::{Engine, Turn};
 use crate::Result;
@@ -37,11 +38,12 @@ impl Turn {
             self.view.memtable[&TreeId::CATALOG].to_layers(engine.store(), self.view.seq)?;
         engine.flush_catalog(&mut directory, &layers, &self.view)?;
         trees.into_iter().for_each(|(tree, leaves)| Leaves::set(&mut directory, tree, leaves));
-        let end = self.view.log_end;
-        engine.switch_root(checkpointer, directory.clone(), end, end).map_err(|error| {
-            let is_final = engine.state.lock().refusal.is_some();
-            if is_final { error.outcome_unknown() } else { error }
-        })?;
+        engine.switch_root(checkpointer, directory.clone(), Holding::All(&self.view)).map_err(
+            |error| {
+                let is_final = engine.state.lock().refusal.is_some();
+                if is_final { error.outcome_unknown() } else { error }
+            },
+        )?;
 
         self.rebase(directory);
         Ok(())

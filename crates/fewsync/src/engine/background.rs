@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::MutexGuard;
+use fewsync_disk::sync::{MutexGuard, now};
 
 use super::Engine;
 use super::checkpointer::Checkpointer;
@@ -64,13 +64,14 @@ impl Engine {
 
     pub(super) fn run_thread(self: &Arc<Self>) {
         let work = || {
-            let (mut next_pulse, mut logged) = (Instant::now() + PULSE, self.log.stats().end);
+            let (mut next_pulse, mut logged) = (now() + PULSE, self.log.stats().end);
             while !self.state.lock().stopping {
-                if Instant::now() >= next_pulse {
+                if now() >= next_pulse {
                     let before = std::mem::replace(&mut logged, self.log.stats().end);
                     self.state.lock().is_calm =
                         logged - before < self.budget.log_bytes() / CALM_SHARE;
-                    next_pulse = Instant::now() + PULSE;
+                    self.store().reserve.look_again();
+                    next_pulse = now() + PULSE;
                 }
                 // Whoever waits for a checkpoint gets its error. Other work is only an economy.
                 if matches!(self.step(), Ok(false)) {

@@ -2,33 +2,44 @@
 
 use std::sync::Arc;
 
-use fewsync_disk::{PAGE_BYTES, SlotFile, SyncSite};
+use fewsync_disk::{SlotFile, SyncSite};
 use fewsync_log::{Durability, Position};
 
 use super::Engine;
 use super::reclaim::Waste;
-use crate::Result;
-use crate::checkpoint::{Directory, Flush, LeafWriter, Leaves, Root, encode_directory};
+use crate::checkpoint::{Contents, Directory, Flush, LeafWriter, Leaves, Root};
 use crate::feed::kept_from;
 use crate::ids::TreeId;
 use crate::memtable::Layer;
 use crate::read::{Base, Pin, View};
-use crate::store::{Layout, Space, StoredBytes};
+use crate::store::StoredTwice;
+use crate::{ErrorKind, Result};
 
 /// Free space at the end of the file is kept up to this share, since it would soon be wanted again.
 const SLACK_PERCENT: u64 = 25;
 
 const SEALINGS_PER_STEP: usize = 2;
 
+/// Which commits the leaves of a new root hold.
+#[derive(Clone, Copy)]
+pub(super) enum Holding<'a> {
+    /// Those of this state.
+    All(&'a View),
+    /// Those of the last root, and a part of the rest up to here.
+    Part(Position),
+    /// Those of the last root.
+    Same,
+}
+
 /// Whoever holds it is the only one to change leaves or the root.
 pub(super) struct Checkpointer {
     /// `None` if the database is read-only.
     pub(super) slots: Option<SlotFile>,
     pub(super) root: Root,
-    /// What the durable root points to. Holding it keeps its pages from being reused.
-    pub(super) rooted: (Directory, Option<StoredBytes>),
+    /// What the durable root points to.
+    pub(super) rooted: Contents,
     /// What a failed switch wrote. Its root may be the one on the device, so it is held too.
-    perhaps_rooted: Vec<(Directory, StoredBytes)>,
+    perhaps_rooted: Vec<Contents>,
     /// What has been rewritten since then, and so what a root switch would free.
     pub(super) unrooted_bytes: u64,
     /// The leaves hold a part of the frozen memtable.
@@ -39,11 +50,7 @@ pub(super) struct Checkpointer {
 }
 
 impl Checkpointer {
-    pub(super) fn new(
-        slots: Option<SlotFile>,
-        root: Root,
-        rooted: (Directory, Option<StoredBytes>),
-    ) -> Self {
+    pub(super) fn new(slots: Option<SlotFile>, root: Root, rooted: Contents) -> Self {
         let (perhaps_rooted, unrooted_bytes, is_midway, paused_at, waste) = Default::default();
         Self { slots, root, rooted, perhaps_rooted, unrooted_bytes, is_midway, paused_at, waste }
     }
@@ -56,17 +63,19 @@ impl Engine {
         let _span = tracing::info_span!("checkpoint", log_end = view.log_end.get()).entered();
         checkpointer.is_midway = true;
         let mut writer = LeafWriter::new(self.store());
-        let live_bytes: u64 = checkpointer.rooted.0.values().map(|tree| tree.disk_bytes()).sum();
+        let live_bytes: u64 =
+            checkpointer.rooted.directory.values().map(|tree| tree.disk_bytes()).sum();
         let worth_a_switch = (live_bytes / 4).max(3 * self.budget.leaf_bytes());
         let is_cramped = |unrooted_bytes| {
-            unrooted_bytes >= worth_a_switch && self.store().free_bytes() < self.budget.leaf_bytes()
+            let least = if self.store().reserve.is_tight() { 1 } else { worth_a_switch };
+            unrooted_bytes >= least && self.store().free_bytes() < self.budget.leaf_bytes()
         };
         while let Some(tree) = next_tree(&view) {
             self.flush_frozen(checkpointer, &mut writer, &view, tree, &is_cramped)?;
         }
         drop(writer);
         let directory = view.base.get().directory.clone();
-        self.switch_root(checkpointer, directory, view.log_end, view.log_end)?;
+        self.switch_root(checkpointer, directory, Holding::All(&view))?;
         checkpointer.is_midway = false;
         // The view that snapshots get may still be one that holds the frozen memtable.
         self.publish(Pin::new(&self.readers, view));
@@ -97,9 +106,8 @@ impl Engine {
         writer.set_style(view.catalog.style(tree));
         loop {
             if tree != TreeId::CATALOG && is_cramped(checkpointer.unrooted_bytes) {
-                let (directory, start) =
-                    (view.base.get().directory.clone(), checkpointer.root.log_start);
-                self.switch_root(checkpointer, directory, start, view.log_end)?;
+                let directory = view.base.get().directory.clone();
+                self.switch_root(checkpointer, directory, Holding::Part(view.log_end))?;
                 self.publish(Pin::new(&self.readers, view.clone()));
             }
             let (mut base, mut unrooted) =
@@ -152,55 +160,62 @@ impl Engine {
         Ok(())
     }
 
-    /// Makes `directory` what recovery begins from. It holds every commit before `log_start`, and
-    /// nothing of those from `log_floor` on.
+    /// Makes `directory` what recovery begins from.
     pub(super) fn switch_root(
         &self,
         checkpointer: &mut Checkpointer,
         directory: Directory,
-        log_start: Position,
-        log_floor: Position,
+        holding: Holding<'_>,
     ) -> Result<()> {
         let store = self.store();
         let Some(slots) = &mut checkpointer.slots else { return self.state.lock().check() };
-        let encoded = encode_directory(&directory, &mut Layout::Actual);
-        let mut space = Space::new(store);
-        space.reserve_whole(encoded.len().div_ceil(PAGE_BYTES) as u64)?;
-        let stored = StoredBytes::write(space, &encoded)?;
-        let mut root = Root {
-            log_start,
-            log_floor: log_floor.max(checkpointer.root.log_floor),
-            feed_start: kept_from(&self.log, log_start, self.feed_bytes),
-            directory: Vec::new(),
-            ..checkpointer.root
-        };
-        stored.encode(&mut Layout::Actual, &mut root.directory);
+        let (mut root, mut schemas) =
+            (checkpointer.root.clone(), Arc::clone(&checkpointer.rooted.schemas));
+        match holding {
+            Holding::All(view) => {
+                (root.log_start, schemas) = (view.log_end, Contents::encode_schemas(&view.catalog));
+                root.log_floor = root.log_floor.max(view.log_end);
+            }
+            Holding::Part(log_end) => root.log_floor = root.log_floor.max(log_end),
+            Holding::Same => {}
+        }
+        root.feed_start = kept_from(&self.log, root.log_start, self.feed_bytes);
+        let contents = Contents::write(store, directory, schemas, &mut root)?;
 
         let switched = store
-            .file
             .sync(SyncSite("checkpoint.data"))
             .and_then(|()| self.log.commit_to(root.log_floor, Durability::Durable))
             .and_then(|()| slots.update(&root.encode(), SyncSite("checkpoint.root")));
         if let Err(error) = switched {
-            checkpointer.perhaps_rooted.push((directory, stored));
+            checkpointer.perhaps_rooted.push(contents);
             return Err(self.fail(error.into()));
         }
         self.log.release(root.feed_start);
-        self.state.lock().log_start = log_start;
+        self.state.lock().log_start = root.log_start;
         checkpointer.root = root;
-        checkpointer.rooted = (directory, Some(stored));
+        checkpointer.rooted = contents;
         checkpointer.unrooted_bytes = 0;
-        if log_start == log_floor {
-            // The checkpoint stands whether or not the file shrinks.
-            let _ = store.trim(SLACK_PERCENT);
+        store.reserve.look_again();
+        if matches!(holding, Holding::Part(_)) { Ok(()) } else { self.trim(SLACK_PERCENT) }
+    }
+
+    /// Nothing depends on whether the file shrinks, but a failed sync is final.
+    pub(super) fn trim(&self, slack_percent: u64) -> Result<()> {
+        match self.store().trim(slack_percent) {
+            Err(error) if error.kind() == ErrorKind::SyncFailed => Err(self.fail(error)),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Makes the leaves durable in the form that they have now. No checkpoint is midway.
     pub(super) fn root_current_leaves(&self, checkpointer: &mut Checkpointer) -> Result<()> {
-        let (directory, start) = (self.base().directory.clone(), checkpointer.root.log_start);
-        self.switch_root(checkpointer, directory, start, start)
+        self.switch_root(checkpointer, self.base().directory.clone(), Holding::Same)
+    }
+
+    /// Verifies both copies of the directory, and the log that is kept.
+    pub(crate) fn check_files(&self) -> Result<()> {
+        self.checkpointer.lock().rooted.stored.as_ref().map_or(Ok(()), StoredTwice::verify)?;
+        self.check_feed()
     }
 
     fn update_job(&self, update: impl FnOnce(&mut super::pacing::Job)) {

@@ -62,10 +62,12 @@ impl Turn {
         self.save_counters()?;
         let changed = !self.record.is_empty();
         if changed {
-            engine.state.lock().check()?;
+            let state = engine.state.lock();
+            let need = state.check().map(|()| engine.need_now(&self, &state))?;
+            drop(state);
             self.install_finished()?;
             engine.remember_schemas(&mut self)?;
-            self.view.log_end = engine.log.append(&self.record)?.end;
+            self.view.log_end = engine.append(&self, need)?;
             self.commits += 1;
         }
         self.keep_changes().for_each(|pin| engine.watch(pin));

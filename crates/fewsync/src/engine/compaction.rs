@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use parking_lot::MutexGuard;
+use fewsync_disk::sync::MutexGuard;
 
 use super::Engine;
 use super::checkpointer::Checkpointer;
@@ -41,10 +41,11 @@ impl Engine {
             self.pack(Destination::End)?;
             self.pack(Destination::Below)?;
         }
+        self.shrink_reserve();
         Ok(self.log.shrink()?)
     }
 
-    fn pack(self: &Arc<Self>, destination: Destination) -> Result<()> {
+    pub(super) fn pack(self: &Arc<Self>, destination: Destination) -> Result<()> {
         // Busy writers could go on making holes for ever.
         let mut allowance = 2 * self.store().file.size();
         loop {

@@ -4,9 +4,8 @@ use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::thread::JoinHandle;
 
-use parking_lot::{Condvar, Mutex};
+use fewsync_disk::sync::{Condvar, Mutex, MutexGuard, thread};
 
 use crate::Result;
 
@@ -23,7 +22,7 @@ struct Shared {
 #[derive(Default)]
 struct Queue {
     tasks: VecDeque<Task>,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<thread::JoinHandle<()>>,
     /// Without a thread, whoever posts a task runs it.
     may_run: bool,
 }
@@ -37,7 +36,7 @@ impl Helper {
     pub(super) fn post(&self, task: impl FnOnce() + Send + 'static) {
         let mut queue = self.0.queue.lock();
         if queue.may_run && queue.thread.is_none() {
-            let (shared, builder) = (Arc::clone(&self.0), std::thread::Builder::new());
+            let (shared, builder) = (Arc::clone(&self.0), thread::Builder::new());
             queue.thread = builder.name("fewsync-async".into()).spawn(move || shared.serve()).ok();
         }
         if queue.thread.is_none() {
@@ -71,7 +70,7 @@ impl Helper {
         drop(queue);
         self.0.changed.notify_one();
         tasks.into_iter().for_each(|task| task());
-        if let Some(thread) = thread.filter(|t| t.thread().id() != std::thread::current().id()) {
+        if let Some(thread) = thread.filter(|t| t.thread().id() != thread::current().id()) {
             let _ = thread.join();
         }
     }
@@ -82,7 +81,7 @@ impl Shared {
         let mut queue = self.queue.lock();
         while queue.may_run {
             match queue.tasks.pop_front() {
-                Some(task) => parking_lot::MutexGuard::unlocked(&mut queue, task),
+                Some(task) => MutexGuard::unlocked(&mut queue, task),
                 None => self.changed.wait(&mut queue),
             }
         }

@@ -42,6 +42,7 @@ impl Engine {
         let (free_bytes, pinned_disk_bytes) = (store.free_bytes(), self.pinned_disk_bytes());
         let (cache_hits, cache_misses) = store.cache.hits_and_misses();
         let old_snapshots = self.older_pins().len() as u64;
+        let reserve_bytes = store.reserve.bytes();
         let state = self.state.lock();
         Stats {
             format_version: crate::FORMAT_VERSION,
@@ -66,6 +67,7 @@ impl Engine {
             data_file_bytes: store.file.size(),
             free_bytes,
             log_file_bytes: log.file_bytes,
+            reserve_bytes,
             replay_bytes: log.end - state.log_start,
             feed_bytes: self.feed_bytes,
             memtable_bytes: store.pool.memtable_bytes() as u64,

@@ -16,6 +16,7 @@ mod pacing;
 mod reclaim;
 mod record;
 mod replay;
+mod scarcity;
 mod turn;
 mod upkeep;
 mod writer;
@@ -23,16 +24,16 @@ mod writer;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
-use std::thread::JoinHandle;
 
 use fewsync_disk::Volume;
+use fewsync_disk::sync::{Condvar, Mutex, thread};
 use fewsync_log::{Log, Position};
-use parking_lot::{Condvar, Mutex};
 
 use checkpointer::Checkpointer;
 pub(crate) use draft::Draft;
 use helper::Helper;
 use measures::Stalls;
+pub(crate) use open::{DATA_FILE, ROOT_FILE};
 use pacing::Job;
 pub(crate) use record::Op;
 pub(crate) use replay::malformed_commit;
@@ -70,7 +71,7 @@ pub(crate) struct Engine {
     published: Mutex<Published>,
     /// Snapshots see a newer state.
     advanced: Condvar,
-    thread: Mutex<Option<JoinHandle<()>>>,
+    thread: Mutex<Option<thread::JoinHandle<()>>>,
     helper: Helper,
 }
 
@@ -142,7 +143,7 @@ impl Engine {
         let files = open::open_files(dir, options, budget)?;
         let (readers, root) = (Readers::new(Arc::clone(&files.store)), &files.checkpointer.root);
         let base = BaseCell::new(Base {
-            directory: files.checkpointer.rooted.0.clone(),
+            directory: files.checkpointer.rooted.directory.clone(),
             ..Base::default()
         });
         let mut view = View {
@@ -181,6 +182,9 @@ impl Engine {
             helper: Helper::new(has_threads),
         });
         engine.replay()?;
+        if !options.read_only {
+            engine.survey_space();
+        }
         if has_threads {
             engine.start_thread()?;
         }
@@ -189,7 +193,7 @@ impl Engine {
 
     fn start_thread(self: &Arc<Self>) -> Result<()> {
         let engine = Arc::clone(self);
-        let builder = std::thread::Builder::new().name("fewsync".into());
+        let builder = thread::Builder::new().name("fewsync".into());
         let thread = builder.spawn(move || engine.run_thread());
         let thread = thread.map_err(|cause| {
             Error::new(ErrorKind::Io, format!("cannot start a thread: {cause}"))
@@ -282,7 +286,8 @@ impl Engine {
             let checkpointer = &mut *self.checkpointer.lock();
             self.root_if_changed(checkpointer)?;
             self.shrink_if_quick(checkpointer)?;
-            self.store().trim(0)
+            self.shrink_reserve();
+            self.trim(0)
         });
         let closed = self.log.close();
         self.state.lock().refusal = Some(Error::new(ErrorKind::Closed, "the database is closed"));

@@ -3,16 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use fewsync_disk::codec::Decoder;
 use fewsync_disk::{Access, DirLock, SlotFile, SyncSite, Volume};
 use fewsync_log::{Host, Log, LogOptions, Position};
 
 use super::checkpointer::Checkpointer;
 use crate::budget::Budget;
-use crate::checkpoint::{Directory, ROOT_FORMAT, Root, Stage, decode_directory};
+use crate::checkpoint::{Contents, ROOT_FORMAT, Root, Stage};
 use crate::feed::kept_from;
 use crate::limits::MAX_FEED_BYTES;
-use crate::store::{PAGE, Store, StoredBytes, header};
+use crate::store::{PAGE, RESERVE_FILE, Reserve, Store, header};
 use crate::{Error, Options, Result};
 
 /// A checkpoint frees whole segments, so large ones would keep much that is not needed.
@@ -21,14 +20,15 @@ const MAX_SEGMENT_BYTES: u64 = 16 << 20;
 /// The log can have about twice as many files.
 const MAX_FEED_SEGMENTS: u64 = MAX_FEED_BYTES / MAX_SEGMENT_BYTES;
 
-pub(super) const ROOT_FILE: &str = "fewsync.root";
-const DATA_FILE: &str = "fewsync.data";
+pub(crate) const ROOT_FILE: &str = "fewsync.root";
+pub(crate) const DATA_FILE: &str = "fewsync.data";
 const CONTROL_FILE: &str = "log.control";
 
 /// Whether a database keeps its data or its log under this name.
 pub(super) fn is_content(name: &str) -> bool {
     let is_number = |text: &str| text.len() == 5 && text.bytes().all(|byte| byte.is_ascii_digit());
-    name == DATA_FILE || name == CONTROL_FILE || name.strip_prefix("log.").is_some_and(is_number)
+    [DATA_FILE, CONTROL_FILE, RESERVE_FILE].contains(&name)
+        || name.strip_prefix("log.").is_some_and(is_number)
 }
 
 struct Opening<'a> {
@@ -72,7 +72,7 @@ pub(super) fn open_files(dir: &Path, options: &Options, budget: Budget) -> Resul
         }
     };
     let store = opening.open_store(&root, Arc::clone(&lock))?;
-    let rooted = read_directory(&store, &root, &opening.path(ROOT_FILE))?;
+    let rooted = Contents::read(&store, &root, &opening.path(ROOT_FILE))?;
     if let (Some(slots), Some(bytes), Stage::Ready) = (&mut slots, options.feed_bytes, root.stage)
         && bytes != root.feed_bytes
     {
@@ -191,25 +191,7 @@ impl Opening<'_> {
             // The last writer may have used an unsafe flush method.
             file.sync_inherited(SyncSite("open.data"))?;
         }
-        Ok(Store::new(file, lock, self.budget, self.data_volume.nonce()))
+        let reserve = Reserve::new(&self.data_volume, self.dir);
+        Ok(Store::new(file, reserve, lock, self.budget, self.data_volume.nonce()))
     }
-}
-
-fn read_directory(
-    store: &Arc<Store>,
-    root: &Root,
-    root_path: &Path,
-) -> Result<(Directory, Option<StoredBytes>)> {
-    if root.directory.is_empty() {
-        return Ok((Directory::new(), None));
-    }
-    let too_short = || {
-        let cause = format!("the file ends before what {} points to", root_path.display());
-        store.damage(store.file.size(), &cause)
-    };
-    let stored =
-        StoredBytes::decode(store, &mut Decoder::new(&root.directory)).ok_or_else(too_short)?;
-    let directory =
-        decode_directory(store, &stored.read("the directory")?).ok_or_else(too_short)?;
-    Ok((directory, Some(stored)))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
-use parking_lot::MutexGuard;
+use fewsync_disk::sync::MutexGuard;
 
 use super::writer::Writer;
 use super::{Engine, State};

@@ -68,6 +68,7 @@ impl Engine {
         waste.checkpoints = 0;
         checkpointer.waste.is_shrinking = self.shrink(checkpointer)?;
         checkpointer.waste.stuck_at = Some(store.free_bytes());
+        self.shrink_reserve();
         Ok(true)
     }
 
@@ -137,13 +138,13 @@ impl Engine {
             }
         }
         // Each switch writes the directory to the lowest hole that has room for it.
-        let directory = checkpointer.rooted.1.as_ref().map(|stored| &stored.space);
+        let directory = checkpointer.rooted.stored.as_ref().map(|stored| &stored.space);
         if let Some(space) = directory.filter(|s| s.end() > limit && store.has_hole_before(s)) {
             moved_bytes += space.pages() * PAGE;
             checkpointer.unrooted_bytes += space.pages() * PAGE;
         }
         self.root_if_changed(checkpointer)?;
-        store.trim(0).map(|()| moved_bytes)
+        self.trim(0).map(|()| moved_bytes)
     }
 
     fn is_wanted_elsewhere(&self) -> bool {

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use fewsync_disk::sync::{Condvar, Mutex, MutexGuard};
 
 use super::Engine;
 use super::writer::Writer;
@@ -145,12 +145,14 @@ impl Engine {
     /// Waits for the turn, and then until there is room to write.
     pub(crate) fn begin(self: &Arc<Self>) -> Result<Turn> {
         let mut turn = self.wait_for_turn();
+        self.relieve(&mut turn);
         self.pace(&mut turn)?;
         Ok(turn)
     }
 
     pub(crate) async fn begin_async(self: &Arc<Self>) -> Result<Turn> {
         let mut turn = self.await_turn().await;
+        self.relieve(&mut turn);
         self.pace_async(&mut turn).await?;
         Ok(turn)
     }

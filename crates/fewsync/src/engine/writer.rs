@@ -43,7 +43,11 @@ pub(crate) struct Writer {
     committed_bytes: usize,
     /// The open transaction's operations.
     pub(super) record: Vec<u8>,
+    /// Whether any of them stores a row or an entry.
+    pub(super) adds: bool,
     record_limit: usize,
+    /// The log's end when a full disk was last relieved.
+    pub(super) relieved_at: Option<Position>,
     /// What the open transaction's cursors read.
     pins: Vec<Weak<Pin>>,
     pub(crate) counters: BTreeMap<TreeId, Counter>,
@@ -68,7 +72,9 @@ impl Writer {
             bytes: 0,
             committed_bytes: 0,
             record: Vec::new(),
+            adds: false,
             record_limit,
+            relieved_at: None,
             pins: Vec::new(),
             counters: BTreeMap::new(),
             promises: Promises::default(),
@@ -135,6 +141,8 @@ impl Writer {
     pub(crate) fn change_uncapped(&mut self, tree: TreeId, op: Op<'_>) -> Result<()> {
         self.apply(tree, op)?;
         op.encode(tree, &mut self.record);
+        self.adds |=
+            tree != TreeId::CATALOG && matches!(op, Op::Put { .. } | Op::Row { new: Some(_), .. });
         Ok(())
     }
 
@@ -223,6 +231,7 @@ impl Writer {
     }
 
     fn clear_record(&mut self) {
+        self.adds = false;
         self.record.clear();
         self.record.shrink_to(KEPT_RECORD_BYTES);
     }

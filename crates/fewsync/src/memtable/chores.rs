@@ -1,9 +1,9 @@
 //! Work on the memtable that a writer leaves to whichever thread gets to it first.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use fewsync_disk::sync::{Mutex, OnceLock};
 
 use super::{Head, Layer};
 use crate::Result;

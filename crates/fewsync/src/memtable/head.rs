@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use fewsync_disk::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::arena::{Arena, Entry, Slot};
 use super::order::{Order, Place};

@@ -1,6 +1,8 @@
 //! Merges a tree's layers a few at a time.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+
+use fewsync_disk::sync::OnceLock;
 
 use super::chores::Chore;
 use super::{Layer, TreeChanges};

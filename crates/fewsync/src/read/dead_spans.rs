@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use fewsync_disk::sync::RwLock;
 
 use crate::ids::{Seq, TreeId};
 use crate::range::{Direction, Edge, KeyRange, is_before};

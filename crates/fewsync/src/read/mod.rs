@@ -9,8 +9,8 @@ mod scan;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use fewsync_disk::sync::RwLock;
 use fewsync_log::Position;
-use parking_lot::RwLock;
 
 pub(crate) use batch::{Batch, BatchCursor};
 pub(crate) use dead_spans::{DeadSpan, DeadSpans};

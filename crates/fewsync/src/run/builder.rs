@@ -22,7 +22,7 @@ pub(crate) struct Style {
 
 /// Builds one run after another, with the same buffers.
 pub(crate) struct RunBuilder {
-    store: Arc<Store>,
+    pub(crate) store: Arc<Store>,
     sink: Sink,
     block: BlockBuilder,
     /// Separates the open block from the one before.

@@ -9,6 +9,7 @@ mod filter;
 mod index;
 mod objects;
 mod packing;
+mod remains;
 mod stored;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub(crate) use cursor::{Reading, RunCursor, fetch_together};
 pub(crate) use filter::KeyHash;
 pub(crate) use index::BlockIndex;
 pub(crate) use objects::Object;
+pub(crate) use remains::Remnant;
 use stored::StoredRun;
 
 use crate::Result;

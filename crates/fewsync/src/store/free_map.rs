@@ -62,9 +62,10 @@ impl FreeMap {
         self.claim(Extent { start, pages })
     }
 
-    /// Takes the largest hole, if it is worth the extra request that each piece costs.
-    pub(crate) fn take_piece(&mut self) -> Option<Extent> {
-        let &(pages, start) = self.by_size.last().filter(|(pages, _)| *pages >= MIN_PIECE_PAGES)?;
+    /// Takes the largest hole, if it is worth the extra request that each piece costs, or `any_size`.
+    pub(crate) fn take_piece(&mut self, any_size: bool) -> Option<Extent> {
+        let largest = self.by_size.last();
+        let &(pages, start) = largest.filter(|(pages, _)| any_size || *pages >= MIN_PIECE_PAGES)?;
         self.claim(Extent { start, pages })
     }
 
@@ -118,7 +119,9 @@ mod tests {
         for _ in 0..5000 {
             if rng.bool() && !taken.is_empty() {
                 map.free(taken.swap_remove(rng.usize(..taken.len())));
-            } else if let Some(new) = map.take_whole(rng.u64(1..60)).or_else(|| map.take_piece()) {
+            } else if let Some(new) =
+                map.take_whole(rng.u64(1..60)).or_else(|| map.take_piece(false))
+            {
                 assert!(taken.iter().all(|old| old.end() <= new.start || new.end() <= old.start));
                 assert_eq!(map.claim(new), None);
                 taken.push(new);

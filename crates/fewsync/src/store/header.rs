@@ -17,7 +17,13 @@ pub(crate) fn write(file: &File, database_id: u64) -> Result<()> {
     file.write(&page, 0)
 }
 
-pub(crate) fn verify(file: &File, database_id: u64) -> Result<()> {
+pub(crate) fn verify(file: &File, wanted: u64) -> Result<()> {
+    let foreign =
+        || Error::damaged(file.path(), 0, "it and fewsync.root belong to different databases");
+    if database_id(file)? == wanted { Ok(()) } else { Err(foreign()) }
+}
+
+pub(crate) fn database_id(file: &File) -> Result<u64> {
     let mut page = AlignedBuf::zeroed(PAGE_BYTES);
     file.read(&mut page, 0)?;
     let (content, stored) = page.split_at(CHECKED_BYTES);
@@ -29,7 +35,7 @@ pub(crate) fn verify(file: &File, database_id: u64) -> Result<()> {
         (Some(MAGIC), Some(version), _) if version > FORMAT_VERSION => {
             Err(Error::unsupported_version(file.path(), version, FORMAT_VERSION))
         }
-        (Some(MAGIC), _, Some(id)) if id == database_id => Ok(()),
-        _ => Err(Error::damaged(file.path(), 0, "it belongs to another database")),
+        (Some(MAGIC), _, Some(id)) => Ok(id),
+        _ => Err(Error::damaged(file.path(), 0, "it is another kind of file")),
     }
 }

@@ -5,6 +5,7 @@ mod cache;
 mod free_map;
 pub(crate) mod header;
 mod pool;
+mod reserve;
 mod sealed;
 mod space;
 
@@ -12,14 +13,15 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use fewsync_disk::{AlignedBuf, DirLock, File, PAGE_BYTES};
-use parking_lot::Mutex;
+use fewsync_disk::sync::Mutex;
+use fewsync_disk::{AlignedBuf, DirLock, File, PAGE_BYTES, SyncSite};
 
 pub(crate) use blob::{Blob, MAX_INLINE_BYTES};
 use cache::Cache;
 use free_map::{Extent, FreeMap};
 pub(crate) use pool::{Buffer, Charge, Pool};
-pub(crate) use sealed::{Seal, StoredBytes};
+pub(crate) use reserve::{RESERVE_FILE, Reserve};
+pub(crate) use sealed::{Seal, StoredBytes, StoredTwice};
 pub(crate) use space::{Destination, Layout, Space};
 
 use crate::budget::Budget;
@@ -28,14 +30,21 @@ use crate::{Error, ErrorKind, Result};
 
 pub(crate) const PAGE: u64 = PAGE_BYTES as u64;
 
+/// The part of the reserve that is for logging deletes. A checkpoint may take half of it.
+pub(crate) const LOG_RESERVE_BYTES: u64 = 256 << 10;
+
 const MAX_GROWTH_PAGES: u64 = (64 << 20) / PAGE;
 
 pub(crate) struct Store {
     pub(crate) file: File,
+    pub(crate) reserve: Reserve,
     pub(crate) budget: Budget,
     pub(crate) pool: Arc<Pool>,
     pub(crate) cache: Cache,
     free_map: Mutex<FreeMap>,
+    /// The page after the end that was last synced, or 0 if the file has not grown since. It stays
+    /// unwritten until the next sync, so that no extent of the file system's spans that end.
+    gap: AtomicU64,
     next_id: AtomicU64,
     /// Here, so that the database stays locked for as long as any snapshot can read the file.
     _lock: Arc<DirLock>,
@@ -43,15 +52,23 @@ pub(crate) struct Store {
 
 impl Store {
     /// All pages after the header are free until the directory claims its own.
-    pub(crate) fn new(file: File, lock: Arc<DirLock>, budget: Budget, first_id: u64) -> Arc<Self> {
+    pub(crate) fn new(
+        file: File,
+        reserve: Reserve,
+        lock: Arc<DirLock>,
+        budget: Budget,
+        first_id: u64,
+    ) -> Arc<Self> {
         let mut free_map = FreeMap::default();
         free_map.free(Extent { start: 1, pages: (file.size() / PAGE).saturating_sub(1) });
         Arc::new(Self {
             file,
+            reserve,
             budget,
             pool: Pool::new(budget.cache_bytes(0)),
             cache: Cache::new(budget.cache_bytes(0)),
             free_map: Mutex::new(free_map),
+            gap: 0.into(),
             next_id: first_id.into(),
             _lock: lock,
         })
@@ -82,6 +99,20 @@ impl Store {
         fewsync_disk::Error::damaged(self.file.path(), offset, cause).into()
     }
 
+    /// Makes all that was written durable.
+    pub(crate) fn sync(&self, site: SyncSite) -> fewsync_disk::Result<()> {
+        // Growth during the sync gets a gap of its own.
+        let gap = {
+            let _no_growth = self.free_map.lock();
+            self.gap.swap(0, Relaxed)
+        };
+        self.file.sync(site)?;
+        if gap > 0 {
+            self.free_map.lock().free(Extent { start: gap, pages: 1 });
+        }
+        Ok(())
+    }
+
     /// Gives back the free end of the file, if it is more than `slack_percent` of it.
     pub(crate) fn trim(&self, slack_percent: u64) -> Result<()> {
         let mut free_map = self.free_map.lock();
@@ -89,7 +120,11 @@ impl Store {
         if let Some(tail) = free_map.last().filter(|hole| hole.end() == pages)
             && tail.pages * 100 > pages * slack_percent
         {
-            self.file.truncate(tail.start * PAGE)?;
+            let end = tail.start * PAGE;
+            if self.file.punch_from(end)? {
+                self.file.sync_inherited(SyncSite("data.trim"))?;
+            }
+            self.file.truncate(end)?;
             free_map.claim(tail);
         }
         Ok(())
@@ -106,13 +141,22 @@ impl Store {
         self.free_map.lock().lowest(space.pages()).is_some_and(|hole| hole.end() < space.end())
     }
 
-    /// Adds free pages at the end of the file.
-    pub(crate) fn grow(&self, pages: u64) -> Result<()> {
-        self.grow_locked(&mut self.free_map.lock(), pages).map(drop)
+    /// Adds free pages at the very end of the file, which must hold nothing worth keeping yet.
+    pub(crate) fn grow_draft(&self, pages: u64) -> Result<()> {
+        self.add_pages(&mut self.free_map.lock(), self.file.size() / PAGE, pages).map(drop)
     }
 
     fn grow_locked(&self, free_map: &mut FreeMap, pages: u64) -> Result<Extent> {
-        let added = Extent { start: self.file.size() / PAGE, pages };
+        let (end, has_gap) = (self.file.size() / PAGE, self.gap.load(Relaxed) > 0);
+        let added = self.add_pages(free_map, end + u64::from(!has_gap), pages)?;
+        if !has_gap {
+            self.gap.store(end, Relaxed);
+        }
+        Ok(added)
+    }
+
+    fn add_pages(&self, free_map: &mut FreeMap, start: u64, pages: u64) -> Result<Extent> {
+        let added = Extent { start, pages };
         self.file.reserve(added.end().saturating_mul(PAGE))?;
         free_map.free(added);
         Ok(added)
@@ -130,11 +174,24 @@ impl Store {
                 return Ok(extent);
             }
             let step = (self.file.size() / PAGE / 32).min(MAX_GROWTH_PAGES);
-            match self.grow_locked(free_map, pages.max(step)) {
-                Err(error) if error.kind() == ErrorKind::Full => self.grow_locked(free_map, pages),
-                grown => grown,
-            }?;
+            let is_full = |error: &Error| error.kind() == ErrorKind::Full;
+            let mut grown = self.grow_locked(free_map, pages.max(step));
+            if grown.as_ref().is_err_and(is_full) {
+                grown = self.grow_locked(free_map, pages);
+            }
+            while grown.as_ref().is_err_and(is_full)
+                && self.reserve.spend(pages * PAGE, LOG_RESERVE_BYTES / 2)
+            {
+                grown = self.grow_locked(free_map, pages);
+            }
+            grown?;
         }
+    }
+
+    /// For a salvage: lets the directory claim pages that a shortened file no longer has.
+    pub(crate) fn ignore_the_end(&self) {
+        let start = (self.file.size() / PAGE).max(1);
+        self.free_map.lock().free(Extent { start, pages: (1 << 40) - start });
     }
 }
 

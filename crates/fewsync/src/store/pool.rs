@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fewsync_disk::PAGE_BYTES;
+// The cache calls in under locks of its own, so a scheduler must not switch threads here.
 use parking_lot::Mutex;
 
 pub(crate) struct Pool {

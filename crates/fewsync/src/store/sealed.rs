@@ -59,7 +59,7 @@ impl Seal {
     }
 }
 
-/// A large value, or the directory.
+/// A large value.
 pub(crate) struct StoredBytes {
     pub(crate) space: Space,
     pub(crate) seal: Seal,
@@ -90,5 +90,49 @@ impl StoredBytes {
     pub(crate) fn decode(store: &Arc<Store>, fields: &mut Decoder<'_>) -> Option<Self> {
         let (seal, space) = (Seal::decode(fields)?, Space::decode(store, fields)?);
         (seal.pages() == space.pages()).then_some(Self { space, seal })
+    }
+}
+
+/// Two copies in one piece of the file, for bytes without which nothing else could be found.
+pub(crate) struct StoredTwice {
+    pub(crate) space: Space,
+    seal: Seal,
+}
+
+impl StoredTwice {
+    pub(crate) fn write(store: &Arc<Store>, mut bytes: Vec<u8>) -> Result<Self> {
+        let (seal, mut space) = (Seal::of(store.new_id(), &bytes), Space::new(store));
+        // One piece keeps the root short, but a full disk may have only small holes.
+        let pages = 2 * seal.pages();
+        let is_tight = store.reserve.is_tight();
+        if is_tight { space.reserve(pages) } else { space.reserve_whole(pages) }?;
+        bytes.resize((seal.pages() * PAGE) as usize, 0);
+        bytes.extend_from_within(..);
+        space.fill(&bytes).map(|()| Self { space, seal })
+    }
+
+    fn read_copy(&self, copy: u64) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let read =
+            self.seal.read(&self.space, copy * self.seal.pages(), "the directory", &mut bytes);
+        read.map(|()| bytes)
+    }
+
+    pub(crate) fn read(&self) -> Result<Vec<u8>> {
+        self.read_copy(0).or_else(|error| self.read_copy(1).map_err(|_| error))
+    }
+
+    pub(crate) fn verify(&self) -> Result<()> {
+        self.read_copy(0).and_then(|_| self.read_copy(1)).map(drop)
+    }
+
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        self.seal.encode(out);
+        self.space.encode(&mut Layout::Actual, out);
+    }
+
+    pub(crate) fn decode(store: &Arc<Store>, fields: &mut Decoder<'_>) -> Option<Self> {
+        let (seal, space) = (Seal::decode(fields)?, Space::decode(store, fields)?);
+        (2 * seal.pages() == space.pages()).then_some(Self { space, seal })
     }
 }

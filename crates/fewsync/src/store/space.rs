@@ -62,7 +62,7 @@ impl Space {
             let extent = self.store.allocate(pages, |free| {
                 next.and_then(|next| free.claim(next))
                     .or_else(|| free.take_whole(pages))
-                    .or_else(|| free.take_piece())
+                    .or_else(|| free.take_piece(self.store.reserve.is_tight()))
             })?;
             match self.extents.last_mut() {
                 Some(last) if last.end() == extent.start => last.pages += extent.pages,

@@ -93,7 +93,7 @@ impl Transaction {
         self.define(to, new, &[(TreeId::CATALOG, Op::Delete { key: &key })])
     }
 
-    fn remove(&mut self, name: &str, old: &Definition) -> Result<()> {
+    pub(crate) fn remove(&mut self, name: &str, old: &Definition) -> Result<()> {
         let (key, counter) = (Catalog::definition_key(name)?, Catalog::counter_key(old.id()));
         let mut ops =
             [&key[..], &counter].map(|key| (TreeId::CATALOG, Op::Delete { key })).to_vec();

@@ -153,6 +153,10 @@ impl Catalog {
         [COUNTER, a, b, c, d]
     }
 
+    pub(crate) fn is_counter(key: &[u8]) -> bool {
+        key.first() == Some(&COUNTER)
+    }
+
     /// Zero, which is never assigned, says that no key is left.
     pub(crate) fn counter_value(next: Option<i64>) -> [u8; 8] {
         next.unwrap_or(0).to_le_bytes()

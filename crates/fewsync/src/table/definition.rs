@@ -281,6 +281,10 @@ impl TableDef {
         values.collect::<Option<_>>().ok_or_else(|| self.malformed())
     }
 
+    pub(crate) fn describe_key(&self, key: &[u8]) -> String {
+        self.describe(&self.key, key)
+    }
+
     /// For a message: the names and values of `columns`, which `bytes` begins with.
     pub(super) fn describe(&self, columns: &[usize], mut bytes: &[u8]) -> String {
         let pairs = columns.iter().map_while(|&column| {

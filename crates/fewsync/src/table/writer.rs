@@ -128,7 +128,7 @@ impl<'a> TableMut<'a> {
         let old =
             if is_new { None } else { self.txn.turn.get_new(self.table.id, &self.encoder.key)? };
         if old.is_some() && displace == Displace::Nothing {
-            let values = self.table.describe(&self.table.key, &self.encoder.key);
+            let values = self.table.describe_key(&self.encoder.key);
             let message = format!("table {:?} already has a row with {values}", self.table.name);
             return Err(self
                 .txn

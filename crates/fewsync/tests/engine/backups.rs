@@ -199,13 +199,13 @@ fn an_old_backup_is_not_removed_for_one_that_is_not_yet_durable() {
     let loses_both = |seed: u64, omitted| {
         let disk = unconfirmed.as_ref().unwrap().fork(seed);
         disk.omit_sync(omitted);
-        disk.fail_after(seed % 20, Fault::Halt);
+        disk.fail_after(seed % 50, Fault::Halt);
         let _ = backups(&disk).keep_newest(1);
         disk.cut_power();
         backups(&disk).list().unwrap().is_empty()
     };
-    assert!(!(0..400).any(|seed| loses_both(seed, "")));
-    assert!((0..400).any(|seed| loses_both(seed, "backup.inherit")));
+    assert!(!(0..1000).any(|seed| loses_both(seed, "")));
+    assert!((0..1000).any(|seed| loses_both(seed, "backup.inherit")));
 }
 
 #[test]
@@ -282,18 +282,35 @@ fn damage_to_a_backup_is_named_and_leaves_no_database() {
 
 #[test]
 fn damage_to_the_database_is_not_backed_up() {
-    let (start, _) = backed_up();
+    let (start, [_, model]) = backed_up();
     let (data, fresh) =
         (Path::new("/db/fewsync.data"), |disk| Backups::directory_on(Volume::new(disk), "/b"));
     for at in (100..start.files()[data].len()).step_by(9000) {
         let disk = start.fork(1);
         disk.damage(data, |bytes| bytes[at] ^= 1).unwrap();
         let Ok(db) = options(&disk).read_only(true).open("/db") else { continue };
-        let failure = |error: fewsync::Error| (error.kind(), error.path().map(Path::to_owned));
-        assert_eq!(
-            db.backup(&fresh(disk)).err().map(failure),
-            db.check().err().map(failure),
-            "{at}"
-        );
+        match db.backup(&fresh(disk.clone())) {
+            Ok(_) => {
+                model.assert_is(&options(&disk).restore(&fresh(disk.clone()), "/new").unwrap())
+            }
+            Err(error) => {
+                assert_eq!((error.kind(), error.path()), (ErrorKind::Damaged, Some(data)))
+            }
+        }
     }
+}
+
+#[test]
+fn a_failed_restore_leaves_nothing_in_the_way_of_the_next_even_after_a_cut() {
+    let (start, _) = backed_up();
+    let dump = crate::dumps::dump(&open(&start));
+    let is_blocked = |seed, omitted| {
+        let disk = SimDisk::new(seed);
+        disk.omit_sync(omitted);
+        options(&disk).restore_dump(&dump[..100], "/new").unwrap_err();
+        disk.cut_power();
+        options(&disk).restore_dump(&dump[..], "/new").is_err()
+    };
+    assert!(!(0..20).any(|seed| is_blocked(seed, "")));
+    assert!((0..20).any(|seed| is_blocked(seed, "draft.discard")));
 }

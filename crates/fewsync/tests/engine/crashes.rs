@@ -15,10 +15,25 @@ struct Plan {
     method: FlushMethod,
     levels: &'static [Durability],
     omitted_sync: &'static str,
+    lives: usize,
+    /// The most in one life.
+    steps: usize,
+    cuts_at_each_call: bool,
+    /// For the first life, in place of random ones.
+    fault: Option<(u64, Fault)>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Tally {
+    checkpoints: u64,
+    spills: u64,
+    cuts: u64,
+    calls_of_first_life: u64,
 }
 
 struct History {
     plan: Plan,
+    disk: SimDisk,
     rng: Rng,
     /// Every state that a recovery may still find, oldest first. The oldest is durable.
     states: Vec<Model>,
@@ -26,8 +41,7 @@ struct History {
     written: u64,
     /// Where a reader of the change feed has got to, and the version there.
     followed: (FeedPosition, u64),
-    checkpoints: u64,
-    spills: u64,
+    tally: Tally,
 }
 
 impl History {
@@ -35,7 +49,27 @@ impl History {
         &self.states[self.states.len() - 1]
     }
 
+    /// Cuts the power at each call since the last time. It comes before each new promise.
+    fn cut_everywhere(&mut self) {
+        let recover = |disk: &SimDisk| {
+            let db = options(disk).flush(self.plan.method).open("/data/db")?;
+            let version = Model::version_of(&db.snapshot())?;
+            let state = self.states.iter().find(|state| state.version == version);
+            state
+                .ok_or_else(|| Stop::Wrong(format!("recovered version {version}")))?
+                .compare(&db.snapshot())?;
+            db.check()?;
+            // Closing would only take time.
+            disk.fail_after(0, Fault::Halt);
+            Ok::<_, Stop>(())
+        };
+        let cuts =
+            self.disk.cut_at_each_moment(|disk| recover(disk).map_err(|stop| format!("{stop:?}")));
+        self.tally.cuts += cuts.unwrap_or_else(|wrong| panic!("seed {}: {wrong}", self.plan.seed));
+    }
+
     fn promise(&mut self, level: Durability) {
+        self.cut_everywhere();
         if level != Durability::Buffered {
             self.written = self.newest().version;
         }
@@ -46,6 +80,7 @@ impl History {
 
     /// What an opening finds must be a prefix of the commits, and no shorter than was promised.
     fn accept(&mut self, db: &Database, is_durable: bool) -> Result<(), Stop> {
+        self.cut_everywhere();
         let version = Model::version_of(&db.snapshot())?;
         let found = self
             .states
@@ -74,7 +109,8 @@ impl History {
         }
         let level = self.plan.levels[self.rng.usize(..self.plan.levels.len())];
         txn.set_durability(level);
-        let committed = txn.commit();
+        let (is_doomed, committed) = (self.disk.has_failed_sync(), txn.commit());
+        expect("a commit after a failed sync", is_doomed && committed.is_ok(), false)?;
         if committed.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::OutcomeUnknown) {
             self.states.push(model);
         }
@@ -107,6 +143,7 @@ impl History {
             });
             expect("the feed's commit", version, Some(&self.followed.1.to_le_bytes()))?;
         }
+        self.cut_everywhere();
         self.states.retain(|state| state.version >= self.followed.1);
         Ok(())
     }
@@ -154,7 +191,7 @@ impl History {
         let db = opened.insert(options.open("/data/db")?);
         self.accept(db, true)?;
         let mut snapshots = Vec::new();
-        for _ in 0..self.rng.usize(..120) {
+        for _ in 0..self.rng.usize(..self.plan.steps) {
             match self.step(db, &mut snapshots) {
                 // A call that failed must leave the database right, whether or not it can write.
                 Err(Stop::Failed(error))
@@ -173,63 +210,121 @@ impl History {
     }
 }
 
-/// Gives the number of checkpoints and of spills, or what went wrong.
-fn run(plan: Plan) -> Result<(u64, u64), String> {
+fn run(plan: Plan) -> Result<Tally, String> {
     let disk = SimDisk::new(plan.seed);
-    let rng = Rng::with_seed(!plan.seed);
     let mut history = History {
         plan,
-        rng,
+        disk: disk.clone(),
+        rng: Rng::with_seed(!plan.seed),
         states: vec![Model::default()],
         written: 0,
         followed: (FeedPosition::START, 0),
-        checkpoints: 0,
-        spills: 0,
+        tally: Tally::default(),
     };
     disk.omit_sync(plan.omitted_sync);
     disk.set_short_calls(history.rng.bool());
     disk.set_direct_alignment([1, 512, 4096][history.rng.usize(..3)]);
+    // On a small disk the engine keeps a reserve.
+    disk.set_capacity([usize::MAX, 500 << 20][history.rng.usize(..2)]);
+    if plan.cuts_at_each_call {
+        disk.keep_moments();
+    }
 
-    for _ in 0..12 {
-        let faulty = history.rng.u8(..4) > 0;
-        if faulty {
-            let fault = [Fault::Halt, Fault::Halt, Fault::Io, Fault::Full][history.rng.usize(..4)];
-            let calls = [60, 600, 3000][history.rng.usize(..3)];
-            disk.fail_after(history.rng.u64(..calls), fault);
-        }
-        let mut opened = None;
+    for life in 0..plan.lives {
+        let rng = &mut history.rng;
+        let (soon, kind) = (
+            [60, 600, 3000][rng.usize(..3)],
+            [Fault::Halt, Fault::Halt, Fault::Io, Fault::Full][rng.usize(..4)],
+        );
+        let random =
+            Some((rng.u64(..soon), kind)).filter(|_| rng.u8(..4) > 0 && plan.fault.is_none());
+        let (fault, mut opened) = (plan.fault.filter(|_| life == 0).or(random), None);
+        fault.inspect(|(calls, fault)| disk.fail_after(*calls, *fault));
         match history.live(&disk, &mut opened) {
             Err(Stop::Wrong(what)) => return Err(what),
-            Err(Stop::Failed(error)) if !faulty || error.kind() == ErrorKind::Damaged => {
+            Err(Stop::Failed(error)) if fault.is_none() || error.kind() == ErrorKind::Damaged => {
                 return Err(error.to_string());
             }
             _ => {}
         }
-        history.checkpoints += opened.as_ref().map_or(0, |db| db.stats().checkpoints);
-        history.spills += opened.as_ref().map_or(0, |db| db.stats().spills);
+        if life == 0 {
+            history.tally.calls_of_first_life = disk.calls();
+        }
         disk.fail_after(0, Fault::Halt);
-        drop(opened);
+        history.tally.checkpoints += opened.as_ref().map_or(0, |db| db.stats().checkpoints);
+        history.tally.spills += opened.take().map_or(0, |db| db.stats().spills);
+        history.cut_everywhere();
         if history.rng.u8(..3) == 0 {
             disk.kill_process();
         } else {
             disk.cut_power();
             history.written = history.states[0].version;
+            history.tally.cuts += 1;
         }
     }
-    Ok((history.checkpoints, history.spills))
+    Ok(history.tally)
 }
 
-const PLAN: Plan =
-    Plan { seed: 0, method: FlushMethod::Auto, levels: Durability::ALL, omitted_sync: "" };
+const PLAN: Plan = Plan {
+    seed: 0,
+    method: FlushMethod::Auto,
+    levels: Durability::ALL,
+    omitted_sync: "",
+    lives: 12,
+    steps: 120,
+    cuts_at_each_call: false,
+    fault: None,
+};
 
-fn run_all(plan: Plan, default_seeds: u64) {
-    let outcomes: Vec<_> = seeds(default_seeds)
-        .map(|seed| {
-            run(Plan { seed, ..plan }).unwrap_or_else(|wrong| panic!("seed {seed}: {wrong}"))
-        })
-        .collect();
-    assert!(outcomes.iter().map(|(checkpoints, _)| checkpoints).sum::<u64>() > 5 * default_seeds);
-    assert!(outcomes.iter().any(|(_, spills)| *spills > 0));
+const SAFE_METHODS: [FlushMethod; 3] = [FlushMethod::Auto, FlushMethod::Fsync, FlushMethod::ODsync];
+
+fn passed(plan: Plan) -> Tally {
+    run(plan).unwrap_or_else(|wrong| panic!("seed {}, {:?}: {wrong}", plan.seed, plan.fault))
+}
+
+fn run_all(plan: Plan, usual_seeds: u64) {
+    let tallies: Vec<_> = seeds(usual_seeds).map(|seed| passed(Plan { seed, ..plan })).collect();
+    if seeds(usual_seeds) == (0..usual_seeds) {
+        assert!(tallies.iter().map(|tally| tally.checkpoints).sum::<u64>() > 5 * usual_seeds);
+        assert!(tallies.iter().any(|tally| tally.spills > 0));
+    }
+}
+
+#[test]
+fn a_cut_at_each_call_loses_nothing() {
+    let plan = |seed| Plan {
+        seed,
+        method: SAFE_METHODS[seed as usize % 3],
+        lives: 3,
+        steps: 60,
+        cuts_at_each_call: true,
+        ..PLAN
+    };
+    let cuts: u64 = seeds(4).map(|seed| passed(plan(seed)).cuts).sum();
+    println!("the engine: {cuts} cuts");
+    assert!(cuts > 20);
+}
+
+#[test]
+fn whichever_call_fails_nothing_is_lost_and_a_failed_sync_is_final() {
+    let mut runs = 0;
+    for seed in seeds(2) {
+        for fault in [Fault::Io, Fault::Full, Fault::Short] {
+            let method = SAFE_METHODS[seed as usize % 3];
+            let plan = |calls| Plan {
+                seed,
+                method,
+                lives: 2,
+                steps: 25,
+                fault: Some((calls, fault)),
+                ..PLAN
+            };
+            runs +=
+                (0..).take_while(|calls| passed(plan(*calls)).calls_of_first_life > *calls).count();
+        }
+    }
+    println!("the engine: {runs} failed calls");
+    assert!(runs > 60);
 }
 
 /// Some history goes wrong under `plan`, and is right with every sync in place.
@@ -257,7 +352,7 @@ fn buffered_commits_leave_a_prefix() {
 
 #[test]
 fn mixed_levels_keep_their_promises_under_each_safe_method() {
-    for method in [FlushMethod::Auto, FlushMethod::Fsync, FlushMethod::ODsync] {
+    for method in SAFE_METHODS {
         run_all(Plan { method, ..PLAN }, 20);
     }
 }
@@ -268,6 +363,7 @@ fn leaving_out_a_sync_is_caught() {
         "log.commit",
         "checkpoint.data",
         "checkpoint.root",
+        "data.trim",
         "create.name",
         "create.data",
         "create.root",

@@ -107,3 +107,27 @@ fn damage_amid_the_log_of_a_crashed_database_is_no_torn_tail() {
     let error = options(&crashed).open("/db").unwrap_err();
     assert_eq!((error.kind(), error.path()), (ErrorKind::Damaged, Some(&*path)));
 }
+
+#[test]
+fn an_older_copy_of_any_file_or_another_databases_is_an_error_that_names_it() {
+    let (disk, mut model) = closed();
+    let stale = disk.files();
+    let other = SimDisk::new(2);
+    put(&open(&other), "key", "value").unwrap();
+    for _ in 0..2 {
+        model.commit(&open(&disk), 300);
+    }
+    for (path, bytes) in stale.into_iter().chain(other.files()) {
+        let copy = disk.fork(1);
+        if copy.damage(&path, |own| *own = bytes).is_ok() {
+            let read = |db: fewsync::Database| db.check().map(|_| model.assert_is(&db));
+            if let Err(error) = options(&copy).open("/db").and_then(read) {
+                assert_eq!(error.kind(), ErrorKind::Damaged);
+                // A stale segment looks like a spare, so nothing says which one it is.
+                let (name, said) = (path.file_name().unwrap().to_str().unwrap(), error.to_string());
+                let is_segment = name.contains("log.0") && said.contains("numbered log files");
+                assert!(said.contains(name) || is_segment, "{path:?}: {error}");
+            }
+        }
+    }
+}

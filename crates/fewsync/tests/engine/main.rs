@@ -10,10 +10,12 @@ mod damage;
 mod dumps;
 mod feed;
 mod fixtures;
+mod full_disk;
 mod index_builds;
 mod limits;
 mod model;
 mod resources;
+mod salvage;
 mod schema_changes;
 mod space;
 mod statistics;
@@ -22,7 +24,7 @@ mod tables;
 mod trees;
 
 use fewsync::{Compression, Database, ErrorKind, Options, Result};
-use fewsync_disk::{SimDisk, Volume};
+use fewsync_disk::{SimDisk, Volume, seeds};
 
 /// The smallest budget, so that little data makes many checkpoints and leaves.
 fn options(disk: &SimDisk) -> Options {
@@ -59,9 +61,4 @@ fn codecs() -> &'static [Compression] {
 fn assert_fails<T>(outcome: Result<T>, kind: ErrorKind, part: &str) {
     let error = outcome.err().expect("it should have failed");
     assert!(error.kind() == kind && error.to_string().contains(part), "{error:?}");
-}
-
-/// `FEWSYNC_SEEDS` asks for a longer run.
-fn seeds(default: u64) -> std::ops::Range<u64> {
-    0..std::env::var("FEWSYNC_SEEDS").map_or(default, |count| count.parse().unwrap())
 }

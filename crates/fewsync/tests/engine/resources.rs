@@ -205,3 +205,41 @@ fn checking_a_new_primary_key_seldom_reads_and_still_finds_every_duplicate() {
     let mut txn = db.write().unwrap();
     assert!(keys.iter().all(|key| txn.table("rows").unwrap().insert((key, "")).is_err()));
 }
+
+#[test]
+fn a_million_ascending_commits_are_written_under_three_times_and_stored_tightly() {
+    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let db = fewsync::Options::new().durability(Durability::Buffered).open(dir.path()).unwrap();
+    (0..1_000_000u64).for_each(|key| put(&db, key.to_be_bytes(), [1; 100]).unwrap());
+    db.clone().close().unwrap();
+    let (stats, payload) = (db.stats(), 108_000_000);
+    assert!((stats.data_io + stats.log_io).bytes_written < 3 * payload, "{stats:?}");
+    assert!(stats.data_file_bytes + stats.log_file_bytes < payload * 12 / 10, "{stats:?}");
+}
+
+#[test]
+fn a_queue_costs_no_more_after_a_million_pops() {
+    let db = open(&SimDisk::new(1));
+    let looks = || db.stats().cache_hits + db.stats().cache_misses;
+    // Time is too noisy for a test, so it is the blocks that are counted. `bench queue` times it.
+    let tenth = |number: u32| {
+        let before = looks();
+        for next in (number * 100_000..(number + 1) * 100_000).step_by(20) {
+            let mut txn = db.write().unwrap();
+            let mut queue = txn.tree("t").unwrap();
+            (next..next + 20).for_each(|key| queue.put(key.to_be_bytes(), [1; 20]).unwrap());
+            for (head, key) in queue
+                .view()
+                .iter()
+                .zip(next.checked_sub(1000).map_or(0..0, |first| first..first + 20))
+            {
+                assert_eq!(head.unwrap().key(), key.to_be_bytes());
+                queue.delete(key.to_be_bytes()).unwrap();
+            }
+            txn.commit().unwrap();
+        }
+        looks() - before
+    };
+    let costs = Vec::from_iter((0..10).map(tenth));
+    assert!(costs[9] <= 2 * costs[0] && db.stats().data_file_bytes < 1 << 20, "{costs:?}");
+}

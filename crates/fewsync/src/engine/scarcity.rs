@@ -1,0 +1,92 @@
+//! A full disk. Commits that add data need the reserve to be whole, and the rest may use it up.
+
+use std::sync::Arc;
+
+use fewsync_log::Position;
+
+use super::writer::Writer;
+use super::{Engine, State};
+use crate::store::{Destination, LOG_RESERVE_BYTES};
+use crate::{Error, ErrorKind, Result};
+
+/// A generous guess, for both copies.
+const DIRECTORY_BYTES_PER_LEAF: u64 = 1024;
+
+impl Engine {
+    /// Enough to write out the memtables, and to rewrite a leaf and the directory beside their old selves.
+    fn need(&self, memtable_bytes: usize) -> u64 {
+        let (pending, stored) = (memtable_bytes as u64, self.store().file.size());
+        let leaf_bytes = self.budget.leaf_bytes();
+        let directory = stored / leaf_bytes * DIRECTORY_BYTES_PER_LEAF;
+        pending + (stored + pending).min(3 * leaf_bytes) + directory + LOG_RESERVE_BYTES
+    }
+
+    pub(super) fn need_now(&self, writer: &Writer, state: &State) -> u64 {
+        let frozen = state.job.as_ref().map_or(0, |job| job.bytes.saturating_sub(job.freed_bytes));
+        self.need(writer.bytes + frozen)
+    }
+
+    /// Appends the open transaction's record, and gives its end.
+    pub(super) fn append(&self, writer: &Writer, need: u64) -> Result<Position> {
+        let reserve = &self.store().reserve;
+        if writer.adds && !reserve.covers(need) {
+            reserve.cover(need).map_err(|error| self.explain(error.into()))?;
+        }
+        // Failing this has room made before the next transaction, and so before any is refused.
+        let headroom = need.min(self.budget.leaf_bytes()).max(LOG_RESERVE_BYTES / 2);
+        if !reserve.covers(need + headroom) {
+            let _ = reserve.cover(need + headroom);
+        }
+        let kept = if writer.adds { need } else { 0 };
+        loop {
+            match self.log.append(&writer.record) {
+                Err(error) if error.kind() == fewsync_log::ErrorKind::Full => {
+                    reserve.note_full();
+                    if !reserve.spend(writer.record.len() as u64 + LOG_RESERVE_BYTES / 4, kept) {
+                        return Err(self.explain(error.into()));
+                    }
+                }
+                appended => return Ok(appended?.end),
+            }
+        }
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::Full => {
+                error.within("the disk is full; delete some data, or free some space")
+            }
+            _ => error,
+        }
+    }
+
+    /// Looks at the disk at an opening, so that the first deletes on a full one are known to be urgent.
+    pub(super) fn survey_space(self: &Arc<Self>) {
+        let turn = self.wait_for_turn();
+        let need = self.need_now(&turn, &self.state.lock());
+        let _ = self.store().reserve.cover(need);
+    }
+
+    /// Gives back the reserve for memtables that are gone.
+    pub(super) fn shrink_reserve(&self) {
+        let pending = self.store().pool.memtable_bytes();
+        let _ = self.store().reserve.limit_to(self.need(pending));
+    }
+
+    /// On a full disk, gives the file system all that the commits so far have freed.
+    pub(super) fn relieve(self: &Arc<Self>, writer: &mut Writer) {
+        if !self.store().reserve.is_tight() || writer.relieved_at == Some(writer.view.log_end) {
+            return;
+        }
+        let _span = tracing::warn_span!("relieve").entered();
+        writer.relieved_at = Some(writer.view.log_end);
+        // Whatever fails here fails the commit that needs the room, with its own error.
+        let _ = self.log.shrink();
+        if self.checkpoint_holding(writer).is_ok() {
+            let _ = self.log.shrink();
+            let _ = self.pack(Destination::Below);
+            self.shrink_reserve();
+            let _ = self.store().reserve.cover(self.need(0));
+        }
+    }
+}

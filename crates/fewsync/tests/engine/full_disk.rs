@@ -1,0 +1,80 @@
+//! A full disk. The power-cut rig does the same on real file systems.
+
+use fewsync::{Database, ErrorKind, Result};
+use fewsync_disk::SimDisk;
+
+use crate::{options, put};
+
+fn take_the_rest(disk: &SimDisk) {
+    disk.set_capacity(disk.files().values().map(Vec::len).sum());
+}
+
+fn delete(db: &Database, keys: &[[u8; 4]]) -> Result<()> {
+    let mut txn = db.write()?;
+    keys.iter().try_for_each(|key| txn.tree("t")?.delete(key))?;
+    txn.commit()
+}
+
+#[test]
+fn it_reopens_reads_deletes_and_writes_again() {
+    let key = |n: u32, stride: u32| n.wrapping_mul(stride).to_be_bytes();
+    let cases = [(256 << 10, 1), (256 << 10, 0x9e37_79b9), (4 << 20, 0x9e37_79b9), (64 << 20, 1)];
+    for ((memory, stride), crashes) in
+        cases.into_iter().flat_map(|case| [(case, false), (case, true)])
+    {
+        let disk = SimDisk::new(1);
+        let open = || options(&disk).memory_bytes(memory).open("/db").unwrap();
+        disk.set_capacity(8 << 20);
+        let db = open();
+        let (stored, error) =
+            (0..).find_map(|n| Some((n, put(&db, key(n, stride), [1; 2000]).err()?))).unwrap();
+        assert!(
+            error.kind() == ErrorKind::Full && error.to_string().contains("delete some"),
+            "{error}"
+        );
+        take_the_rest(&disk);
+        if crashes {
+            disk.cut_power()
+        } else {
+            db.close().unwrap()
+        }
+        take_the_rest(&disk);
+
+        let db = open();
+        let count = || db.snapshot().tree("t").unwrap().iter().map(Result::unwrap).count() as u32;
+        assert_eq!(count(), stored);
+        let doomed = Vec::from_iter((0..stored).step_by(2).map(|n| key(n, stride)));
+        doomed.chunks(50).for_each(|keys| delete(&db, keys).unwrap());
+        (stored..stored + stored / 8).for_each(|n| put(&db, key(n, stride), [2; 2000]).unwrap());
+        assert_eq!(count(), stored / 2 + stored / 8);
+        db.check().unwrap();
+    }
+}
+
+#[test]
+fn a_disk_with_plenty_of_room_gets_no_reserve() {
+    for (capacity, has_reserve) in [(100 << 30, false), (100 << 20, true)] {
+        let disk = SimDisk::new(1);
+        disk.set_capacity(capacity);
+        let db = crate::open(&disk);
+        put(&db, "key", "value").unwrap();
+        assert_eq!(db.stats().reserve_bytes > 0, has_reserve);
+        assert!(disk.files().values().map(Vec::len).sum::<usize>() < 1 << 20);
+    }
+}
+
+#[test]
+fn the_reserve_outlasts_a_power_cut() {
+    let is_kept = |seed, omitted| {
+        let disk = SimDisk::new(seed);
+        disk.set_capacity(8 << 20);
+        disk.omit_sync(omitted);
+        let db = crate::open(&disk);
+        put(&db, "key", [1; 100_000]).unwrap();
+        let (bytes, crashed) = (db.stats().reserve_bytes, disk.fork(seed));
+        crashed.cut_power();
+        options(&crashed).read_only(true).open("/db").unwrap().stats().reserve_bytes == bytes
+    };
+    assert!((0..20).all(|seed| is_kept(seed, "")));
+    assert!(!(0..20).all(|seed| is_kept(seed, "reserve")));
+}

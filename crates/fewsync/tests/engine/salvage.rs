@@ -1,0 +1,137 @@
+//! A salvage brings back all that is readable, never a wrong row, and says what it lost.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use fewsync::{ColumnType, Compression, Database, Index, Salvage, Scan, Schema};
+use fewsync_disk::{SimDisk, Volume};
+
+use crate::model::Model;
+use crate::{open, options, put};
+
+const ROWS: i64 = 3000;
+
+fn salvage(disk: &SimDisk) -> Salvage {
+    let before = disk.files();
+    let salvage = options(disk).salvage("/db", "/new").unwrap();
+    assert!(disk.files().into_iter().filter(|(path, _)| path.starts_with("/db")).eq(before));
+    salvage.database.check().unwrap();
+    salvage
+}
+
+fn rows(db: &Database, table: &str) -> BTreeMap<i64, String> {
+    let rows = db.snapshot().table(table).into_iter().flat_map(|t| t.scan(Scan::all()).unwrap());
+    rows.map(|row| row.unwrap().decode().unwrap()).collect()
+}
+
+/// A table whose leaves have deltas, and a log to replay.
+fn crashed(compression: Compression) -> (SimDisk, BTreeMap<i64, String>) {
+    let disk = SimDisk::new(1);
+    let db = options(&disk).memory_bytes(2 << 20).open("/db").unwrap();
+    let schema = Schema::new().column("id", ColumnType::Integer).column("text", ColumnType::Text);
+    let schema = schema.auto_key("id").index(Index::new("by_id", ["id"])).compression(compression);
+    let mut txn = db.write().unwrap();
+    txn.create_table("rows", schema).unwrap();
+    txn.commit().unwrap();
+    for (round, step) in [(0, 1), (1, 100), (2, 700)] {
+        db.checkpoint().unwrap();
+        let mut txn = db.write().unwrap();
+        for id in (1..=ROWS).step_by(step) {
+            txn.table("rows").unwrap().delete(id + round).unwrap();
+            txn.table("rows")
+                .unwrap()
+                .upsert((id, format!("row {id}, {round}. ").repeat(if id == 7 { 5000 } else { 9 })))
+                .unwrap();
+        }
+        txn.commit().unwrap();
+    }
+    (disk.fork(1), rows(&db, "rows"))
+}
+
+#[test]
+fn a_sound_database_is_copied_whole_with_no_loss() {
+    let (disk, mut model) = (SimDisk::new(1), Model::default());
+    let db = open(&disk);
+    for _ in 0..12 {
+        model.commit(&db, 300);
+        let Salvage { database, losses, .. } = salvage(&disk.fork(1));
+        assert!(losses.is_empty(), "{losses:?}");
+        model.assert_is(&database);
+        model.clone().commit(&database, 100);
+    }
+}
+
+#[test]
+fn a_bad_page_anywhere_in_the_data_file_costs_only_its_own_rows() {
+    for compression in [Compression::None, Compression::Lz4] {
+        let (start, whole) = crashed(compression);
+        let (path, mut seen) = (Path::new("/db/fewsync.data"), [0; 3]);
+        for page in 0..start.files()[path].len() / 4096 {
+            let disk = start.fork(2);
+            disk.damage(path, |bytes| bytes[page * 4096 + 9] ^= 1).unwrap();
+            let Salvage { database, losses, .. } = salvage(&disk);
+            let (sure, doubtful) = (rows(&database, "rows"), rows(&database, "rows (doubtful)"));
+            assert!(sure.iter().all(|(id, text)| whole.get(id) == Some(text)), "page {page}");
+            let lost =
+                whole.keys().filter(|id| !sure.contains_key(id) && !doubtful.contains_key(id));
+            assert!(lost.count() < 350, "page {page}: {losses:?}");
+            let is_listed = losses.iter().any(|loss| loss.name() == Some("rows"));
+            assert!(sure == whole || is_listed, "page {page}");
+            seen[usize::from(sure != whole) + usize::from(!doubtful.is_empty())] += 1;
+            let mut txn = database.write().unwrap();
+            let key = txn.table("rows").unwrap().insert(((), "")).unwrap();
+            assert!(key > sure.keys().last().copied());
+        }
+        assert!(seen.iter().all(|count| *count > 0), "{seen:?}");
+    }
+}
+
+#[test]
+fn a_bad_sector_in_the_root_or_the_logs_headers_costs_nothing() {
+    let (start, whole) = crashed(Compression::None);
+    for (path, _) in start.files() {
+        let sectors =
+            if path.ends_with("fewsync.root") || path.ends_with("log.control") { 16 } else { 1 };
+        for sector in 0..sectors {
+            let disk = start.fork(2);
+            disk.damage(&path, |bytes| bytes[sector * 512..][..512].fill(0)).unwrap();
+            assert!(rows(&salvage(&disk).database, "rows") == whole, "{path:?}, sector {sector}");
+        }
+    }
+}
+
+#[test]
+fn a_missing_or_halved_file_is_listed_if_anything_is_lost() {
+    let (start, whole) = crashed(Compression::None);
+    for (path, bytes) in start.files() {
+        for is_missing in [false, true] {
+            let disk = start.fork(2);
+            match is_missing {
+                true => Volume::new(disk.clone()).remove(&path).unwrap(),
+                false => disk.damage(&path, |own| own.truncate(bytes.len() / 2)).unwrap(),
+            }
+            let Salvage { database, losses, .. } = salvage(&disk);
+            assert!(rows(&database, "rows") == whole || !losses.is_empty(), "{path:?}");
+        }
+    }
+}
+
+#[test]
+fn the_commits_after_a_bad_one_come_back_and_a_torn_tail_is_no_loss() {
+    let disk = SimDisk::new(1);
+    let db = open(&disk);
+    (0..1000).for_each(|n| put(&db, format!("commit {n}."), "").unwrap());
+    for (victim, listed) in [("commit 500.", 1), ("commit 999.", 0)] {
+        let disk = disk.fork(1);
+        let find = |bytes: &[u8]| bytes.windows(11).position(|window| window == victim.as_bytes());
+        let (path, at) =
+            disk.files().into_iter().find_map(|(path, bytes)| Some((path, find(&bytes)?))).unwrap();
+        disk.damage(&path, |bytes| bytes[at] ^= 1).unwrap();
+        let Salvage { database, losses, .. } = salvage(&disk);
+        let tree = database.snapshot().tree("t").unwrap();
+        assert_eq!(
+            (tree.iter().count(), tree.get(victim).unwrap(), losses.len()),
+            (999, None, listed)
+        );
+    }
+}
