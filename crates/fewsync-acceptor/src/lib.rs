@@ -43,7 +43,7 @@ mod wal;
 pub use connect::ConnectOptions;
 pub use error::{Error, Result};
 pub use events::Stopper;
-pub use fewsync_disk::Archive;
+pub use fewsync_disk::{Archive, Error as StoreError, ErrorKind as StoreErrorKind};
 pub use inspect::{Status, Verified, status, timelines, verify};
 pub use net::ListenOptions;
 pub use receive::{Receiver, ReceiverOptions, create_slot, drop_slot};

@@ -40,7 +40,7 @@ impl Salvage {
             counted(report.tables, "table", "tables"),
             counted(report.trees, "tree", "trees"),
             self.new.display(),
-            if salvage.losses.is_empty() { "; nothing was lost" } else { "" }
+            if salvage.losses.is_empty() { "; no loss was found" } else { "" }
         )?)
     }
 }

@@ -445,7 +445,7 @@ fn a_salvage_lists_what_it_lost_and_keeps_the_rest() {
     assert!(
         folder
             .ok("salvage db whole")
-            .ends_with("5000 rows in 1 table, and 0 trees, into whole; nothing was lost\n")
+            .ends_with("5000 rows in 1 table, and 0 trees, into whole; no loss was found\n")
     );
     let mut data = std::fs::read(folder.path("db/fewsync.data")).unwrap();
     let at = data.windows(12).position(|bytes| bytes == b"number 2500.").unwrap();

@@ -32,7 +32,7 @@ fn note_parent(dirs: &mut Vec<PathBuf>, path: &Path) {
 }
 
 impl Batch {
-    /// An empty batch on the real disk. [`Volume::batch`] gives one on any other.
+    /// An empty batch.
     pub fn new() -> Self {
         Self::default()
     }
@@ -76,6 +76,7 @@ impl Batch {
     }
 
     /// Whether a name is one that a crash in [`replace`](Self::replace) may leave.
+    #[doc(hidden)]
     pub fn is_leftover(name: &str) -> bool {
         name.starts_with(".fewsync-") && name.ends_with(".tmp")
     }

@@ -1,7 +1,7 @@
 use std::ops::{Add, Sub};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// The I/O that passed through one [`Volume`](crate::Volume).
+/// The I/O on some files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct IoCounts {

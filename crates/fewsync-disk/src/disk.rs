@@ -119,7 +119,7 @@ pub trait DiskFile: Debug + Send + Sync {
     fn size(&self) -> io::Result<u64>;
     /// Cuts the file, or extends it with zeros.
     fn resize(&self, size: u64) -> io::Result<()>;
-    /// Sets aside space for a range, and extends the file over it.
+    /// Sets aside space for a range that begins at the end of the file, and extends the file over it.
     fn reserve(&self, offset: u64, len: u64) -> io::Result<()>;
     /// Gives a range's space back, so that it reads as zeros. The size stays.
     fn punch(&self, _offset: u64, _len: u64) -> io::Result<()> {

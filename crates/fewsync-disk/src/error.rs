@@ -55,12 +55,14 @@ struct Details {
 impl Error {
     /// An error about `path`. The message gives the cause and, if there is one, the remedy.
     #[cold]
+    #[doc(hidden)]
     pub fn new(kind: ErrorKind, path: &Path, message: impl Into<String>) -> Self {
         Self(Arc::new(Details { kind, path: path.into(), offset: None, message: message.into() }))
     }
 
     /// Damage at an offset of a file.
     #[cold]
+    #[doc(hidden)]
     pub fn damaged(path: &Path, offset: u64, cause: impl fmt::Display) -> Self {
         Self(Arc::new(Details {
             kind: ErrorKind::Damaged,
@@ -71,6 +73,7 @@ impl Error {
     }
 
     /// A file in a format version that this build does not read.
+    #[doc(hidden)]
     pub fn unsupported_version(path: &Path, found: u32, newest: u32) -> Self {
         let message = format!(
             "has format version {found}, and this build reads up to {newest}; upgrade fewsync"
@@ -80,6 +83,7 @@ impl Error {
 
     /// Reports a missing file as damage, for callers who know that it must exist.
     #[must_use]
+    #[doc(hidden)]
     pub fn missing_is_damage(self) -> Self {
         match self.kind() {
             ErrorKind::NotFound => {

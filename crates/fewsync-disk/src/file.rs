@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use crate::counters::Counters;
 use crate::sync::Mutex;
-use crate::{DiskFile, Error, ReadRequest, Result, SyncPolicy, SyncSite};
+use crate::{DiskFile, Error, PAGE_BYTES, ReadRequest, Result, SyncPolicy, SyncSite};
 
 /// An open file whose reads and writes are whole or fail, and whose failed sync is final.
 ///
@@ -67,6 +67,13 @@ impl File {
     /// Fills `buf` from `offset`. A file that ends too soon is damaged.
     pub fn read(&self, buf: &mut [u8], offset: u64) -> Result<()> {
         self.finish_read(&mut ReadRequest::new(offset, buf))
+    }
+
+    /// Fills `buf` from the start of a buffered file, but for the pages that cannot be read.
+    pub fn read_remains(&self, buf: &mut [u8]) {
+        for (page, offset) in buf.chunks_mut(PAGE_BYTES).zip((0..).step_by(PAGE_BYTES)) {
+            let _ = self.read(page, offset);
+        }
     }
 
     /// Fills every request, in parallel where the system allows.

@@ -70,6 +70,7 @@ pub struct UnknownName(String);
 
 impl UnknownName {
     /// The choice that `text` names in any case, or an error that lists them all.
+    #[doc(hidden)]
     pub fn pick<T: Copy>(
         what: &str,
         text: &str,
@@ -195,11 +196,13 @@ impl FlushSettings {
     }
 
     /// What results for data files.
+    #[doc(hidden)]
     pub fn data(&self) -> FilePolicy {
         self.presets().0.overridden(self.data_file_buffering, self.data_file_write_through)
     }
 
     /// What results for log files.
+    #[doc(hidden)]
     pub fn log(&self) -> FilePolicy {
         self.presets().1.overridden(self.log_file_buffering, self.log_file_write_through)
     }

@@ -12,9 +12,9 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 //!
-//! A [`Disk`] is the raw device: [`OsDisk`], or `SimDisk` with the `sim` feature. A [`Volume`] and
-//! its [`File`]s wrap one, and add what every caller needs: whole reads and writes, errors that
-//! name the file, counters, and syncs whose failure is final.
+//! The hidden items are the disk layer of fewsync's other crates, and have no stable API. A `Disk` is
+//! the raw device, real or simulated. A `Volume` and its `File`s wrap one, and add whole reads and
+//! writes, errors that name the file, counters, and syncs whose failure is final.
 //!
 //! # Fault model
 //!
@@ -26,6 +26,7 @@ mod aligned;
 mod archive;
 mod batch;
 mod checksum;
+#[doc(hidden)]
 pub mod codec;
 mod counters;
 mod disk;
@@ -40,25 +41,37 @@ mod slot_file;
 pub mod sync;
 mod volume;
 
+#[doc(hidden)]
 pub use aligned::AlignedBuf;
 pub use archive::Archive;
 pub use batch::{
     Batch, durable_create, durable_create_dir_all, durable_remove, durable_rename, durable_replace,
 };
+#[doc(hidden)]
 pub use checksum::checksum;
 pub use counters::IoCounts;
+#[doc(hidden)]
 pub use disk::{Access, DirLock, Disk, DiskFile, OpenMode, ReadRequest, SyncSite};
 pub use error::{Error, ErrorKind, Result};
+#[doc(hidden)]
 pub use file::File;
-pub use flush::{Buffering, FilePolicy, FlushMethod, FlushSettings, SyncPolicy, UnknownName};
+#[doc(hidden)]
+pub use flush::{Buffering, FilePolicy, SyncPolicy};
+pub use flush::{FlushMethod, FlushSettings, UnknownName};
+#[doc(hidden)]
 pub use os::OsDisk;
 #[cfg(feature = "sim")]
+#[doc(hidden)]
 pub use sim::{Fault, SimDisk, seeds};
+#[doc(hidden)]
 pub use slot_file::{SlotFile, SlotFormat};
+#[doc(hidden)]
 pub use volume::Volume;
 
 /// The unit that a power cut leaves either wholly old or wholly new.
+#[doc(hidden)]
 pub const SECTOR_BYTES: usize = 512;
 
 /// The alignment of an [`AlignedBuf`], and the largest that a [`File`] ever asks for.
+#[doc(hidden)]
 pub const PAGE_BYTES: usize = 4096;

@@ -113,7 +113,7 @@ impl SlotFile {
         let file = volume.open(path, Access::Read, FilePolicy::BUFFERED);
         let file = file.map_err(Error::missing_is_damage)?;
         let mut bytes = vec![0; file.size().min(2 * MAX_SLOT_BYTES as u64) as usize];
-        file.read(&mut bytes, 0)?;
+        file.read_remains(&mut bytes);
         let offsets = (0..).step_by(SECTOR_BYTES);
         let good = bytes.chunks_exact(SECTOR_BYTES).zip(offsets).filter_map(|(sector, offset)| {
             let stamp = Stamp::decode(sector, offset).filter(|stamp| stamp.format == format)?;

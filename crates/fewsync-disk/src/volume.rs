@@ -10,6 +10,7 @@ use crate::{
 
 /// A [`Disk`] with counters. Clones share both.
 #[derive(Clone, Debug)]
+#[doc(hidden)]
 pub struct Volume {
     pub(crate) disk: Arc<dyn Disk>,
     counters: Arc<Counters>,

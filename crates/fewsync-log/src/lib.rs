@@ -44,7 +44,11 @@ mod writer;
 
 pub use append::Appended;
 pub use durability::Durability;
-pub use fewsync_disk::{Error, ErrorKind, FlushMethod, FlushSettings, IoCounts, Result, Volume};
+#[doc(hidden)]
+pub use fewsync_disk::Volume;
+pub use fewsync_disk::{
+    Error, ErrorKind, FlushMethod, FlushSettings, IoCounts, Result, UnknownName,
+};
 #[doc(hidden)]
 pub use hosted::Host;
 pub use log::{Log, LogStats};

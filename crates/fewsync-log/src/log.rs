@@ -41,7 +41,7 @@ pub struct LogStats {
     pub end: Position,
     /// The size of all segment files, spares included.
     pub file_bytes: u64,
-    /// The syncs, reads and writes of its volume.
+    /// The syncs, reads and writes of its files.
     pub io: IoCounts,
 }
 

@@ -41,6 +41,7 @@ impl LogOptions {
     }
 
     /// The disk to use.
+    #[doc(hidden)]
     pub fn volume(self, volume: Volume) -> Self {
         Self { volume, ..self }
     }

@@ -36,7 +36,7 @@ pub struct Remains {
 fn infer(file: &File, number: FileNumber, log_id: u64, start: Position) -> Option<Segment> {
     let size = file.size().min(MAX_SEGMENT_BYTES) / PAGE_BYTES as u64 * PAGE_BYTES as u64;
     let mut bytes = vec![0; size as usize];
-    file.read(&mut bytes, 0).ok()?;
+    file.read_remains(&mut bytes);
     bytes.windows(HEADER_BYTES).enumerate().skip(PAGE_BYTES).find_map(|(offset, header)| {
         let position = Frame::position_from(header, log_id, start)?;
         let frame = Frame::decode(header, position, log_id)?;
@@ -53,12 +53,14 @@ impl Remains {
         let path = control::path(dir);
         let control = SlotFile::salvage(volume, &path, control::FORMAT)
             .and_then(|(record, may_be_old)| Ok((Control::decode(&path, &record)?, may_be_old)));
-        let control = control.ok().filter(|(control, _)| control.log_id == log_id);
+        let control = control.and_then(|found| match found.0.log_id == log_id {
+            true => Ok(found),
+            false => Err(Error::damaged(&path, 0, "it belongs to another database")),
+        });
+        let (mut all, mut unreadable) = (Vec::new(), Vec::from_iter(control.clone().err()));
         let (control, may_be_old) = control.unwrap_or_default();
         let mut numbers = control.files.clone();
         numbers.extend(volume.list(dir)?.iter().filter_map(|name| FileNumber::from_name(name)));
-
-        let (mut all, mut unreadable) = (Vec::new(), Vec::new());
         for number in numbers {
             let file = volume.open(&number.path(dir), Access::Read, FilePolicy::BUFFERED);
             let read = file.map_err(Error::missing_is_damage).and_then(|file| {
@@ -137,14 +139,19 @@ impl Remains {
     }
 
     fn read_frame(&mut self) -> Option<Frame> {
-        self.stream.read(self.position, HEADER_BYTES, &mut self.bytes).ok()?;
+        self.read(self.position, HEADER_BYTES).then_some(())?;
         let frame = self.header_in(&self.bytes, self.position)?;
-        let read = self.stream.read(
-            self.position + HEADER_BYTES as u64,
-            frame.len as usize,
-            &mut self.bytes,
-        );
-        (read.ok()? && checksum(0, &self.bytes) == frame.payload_checksum).then_some(frame)
+        let is_whole = self.read(self.position + HEADER_BYTES as u64, frame.len as usize);
+        (is_whole && checksum(0, &self.bytes) == frame.payload_checksum).then_some(frame)
+    }
+
+    /// Says whether it got all. A read that fails leaves what it got, and is no torn tail.
+    fn read(&mut self, position: Position, len: usize) -> bool {
+        self.stream.read(position, len, &mut self.bytes).unwrap_or_else(|error| {
+            let is_new = self.unreadable.iter().all(|known| known.path() != error.path());
+            self.unreadable.extend(is_new.then_some(error));
+            false
+        })
     }
 
     fn next_header(&mut self, from: Position) -> Option<Frame> {
@@ -152,9 +159,7 @@ impl Remains {
         for index in 0..self.stream.segments().len() {
             let mut position = from.max(self.stream.segments()[index].start);
             while position < self.stream.stretch_end(index) {
-                // A read that fails leaves what it got.
-                let _ =
-                    self.stream.read(position, STEP as usize + HEADER_BYTES - 1, &mut self.bytes);
+                self.read(position, STEP as usize + HEADER_BYTES - 1);
                 let mut headers = self.bytes.windows(HEADER_BYTES).zip(0..);
                 if let Some(frame) =
                     headers.find_map(|(bytes, at)| self.header_in(bytes, position + at))

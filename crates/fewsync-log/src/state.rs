@@ -157,7 +157,9 @@ impl Shared {
     fn wake_threads(&self) {
         let all =
             [&self.synced, &self.admitting, &self.stream_due, &self.sync_due, &self.spare_due];
-        all.into_iter().for_each(|waiters| _ = waiters.notify_all());
+        for waiters in all {
+            waiters.notify_all();
+        }
     }
 
     /// Makes everyone who waits look again.

@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use fewsync_disk::{Access, AlignedBuf, Error, File, FilePolicy, PAGE_BYTES, Result, Volume};
+use fewsync_disk::{
+    Access, AlignedBuf, Error, ErrorKind, File, FilePolicy, PAGE_BYTES, Result, Volume,
+};
 
 use crate::Position;
 use crate::segment::Segment;
@@ -128,10 +130,17 @@ impl Stream {
             }
         };
         let base = position.page_start();
-        let end = self.stretch_end(index).min(base + self.window_bytes as u64);
+        let mut end = self.stretch_end(index).min(base + self.window_bytes as u64);
         self.window = position..position;
         let len = (end.round_up(PAGE_BYTES) - base) as usize;
-        file.read(self.buf.scratch(len), segment.offset_of(base))?;
+        if let Err(error) = file.read(self.buf.scratch(len), segment.offset_of(base)) {
+            // The bad sector may lie beyond what is wanted.
+            if len <= PAGE_BYTES || error.kind() != ErrorKind::Io {
+                return Err(error);
+            }
+            file.read(self.buf.scratch(PAGE_BYTES), segment.offset_of(base))?;
+            end = base + PAGE_BYTES as u64;
+        }
         self.window = position..end;
         self.window_bytes = (self.window_bytes * 4).min(MAX_WINDOW_BYTES);
         self.open = Some((segment, file));

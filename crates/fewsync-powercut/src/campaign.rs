@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use fastrand::Rng;
 
-use crate::cuts::{self, Replay};
+use crate::cuts::{self, Replay, Tearing};
 use crate::image::Image;
 use crate::machine::Machine;
 use crate::{Result, Volume, workloads};
@@ -25,6 +25,9 @@ pub struct Cut {
     /// Decides where to cut and what survives. The kernel's timing differs between runs all the same
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// Never tear a 4 KiB page. Without a journal, ext4 does not survive that in its own metadata
+    #[arg(long)]
+    whole_pages: bool,
     /// A shell command that works in $DIR. Each line that it prints is an acknowledgement
     #[arg(long, requires = "check")]
     run: Option<String>,
@@ -56,6 +59,7 @@ fn round(
     start: &Crashed,
     [run, check]: &[String; 2],
     cuts: usize,
+    tearing: &Tearing,
     rng: &mut Rng,
 ) -> Result<Round> {
     let ran = machine.run(start.image.clone(), run, &start.acks)?;
@@ -67,8 +71,7 @@ fn round(
     let (mut round, chosen) = (Round::default(), rng.usize(cuts / 2..cuts));
     for (number, place) in places.into_iter().enumerate() {
         replay.advance_to(place);
-        let crashed =
-            Crashed { image: replay.cut(machine.fs.superblock(), rng), acks: replay.acks.clone() };
+        let crashed = Crashed { image: replay.cut(tearing, rng), acks: replay.acks.clone() };
         let checked = machine.run(crashed.image.clone(), check, &crashed.acks)?;
         if !checked.passed {
             round.failed.push((crashed, checked.said));
@@ -88,7 +91,10 @@ impl Cut {
         let (machine, mut rng) = (Machine::new(self.volume.fs), Rng::with_seed(self.seed));
         let fresh = Crashed { image: machine.format(self.volume.mib << 20)?, acks: String::new() };
         let name = self.volume.fs.name();
-        let caught = round(&machine, &fresh, &workloads::unsynced(), 6, &mut rng)?.failed.len();
+        let unit = if self.whole_pages { 4096 } else { 512 };
+        let tearing = &Tearing { unit, superblock: self.volume.fs.superblock() };
+        let caught =
+            round(&machine, &fresh, &workloads::unsynced(), 6, tearing, &mut rng)?.failed.len();
         if caught == 0 {
             return Err(
                 "a program that never syncs lost nothing, so this rig proves nothing here".into()
@@ -103,7 +109,8 @@ impl Cut {
                 own.clone().unwrap_or_else(|| workloads::of_round(number)),
                 CUTS_PER_ROUND.min(total - done),
             );
-            let Round { failed, survivor } = round(&machine, &start, &commands, cuts, &mut rng)?;
+            let Round { failed, survivor } =
+                round(&machine, &start, &commands, cuts, tearing, &mut rng)?;
             for (crashed, said) in failed {
                 println!("{name}: round {number} failed a cut: {said}");
                 if failures < MOST_SAVED {

@@ -8,6 +8,13 @@ use crate::device::Event;
 use crate::guest::{BEGUN, ENDED};
 use crate::image::Image;
 
+/// What a cut leaves whole.
+pub struct Tearing {
+    /// In bytes.
+    pub unit: u64,
+    pub superblock: Range<u64>,
+}
+
 /// Walks a record from its beginning.
 pub struct Replay<'a> {
     record: &'a [Event],
@@ -73,9 +80,9 @@ impl<'a> Replay<'a> {
     }
 
     /// The image with a random share of the unflushed writes, or of their pages or sectors.
-    pub fn cut(&self, superblock: Range<u64>, rng: &mut Rng) -> Image {
+    pub fn cut(&self, Tearing { unit, superblock }: &Tearing, rng: &mut Rng) -> Image {
         let (percent, granule) =
-            ([0, 0, 30, 60, 90, 100][rng.usize(..6)], [512, 4096, 0][rng.usize(..3)]);
+            ([0, 0, 30, 60, 90, 100][rng.usize(..6)], [*unit, 4096, 0][rng.usize(..3)]);
         let mut image = self.flushed.clone();
         for (range, bytes) in self.cached() {
             let is_whole = granule == 0
@@ -124,7 +131,8 @@ mod tests {
         replay.advance_to(5);
         let mut rng = Rng::with_seed(1);
         let sectors = |image: Image| [0, 512, 4096, 4608].map(|at| image.read(at..at + 1)[0]);
-        let seen: BTreeSet<_> = (0..2000).map(|_| sectors(replay.cut(0..4096, &mut rng))).collect();
+        let tearing = &Tearing { unit: 512, superblock: 0..4096 };
+        let seen: BTreeSet<_> = (0..2000).map(|_| sectors(replay.cut(tearing, &mut rng))).collect();
         let possible =
             [0, 3].map(|own| [[1, 1], [1, 2], [2, 1], [2, 2]].map(|[a, b]| [own, own, a, b]));
         assert!(seen.iter().eq(possible.as_flattened()));

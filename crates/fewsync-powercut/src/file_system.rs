@@ -8,6 +8,8 @@ use clap::ValueEnum;
 pub enum FileSystem {
     Ext4,
     Ext4Nojournal,
+    /// Without group checksums too, so that e2fsck sees every inode before it repairs anything
+    Ext4Bare,
     Xfs,
     Btrfs,
 }
@@ -22,6 +24,7 @@ impl FileSystem {
         match self {
             Self::Ext4 => "mkfs.ext4 -q -F -b 4096 -E lazy_itable_init=0,lazy_journal_init=0",
             Self::Ext4Nojournal => "mkfs.ext4 -q -F -b 4096 -E lazy_itable_init=0 -O ^has_journal",
+            Self::Ext4Bare => "mkfs.ext4 -q -F -b 4096 -O ^has_journal,^metadata_csum,^uninit_bg",
             Self::Xfs => "mkfs.xfs -q -f",
             Self::Btrfs => "mkfs.btrfs -q -f",
         }
@@ -29,7 +32,7 @@ impl FileSystem {
 
     pub fn mount(self) -> &'static str {
         match self {
-            Self::Ext4 | Self::Ext4Nojournal => "mount -t ext4",
+            Self::Ext4 | Self::Ext4Nojournal | Self::Ext4Bare => "mount -t ext4",
             // The kernel may not yet have forgotten the last image, which has the same id.
             Self::Xfs => "mount -t xfs -o nouuid",
             Self::Btrfs => "mount -t btrfs",

@@ -71,7 +71,7 @@ impl Guest {
 
         if self.format {
             tool(self.fs.mkfs(), &[&disk], 0)?;
-        } else if self.fs == FileSystem::Ext4Nojournal {
+        } else if matches!(self.fs, FileSystem::Ext4Nojournal | FileSystem::Ext4Bare) {
             // A boot would run it. From 4 on, its code says that damage is left.
             tool("e2fsck -f -y", &[&disk], 3)?;
         }

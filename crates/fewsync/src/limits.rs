@@ -9,7 +9,7 @@ pub const MAX_KEY_BYTES: usize = 16 << 10;
 pub const MAX_VALUE_BYTES: usize = 256 << 20;
 
 /// The default cap on the keys and values that one transaction writes.
-pub const DEFAULT_TRANSACTION_BYTES: usize = 512 << 20;
+pub(crate) const DEFAULT_TRANSACTION_BYTES: usize = 512 << 20;
 
 /// How far [`Options::transaction_bytes`](crate::Options::transaction_bytes) can raise that cap.
 pub const MAX_TRANSACTION_BYTES: usize = 2000 << 20;

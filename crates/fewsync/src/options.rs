@@ -88,6 +88,7 @@ impl Options {
     }
 
     /// The disk to use, such as a simulated one for crash tests.
+    #[doc(hidden)]
     pub fn volume(self, volume: Volume) -> Self {
         Self { volume, ..self }
     }

@@ -119,8 +119,8 @@ impl ReceiverOptions {
     }
 
     /// Uploads finished segments, and removes none before that.
-    pub fn upload(self, archive: Arc<dyn Archive>) -> Self {
-        Self { archive: Some(archive), ..self }
+    pub fn upload(self, archive: impl Archive + 'static) -> Self {
+        Self { archive: Some(Arc::new(archive)), ..self }
     }
 
     /// Serves its WAL to standbys and to [`Restore`](crate::Restore).

@@ -51,8 +51,8 @@ impl Restore {
     }
 
     /// Adds what a receiver has uploaded. It lacks the newest WAL, and so counts as no receiver.
-    pub fn archive(self, archive: Arc<dyn Archive>) -> Self {
-        self.with(Source::Archive(archive))
+    pub fn archive(self, archive: impl Archive + 'static) -> Self {
+        self.with(Source::Archive(Arc::new(archive)))
     }
 
     /// Says that commits waited for `any` of so many `receivers`, so that all but `any - 1` of those

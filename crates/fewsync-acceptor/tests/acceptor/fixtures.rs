@@ -123,7 +123,7 @@ fn each_version_opens() {
 
 fn check_received(dir: &Path) {
     let ((wal, history), own, target) = (received(), dir.join("received"), dir.join("target"));
-    let archive = Restore::new().archive(Arc::new(Files(dir.join("archive")))).accept_loss(true);
+    let archive = Restore::new().archive(Files(dir.join("archive"))).accept_loss(true);
     for restore in [Restore::new().directory(&own), archive] {
         for (name, expected) in [
             ("000000020000000000000001", &wal.bytes[..SEGMENT as usize]),

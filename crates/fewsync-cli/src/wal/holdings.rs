@@ -74,6 +74,7 @@ fn to_json(found: &Holdings) -> Value {
         })
     };
     json!({
+        "kind": "receiver",
         "system_id": found.system_id.to_string(),
         "segment_bytes": found.segment_bytes,
         "timeline": found.timeline,

@@ -63,7 +63,7 @@ impl ShowStatus {
         let out = &mut io::stdout().lock();
         let printed = if self.json {
             let timelines: Value = found.iter().map(|(dir, status)| to_json(dir, status)).collect();
-            writeln!(out, "{:#}", json!({ "timelines": timelines }))
+            writeln!(out, "{:#}", json!({ "kind": "acceptor", "timelines": timelines }))
         } else {
             print_table(out, &found)
         };

@@ -2,7 +2,6 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{ArgAction, Args};
@@ -167,7 +166,7 @@ impl Keeping {
             .map(|url| Bucket::open(&url))
             .transpose()
             .map_err(|cause| Failure::Usage(format!("--upload: {cause}")))?;
-        Ok(bucket.into_iter().fold(options, |options, bucket| options.upload(Arc::new(bucket))))
+        Ok(bucket.into_iter().fold(options, |options, bucket| options.upload(bucket)))
     }
 }
 

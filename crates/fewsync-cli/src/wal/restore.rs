@@ -1,7 +1,6 @@
 //! `wal restore`.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use clap::Args;
 use fewsync_acceptor::{ConnectOptions, Error, Restore};
@@ -80,10 +79,8 @@ impl RestoreFile {
             (self.dirs.iter().fold(Restore::new(), Restore::directory), self.dirs.len());
         for url in &self.from {
             restore = if url.contains("://") && !url.starts_with("postgres") {
-                restore.archive(Arc::new(
-                    Bucket::open(url)
-                        .map_err(|cause| Error::Settings(format!("--from: {cause}")))?,
-                ))
+                let unusable = |cause| Error::Settings(format!("--from: {cause}"));
+                restore.archive(Bucket::open(url).map_err(unusable)?)
             } else {
                 receivers += 1;
                 restore.receiver(ConnectOptions::parse(url)?)

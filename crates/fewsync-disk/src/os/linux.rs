@@ -50,7 +50,12 @@ pub(super) fn reserve(file: &fs::File, offset: u64, len: u64) -> io::Result<()> 
         match rustix::fs::fallocate(file, FallocateFlags::empty(), offset, len) {
             Err(Errno::INTR) => {}
             Err(Errno::OPNOTSUPP | Errno::NOSYS) => return file.set_len(offset + len),
-            other => return Ok(other?),
+            Ok(()) => return Ok(()),
+            Err(cause) => {
+                // ext4 keeps the part that it found room for.
+                let _ = file.set_len(offset);
+                return Err(cause.into());
+            }
         }
     }
 }

@@ -8,19 +8,28 @@ use crate::Result;
 
 const APPENDS_PER_THREAD: usize = 250;
 
-fn record(number: u64) -> Vec<u8> {
-    [&number.to_le_bytes()[..], &payload(number, 300_000)].concat()
+/// The round rises with each cut, so a tail that one abandoned would show if it came back.
+fn record(number: u64, round: u64) -> Vec<u8> {
+    [&number.to_le_bytes()[..], &round.to_le_bytes(), &payload(number, 300_000)].concat()
 }
 
 /// Gives the number of the last record.
 fn verify(log: &Log, setting: &Setting) -> Result<u64> {
     let (mut reader, mut last) = (log.read_from(log.stats().start)?, None);
+    let mut round = 0;
     while let Some(found) = reader.next_record()? {
-        let number = u64::from_le_bytes(*found.bytes.first_chunk().ok_or("a record is too short")?);
+        let [number, own_round, ..] = found.bytes.as_chunks().0 else {
+            return Err("a record is too short".into());
+        };
+        let number = u64::from_le_bytes(*number);
+        round = u64::from_le_bytes(*own_round).max(round);
         // A drop is announced before it begins.
         let follows = last
             .map_or(number <= setting.acknowledged("dropping").max(1), |last| number == last + 1);
-        ensure(follows && found.bytes == record(number), format_args!("record {number} is wrong"))?;
+        ensure(
+            follows && found.bytes == record(number, round),
+            format_args!("record {number} is wrong"),
+        )?;
         last = Some(number);
     }
     Ok(last.unwrap_or(0))
@@ -38,7 +47,7 @@ pub(super) fn run(setting: &Setting) -> Result {
     let append = || -> Result {
         let mut last = last.lock();
         *last += 1;
-        let (number, appended) = (*last, log.append(record(*last))?);
+        let (number, appended) = (*last, log.append(record(*last, setting.acks.len() as u64))?);
         drop(last);
         log.commit(appended, Durability::Durable)?;
         println!("record {number}");

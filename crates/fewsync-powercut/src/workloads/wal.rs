@@ -101,9 +101,10 @@ pub(super) fn run(setting: &Setting) -> Result {
             begin = begin + piece.len() as u64;
         }
         session.flush()?;
-        if let Some(Reply::Progress { flush, .. }) = session.replies.pop() {
-            println!("flushed {}", flush.get());
-        }
+        let Some(Reply::Progress { flush, .. }) = session.replies.pop() else {
+            return Err("a flush was not acknowledged".into());
+        };
+        println!("flushed {}", flush.get());
         if count % 60 == 0 {
             acceptor.maintain(true).into_iter().try_for_each(Err)?;
         }

@@ -39,6 +39,9 @@ impl Engine {
         }
         let kept = if writer.adds { need } else { 0 };
         loop {
+            if let Some(error) = reserve.failed_sync() {
+                return Err(self.fail(error.clone().into()));
+            }
             match self.log.append(&writer.record) {
                 Err(error) if error.kind() == fewsync_log::ErrorKind::Full => {
                     reserve.note_full();
@@ -64,7 +67,10 @@ impl Engine {
     pub(super) fn survey_space(self: &Arc<Self>) {
         let turn = self.wait_for_turn();
         let need = self.need_now(&turn, &self.state.lock());
-        let _ = self.store().reserve.cover(need);
+        if self.store().reserve.cover(need).is_err() {
+            // A crash may have left the free end of the file a hole, which a full disk cannot fill.
+            let _ = self.trim(0);
+        }
     }
 
     /// Gives back the reserve for memtables that are gone.

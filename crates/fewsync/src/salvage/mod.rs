@@ -21,7 +21,8 @@ use crate::{Database, Options, Result};
 pub struct Salvage {
     /// The new database.
     pub database: Database,
-    /// If there are none, it has all that the old one had.
+    /// If there are none, it has all that the old one had. The exception is that after a crash, rot
+    /// in the very last commits cannot be told from a torn write.
     pub losses: Vec<Loss>,
 }
 

@@ -53,6 +53,9 @@ impl Source {
                 Root::new(id, id, Stage::Ready, Position::START)
             }
         };
+        if root.stage == Stage::Draft {
+            losses.push(Loss::general("all that an unfinished restore had yet to copy".into()));
+        }
         let contents = data.map_err(|error| error.missing_is_damage().into()).and_then(|file| {
             let (reserve, budget) =
                 (Reserve::new(volume, dir), Budget { total: options.memory_bytes });

@@ -120,12 +120,13 @@ impl Store {
         if let Some(tail) = free_map.last().filter(|hole| hole.end() == pages)
             && tail.pages * 100 > pages * slack_percent
         {
+            // Whatever fails, pages that may have no space behind them are not handed out again.
+            free_map.claim(tail);
             let end = tail.start * PAGE;
             if self.file.punch_from(end)? {
                 self.file.sync_inherited(SyncSite("data.trim"))?;
             }
             self.file.truncate(end)?;
-            free_map.claim(tail);
         }
         Ok(())
     }

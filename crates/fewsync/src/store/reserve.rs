@@ -3,10 +3,11 @@
 //! It is a file that holds nothing, and is never read.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use fewsync_disk::sync::Mutex;
-use fewsync_disk::{Access, ErrorKind, File, FilePolicy, Result, SyncSite, Volume};
+use fewsync_disk::{Access, Error, ErrorKind, File, FilePolicy, Result, SyncSite, Volume};
 
 pub(crate) const RESERVE_FILE: &str = "log.reserve";
 
@@ -27,12 +28,13 @@ pub(crate) struct Reserve {
     /// A need that is known to be met.
     covered: AtomicU64,
     is_tight: AtomicBool,
+    failed_sync: OnceLock<Error>,
 }
 
 impl Reserve {
     pub(crate) fn new(volume: &Volume, dir: &Path) -> Self {
-        let (file, covered, is_tight) = Default::default();
-        Self { volume: volume.clone(), dir: dir.into(), file, covered, is_tight }
+        let (file, covered, is_tight, failed_sync) = Default::default();
+        Self { volume: volume.clone(), dir: dir.into(), file, covered, is_tight, failed_sync }
     }
 
     /// Whether the disk has been found full, and the reserve has not been made good since.
@@ -94,6 +96,15 @@ impl Reserve {
         spent.unwrap_or(false)
     }
 
+    /// Most callers can do without the reserve, but a failed sync is final all the same.
+    pub(crate) fn failed_sync(&self) -> Option<&Error> {
+        self.failed_sync.get()
+    }
+
+    fn note_sync(&self, outcome: Result<()>) -> Result<()> {
+        outcome.inspect_err(|error| _ = self.failed_sync.set(error.clone()))
+    }
+
     /// Without `create`, a reserve that does not exist gives the default.
     fn with_file<T: Default>(
         &self,
@@ -110,14 +121,14 @@ impl Reserve {
                 Err(_) if !create => return Ok(T::default()),
                 opened => {
                     let file = opened.or_else(|_| open(Access::Create))?;
-                    self.volume.sync_dir(&self.dir, SITE)?;
+                    self.note_sync(self.volume.sync_dir(&self.dir, SITE))?;
                     unopened.insert(file)
                 }
             },
         };
         let (old_size, done) = (file.size(), work(file)?);
         if file.size() != old_size {
-            file.sync(SITE)?;
+            self.note_sync(file.sync(SITE))?;
         }
         Ok(done)
     }

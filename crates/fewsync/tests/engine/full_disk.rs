@@ -1,7 +1,7 @@
 //! A full disk. The power-cut rig does the same on real file systems.
 
 use fewsync::{Database, ErrorKind, Result};
-use fewsync_disk::SimDisk;
+use fewsync_disk::{Fault, SimDisk};
 
 use crate::{options, put};
 
@@ -77,4 +77,20 @@ fn the_reserve_outlasts_a_power_cut() {
     };
     assert!((0..20).all(|seed| is_kept(seed, "")));
     assert!(!(0..20).all(|seed| is_kept(seed, "reserve")));
+}
+
+#[test]
+fn nothing_is_acknowledged_after_a_failed_sync_of_the_reserve() {
+    let mut failed_syncs = 0;
+    for calls in 0..30 {
+        let disk = SimDisk::new(1);
+        disk.set_capacity(8 << 20);
+        let db = crate::open(&disk);
+        disk.fail_after(calls, Fault::Io);
+        for key in ["a", "b", "c"] {
+            assert!(put(&db, key, [1; 50_000]).is_err() || !disk.has_failed_sync(), "{calls}");
+        }
+        failed_syncs += usize::from(disk.has_failed_sync());
+    }
+    assert!(failed_syncs > 2);
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use fewsync::{ColumnType, Compression, Database, Index, Salvage, Scan, Schema};
-use fewsync_disk::{SimDisk, Volume};
+use fewsync_disk::{Fault, SimDisk, Volume};
 
 use crate::model::Model;
 use crate::{open, options, put};
@@ -133,5 +133,35 @@ fn the_commits_after_a_bad_one_come_back_and_a_torn_tail_is_no_loss() {
             (tree.iter().count(), tree.get(victim).unwrap(), losses.len()),
             (999, None, listed)
         );
+    }
+}
+
+#[test]
+fn a_log_that_is_gone_altogether_is_listed() {
+    let (disk, _) = crashed(Compression::None);
+    for path in disk.files().into_keys().filter(|path| path.starts_with("/db")) {
+        if path.file_stem().is_some_and(|stem| stem == "log") {
+            Volume::new(disk.clone()).remove(&path).unwrap();
+        }
+    }
+    assert!(salvage(&disk).losses[0].to_string().contains("log.control"));
+}
+
+#[test]
+fn whichever_read_fails_what_it_costs_is_listed() {
+    let start = SimDisk::new(1);
+    let db = open(&start);
+    (0..300).for_each(|n| put(&db, format!("commit {n}."), [1; 100]).unwrap());
+    for calls in 0.. {
+        let disk = start.fork(1);
+        let due = disk.calls() + calls;
+        disk.fail_after(calls, Fault::Io);
+        if let Ok(Salvage { database, losses, .. }) = options(&disk).salvage("/db", "/new") {
+            if disk.calls() <= due {
+                return assert!(calls > 20 && losses.is_empty());
+            }
+            let snapshot = database.snapshot();
+            assert!(!losses.is_empty() || snapshot.tree("t").unwrap().iter().count() == 300);
+        }
     }
 }
