@@ -76,8 +76,10 @@ fn keep_spares(shared: &Shared, state: &mut MutexGuard<'_, State>) {
             continue;
         }
         match MutexGuard::unlocked(state, || shared.maintain()) {
-            Ok(true) => {}
-            Ok(false) => _ = shared.spare_due.wait_until(state, now() + SYNC_PERIOD),
+            Ok(false) if state.is_running() => {
+                shared.spare_due.wait_until(state, now() + SYNC_PERIOD);
+            }
+            Ok(_) => {}
             // An append that needs the room tries again, and reports the error.
             Err(_) => {
                 let deadline = now() + SYNC_PERIOD;

@@ -72,7 +72,9 @@ impl Machine {
 
         // The disk is served from outside the namespaces, so it can answer their last unmount.
         let program = std::env::current_exe()?;
-        let mut guest = Command::new("timeout");
+        // These programs hold /dev/fuse open, so they must end if this one dies: the alarm times them out.
+        let mut guest = Command::new("setpriv");
+        guest.args(["--pdeathsig", "ALRM", "timeout"]);
         guest.args([
             "--foreground",
             "--signal=KILL",

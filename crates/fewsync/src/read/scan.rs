@@ -39,7 +39,14 @@ impl Pin {
     ) -> Result<bool> {
         let mut scan =
             Scan { pin: self, tree, range, direction, wanted, batch, streak: 0, dead: None };
-        self.read(|view| scan.run(view, &view.base.get()))
+        let more = self.read(|view| scan.run(view, &view.base.get()))?;
+        // The next batch goes on from the last key, so one that lies behind would never let it end.
+        match batch.len().checked_sub(1) {
+            Some(last) if !range.contains(batch.entry(last).0) => {
+                Err(self.readers.store.damage(0, "the keys of a run are out of order"))
+            }
+            _ => Ok(more),
+        }
     }
 }
 

@@ -93,8 +93,10 @@ impl RunBuilder {
 
     #[inline(always)]
     pub(crate) fn push(&mut self, key: KeyRef<'_>, content: Content<'_>) -> Result<()> {
-        debug_assert!(self.entries == 0 || self.last.get().compare(key).is_lt());
         let shared = key.shared_with(self.last.get());
+        if self.entries > 0 && key.bytes.get(shared) <= self.last.get().bytes.get(shared) {
+            return Err(self.store.damage(0, "the keys of a run are out of order"));
+        }
         let (payload, value_bytes) = match content {
             Content::Tombstone => (Payload::Tombstone, 0),
             Content::Inline(value) => (Payload::Inline(value), value.len()),
@@ -184,5 +186,27 @@ impl RunBuilder {
         self.separator.clear();
         self.bytes += size as u64;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fewsync_disk::{SimDisk, Volume};
+
+    use super::*;
+    use crate::{ErrorKind, Options};
+
+    /// A block with a right checksum may still hold such keys, and a merge passes them on.
+    #[test]
+    fn keys_that_do_not_ascend_are_damage() {
+        let db = Options::new().volume(Volume::new(SimDisk::new(1))).open("/db").unwrap();
+        for (second, ascends) in [("a", false), ("aa", false), ("ab", false), ("ab\0", true)] {
+            let mut builder = RunBuilder::in_memory(db.engine().store());
+            let mut push =
+                |key: &str| builder.push(KeyRef::new(key.as_bytes()), Content::Tombstone);
+            push("ab").unwrap();
+            let kind = push(second).err().map(|error| error.kind());
+            assert_eq!(kind, (!ascends).then_some(ErrorKind::Damaged));
+        }
     }
 }

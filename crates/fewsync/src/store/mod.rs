@@ -95,6 +95,7 @@ impl Store {
         self.free_map.lock().free_pages() * PAGE
     }
 
+    #[cold]
     pub(crate) fn damage(&self, offset: u64, cause: &str) -> Error {
         fewsync_disk::Error::damaged(self.file.path(), offset, cause).into()
     }
@@ -176,12 +177,14 @@ impl Store {
             }
             let step = (self.file.size() / PAGE / 32).min(MAX_GROWTH_PAGES);
             let is_full = |error: &Error| error.kind() == ErrorKind::Full;
+            let spent_at_once = (pages * PAGE).max(self.budget.leaf_bytes());
+            let step = if self.reserve.is_tight() { 0 } else { step };
             let mut grown = self.grow_locked(free_map, pages.max(step));
-            if grown.as_ref().is_err_and(is_full) {
+            if step > pages && grown.as_ref().is_err_and(is_full) {
                 grown = self.grow_locked(free_map, pages);
             }
             while grown.as_ref().is_err_and(is_full)
-                && self.reserve.spend(pages * PAGE, LOG_RESERVE_BYTES / 2)
+                && self.reserve.spend(spent_at_once, LOG_RESERVE_BYTES / 2)
             {
                 grown = self.grow_locked(free_map, pages);
             }

@@ -102,10 +102,7 @@ pub(crate) struct StoredTwice {
 impl StoredTwice {
     pub(crate) fn write(store: &Arc<Store>, mut bytes: Vec<u8>) -> Result<Self> {
         let (seal, mut space) = (Seal::of(store.new_id(), &bytes), Space::new(store));
-        // One piece keeps the root short, but a full disk may have only small holes.
-        let pages = 2 * seal.pages();
-        let is_tight = store.reserve.is_tight();
-        if is_tight { space.reserve(pages) } else { space.reserve_whole(pages) }?;
+        space.reserve_whole(2 * seal.pages())?;
         bytes.resize((seal.pages() * PAGE) as usize, 0);
         bytes.extend_from_within(..);
         space.fill(&bytes).map(|()| Self { space, seal })

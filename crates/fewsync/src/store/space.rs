@@ -49,8 +49,11 @@ impl Space {
         self.extents.iter().map(|extent| extent.end()).max().unwrap_or(0)
     }
 
-    /// Adds `pages` in one piece, as low in the file as may be.
+    /// Adds `pages` in one piece, as low in the file as may be. On a full disk, small holes will do.
     pub(crate) fn reserve_whole(&mut self, pages: u64) -> Result<()> {
+        if self.store.reserve.is_tight() && self.store.free_map.lock().lowest(pages).is_none() {
+            return self.reserve(pages);
+        }
         self.extents.push(self.store.allocate(pages, |free| free.claim(free.lowest(pages)?))?);
         Ok(())
     }

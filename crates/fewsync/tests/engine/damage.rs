@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use fewsync::{ErrorKind, Result};
-use fewsync_disk::{SimDisk, Volume};
+use fewsync_disk::{SimDisk, Volume, checksum};
 
 use crate::model::{Model, Stop};
 use crate::{open, options, put};
@@ -130,4 +130,37 @@ fn an_older_copy_of_any_file_or_another_databases_is_an_error_that_names_it() {
             }
         }
     }
+}
+
+/// The fuzzer found such blocks. Only a fault of the writer's could give them a right checksum.
+#[test]
+fn keys_out_of_order_never_make_a_scan_endless() {
+    let (start, path) = (SimDisk::new(1), Path::new("/db/fewsync.data"));
+    let db = open(&start);
+    (0..200u8).for_each(|n| put(&db, [b"key", &[n][..]].concat(), "").unwrap());
+    db.close().unwrap();
+    let file = &start.files()[path];
+    let block = file.windows(4).position(|bytes| bytes == b"key\0").unwrap() / 4096 * 4096;
+    let mut seen = 0;
+    for at in 0..700 {
+        let disk = start.fork(1);
+        let forge = |bytes: &mut Vec<u8>| {
+            let (body, sum) = bytes[block..][..4096].split_last_chunk_mut().unwrap();
+            let mask = u32::from_le_bytes(*sum) ^ checksum(0, body);
+            body[at] ^= 0x80;
+            *sum = (mask ^ checksum(0, body)).to_le_bytes();
+        };
+        disk.damage(path, forge).unwrap();
+        let Ok(db) = options(&disk).open("/db") else { continue };
+        let tree = db.snapshot().tree("t").unwrap();
+        let cursors: [Box<dyn Iterator<Item = _>>; 2] =
+            [Box::new(tree.iter()), Box::new(tree.iter().rev())];
+        for cursor in cursors {
+            match cursor.take(5000).collect::<Result<Vec<_>>>() {
+                Ok(entries) => assert!(entries.len() < 5000, "byte {at}"),
+                Err(error) => seen += usize::from(error.to_string().contains("out of order")),
+            }
+        }
+    }
+    assert!(seen > 0);
 }
