@@ -34,7 +34,7 @@ impl Feed for VaultFeed<'_> {
         let start = self.position;
         let library = self
             .shelf
-            .library_of(self.shelf.catalog_beyond(start, wait).ok_or_else(Shelf::is_empty)?);
+            .library_of(self.shelf.catalog_beyond(start, wait).ok_or_else(Shelf::no_wal_yet)?);
         let (catalog, removed) = (&library.catalog, |oldest| {
             library.folder(self.timeline).removed(start, oldest).into()
         });

@@ -79,10 +79,10 @@ impl Shelf {
             .lock()
             .as_mut()
             .map(|contents| work(&mut contents.ledger))
-            .ok_or_else(Self::is_empty)
+            .ok_or_else(Self::no_wal_yet)
     }
 
-    pub(crate) fn is_empty() -> Error {
+    pub(crate) fn no_wal_yet() -> Error {
         Error::Refused("this receiver has no WAL yet".into())
     }
 
@@ -103,7 +103,7 @@ impl Shelf {
     }
 
     pub(crate) fn library(&self) -> Result<Library> {
-        Ok(self.library_of(self.catalog().ok_or_else(Self::is_empty)?))
+        Ok(self.library_of(self.catalog().ok_or_else(Self::no_wal_yet)?))
     }
 
     pub(crate) fn library_of(&self, catalog: Catalog) -> Library {

@@ -67,8 +67,10 @@ impl Engine {
             checkpointer.rooted.directory.values().map(|tree| tree.disk_bytes()).sum();
         let worth_a_switch = (live_bytes / 4).max(3 * self.budget.leaf_bytes());
         let is_cramped = |unrooted_bytes| {
-            let least = if self.store().reserve.is_tight() { 1 } else { worth_a_switch };
-            unrooted_bytes >= least && self.store().free_bytes() < self.budget.leaf_bytes()
+            // On a full disk the next leaf must fit for certain, and it may be of twice the size.
+            let (least, leaves) =
+                if self.store().reserve.is_tight() { (1, 3) } else { (worth_a_switch, 1) };
+            unrooted_bytes >= least && self.store().free_bytes() < leaves * self.budget.leaf_bytes()
         };
         while let Some(tree) = next_tree(&view) {
             self.flush_frozen(checkpointer, &mut writer, &view, tree, &is_cramped)?;
@@ -201,7 +203,9 @@ impl Engine {
 
     /// Nothing depends on whether the file shrinks, but a failed sync is final.
     pub(super) fn trim(&self, slack_percent: u64) -> Result<()> {
-        match self.store().trim(slack_percent) {
+        let trimmed = self.store().trim(slack_percent);
+        self.store().note_free_bytes();
+        match trimmed {
             Err(error) if error.kind() == ErrorKind::SyncFailed => Err(self.fail(error)),
             _ => Ok(()),
         }

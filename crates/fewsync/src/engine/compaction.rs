@@ -41,7 +41,7 @@ impl Engine {
             self.pack(Destination::End)?;
             self.pack(Destination::Below)?;
         }
-        self.shrink_reserve();
+        self.fit_reserve();
         Ok(self.log.shrink()?)
     }
 

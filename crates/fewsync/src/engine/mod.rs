@@ -286,8 +286,7 @@ impl Engine {
             let checkpointer = &mut *self.checkpointer.lock();
             self.root_if_changed(checkpointer)?;
             self.shrink_if_quick(checkpointer)?;
-            self.shrink_reserve();
-            self.trim(0)
+            self.trim(0).map(|()| self.fit_reserve())
         });
         let closed = self.log.close();
         self.state.lock().refusal = Some(Error::new(ErrorKind::Closed, "the database is closed"));

@@ -68,7 +68,7 @@ impl Engine {
         waste.checkpoints = 0;
         checkpointer.waste.is_shrinking = self.shrink(checkpointer)?;
         checkpointer.waste.stuck_at = Some(store.free_bytes());
-        self.shrink_reserve();
+        self.fit_reserve();
         Ok(true)
     }
 

@@ -15,10 +15,12 @@ const DIRECTORY_BYTES_PER_LEAF: u64 = 1024;
 impl Engine {
     /// Enough to write out the memtables, and to rewrite a leaf and the directory beside their old selves.
     fn need(&self, memtable_bytes: usize) -> u64 {
-        let (pending, stored) = (memtable_bytes as u64, self.store().file.size());
+        let (pending, holes) = (memtable_bytes as u64, self.store().noted_free_bytes());
+        let stored = self.store().file.size().saturating_sub(holes);
         let leaf_bytes = self.budget.leaf_bytes();
         let directory = stored / leaf_bytes * DIRECTORY_BYTES_PER_LEAF;
-        pending + (stored + pending).min(3 * leaf_bytes) + directory + LOG_RESERVE_BYTES
+        let written = pending + (stored + pending).min(3 * leaf_bytes) + directory;
+        written.saturating_sub(holes) + LOG_RESERVE_BYTES
     }
 
     pub(super) fn need_now(&self, writer: &Writer, state: &State) -> u64 {
@@ -66,6 +68,7 @@ impl Engine {
     /// Looks at the disk at an opening, so that the first deletes on a full one are known to be urgent.
     pub(super) fn survey_space(self: &Arc<Self>) {
         let turn = self.wait_for_turn();
+        self.store().note_free_bytes();
         let need = self.need_now(&turn, &self.state.lock());
         if self.store().reserve.cover(need).is_err() {
             // A crash may have left the free end of the file a hole, which a full disk cannot fill.
@@ -73,10 +76,10 @@ impl Engine {
         }
     }
 
-    /// Gives back the reserve for memtables that are gone.
-    pub(super) fn shrink_reserve(&self) {
+    /// Makes the reserve what is needed now.
+    pub(super) fn fit_reserve(&self) {
         let pending = self.store().pool.memtable_bytes();
-        let _ = self.store().reserve.limit_to(self.need(pending));
+        let _ = self.store().reserve.fit_to(self.need(pending));
     }
 
     /// On a full disk, gives the file system all that the commits so far have freed.
@@ -91,7 +94,7 @@ impl Engine {
         if self.checkpoint_holding(writer).is_ok() {
             let _ = self.log.shrink();
             let _ = self.pack(Destination::Below);
-            self.shrink_reserve();
+            self.fit_reserve();
             let _ = self.store().reserve.cover(self.need(0));
         }
     }

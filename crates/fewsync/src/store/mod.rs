@@ -45,6 +45,8 @@ pub(crate) struct Store {
     /// The page after the end that was last synced, or 0 if the file has not grown since. It stays
     /// unwritten until the next sync, so that no extent of the file system's spans that end.
     gap: AtomicU64,
+    /// The free bytes when they were last noted. A commit can read this without the lock.
+    noted_free_bytes: AtomicU64,
     next_id: AtomicU64,
     /// Here, so that the database stays locked for as long as any snapshot can read the file.
     _lock: Arc<DirLock>,
@@ -69,6 +71,7 @@ impl Store {
             cache: Cache::new(budget.cache_bytes(0)),
             free_map: Mutex::new(free_map),
             gap: 0.into(),
+            noted_free_bytes: 0.into(),
             next_id: first_id.into(),
             _lock: lock,
         })
@@ -93,6 +96,14 @@ impl Store {
 
     pub(crate) fn free_bytes(&self) -> u64 {
         self.free_map.lock().free_pages() * PAGE
+    }
+
+    pub(crate) fn note_free_bytes(&self) {
+        self.noted_free_bytes.store(self.free_bytes(), Relaxed);
+    }
+
+    pub(crate) fn noted_free_bytes(&self) -> u64 {
+        self.noted_free_bytes.load(Relaxed)
     }
 
     #[cold]
@@ -177,14 +188,13 @@ impl Store {
             }
             let step = (self.file.size() / PAGE / 32).min(MAX_GROWTH_PAGES);
             let is_full = |error: &Error| error.kind() == ErrorKind::Full;
-            let spent_at_once = (pages * PAGE).max(self.budget.leaf_bytes());
             let step = if self.reserve.is_tight() { 0 } else { step };
             let mut grown = self.grow_locked(free_map, pages.max(step));
             if step > pages && grown.as_ref().is_err_and(is_full) {
                 grown = self.grow_locked(free_map, pages);
             }
             while grown.as_ref().is_err_and(is_full)
-                && self.reserve.spend(spent_at_once, LOG_RESERVE_BYTES / 2)
+                && self.reserve.spend(pages * PAGE, LOG_RESERVE_BYTES / 2)
             {
                 grown = self.grow_locked(free_map, pages);
             }

@@ -77,13 +77,15 @@ impl Reserve {
         grown.map(|bytes| self.covered.store(bytes, Relaxed))
     }
 
-    /// Gives back what it has beyond `bytes`.
-    pub(crate) fn limit_to(&self, bytes: u64) -> Result<()> {
+    /// Gives back what it has beyond `bytes`. On a full disk, it takes back what it can of what was spent.
+    pub(crate) fn fit_to(&self, bytes: u64) -> Result<()> {
         self.look_again();
-        self.with_file(
-            false,
-            |file| if file.size() > bytes { file.truncate(bytes) } else { Ok(()) },
-        )
+        self.with_file(false, |file| match self.volume.available_bytes(&self.dir) {
+            _ if file.size() > bytes => file.truncate(bytes),
+            // A file system may need a little of what it calls available.
+            Some(free) if self.is_tight() => file.reserve(bytes.min(file.size() + free / 16 * 15)),
+            _ => Ok(()),
+        })
     }
 
     /// Gives up to `bytes` back to a disk that is full, but keeps `floor`. Says whether it had any.

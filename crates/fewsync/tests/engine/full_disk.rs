@@ -3,7 +3,7 @@
 use fewsync::{Database, ErrorKind, Result};
 use fewsync_disk::{Fault, SimDisk};
 
-use crate::{options, put};
+use crate::{options, put, seeds};
 
 fn take_the_rest(disk: &SimDisk) {
     disk.set_capacity(disk.files().values().map(Vec::len).sum());
@@ -18,13 +18,13 @@ fn delete(db: &Database, keys: &[[u8; 4]]) -> Result<()> {
 #[test]
 fn it_reopens_reads_deletes_and_writes_again() {
     let key = |n: u32, stride: u32| n.wrapping_mul(stride).to_be_bytes();
-    let cases = [(256 << 10, 1), (256 << 10, 0x9e37_79b9), (4 << 20, 0x9e37_79b9), (64 << 20, 1)];
-    for ((memory, stride), crashes) in
-        cases.into_iter().flat_map(|case| [(case, false), (case, true)])
-    {
-        let disk = SimDisk::new(1);
+    for case in seeds(16) {
+        let memory = [256 << 10, 1 << 20, 4 << 20, 64 << 20][case as usize % 4];
+        let (stride, crashes) = ([1, 0x9e37_79b9][case as usize / 4 % 2], case / 8 % 2 == 1);
+        println!("case {case}");
+        let disk = SimDisk::new(case);
         let open = || options(&disk).memory_bytes(memory).open("/db").unwrap();
-        disk.set_capacity(8 << 20);
+        disk.set_capacity((8 << 20) + case as usize * 100_000);
         let db = open();
         let (stored, error) =
             (0..).find_map(|n| Some((n, put(&db, key(n, stride), [1; 2000]).err()?))).unwrap();
