@@ -82,8 +82,9 @@ fn a_standby_and_pg_receivewal_follow_it_across_a_failover(release: Release) {
     next.control(&["promote"]);
     insert(&next, 2, 2500);
     wait_until("the standby follows", || rows(&standby) == "1 2");
-    let end = position(&next);
     wait_until("pg_receivewal follows", || {
+        // An idle server still writes a record now and then.
+        let end = position(&next);
         outcome(&mut site.bare("wal status -D copy"))
             .1
             .contains(&format!("timeline 2, durable up to {end}"))
