@@ -19,8 +19,8 @@ pub struct Status {
     pub timeline_id: String,
     /// Such as 170005.
     pub pg_version: u32,
-    /// The cluster's id, or 0 if no proposer has given one.
-    pub system_id: u64,
+    /// The cluster's id, once a proposer has given one.
+    pub system_id: Option<u64>,
     /// The size of a segment.
     pub segment_bytes: u64,
     /// The generation of its set of acceptors, or 0.
@@ -92,7 +92,7 @@ pub fn status_on(volume: &Volume, dir: &Path) -> Result<Status> {
         tenant_id: state.id.tenant.to_string(),
         timeline_id: state.id.timeline.to_string(),
         pg_version: state.pg_version,
-        system_id: state.system_id,
+        system_id: Some(state.system_id).filter(|id| *id != 0),
         segment_bytes: control.layout.segment_bytes,
         generation: state.membership.generation.0,
         term: state.term.0,

@@ -56,6 +56,7 @@ impl Cases<'_, '_> {
         self.described.insert("bytes".into(), self.bytes.into());
         self.described.insert("seconds".into(), self.time.as_secs_f64().into());
         let report = Report {
+            format_version: Report::FORMAT_VERSION,
             benchmark: benchmark.into(),
             settings: self.described.into(),
             machine: machine::describe(Some(self.dir)),

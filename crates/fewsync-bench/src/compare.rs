@@ -42,10 +42,9 @@ impl Labelled {
                     p999: middle(|times| times.p999),
                     max: middle(|times| times.max),
                 },
-                background_writes: all
-                    .iter()
-                    .filter_map(|one| one.background_writes)
-                    .min_by(|one, other| one.achieved.total_cmp(&other.achieved)),
+                background_writes: all.iter().filter_map(|one| one.background_writes).min_by(
+                    |one, other| one.achieved_per_second.total_cmp(&other.achieved_per_second),
+                ),
                 peak_resident_bytes: all.iter().filter_map(|one| one.peak_resident_bytes).max(),
                 ..all[(all.len() - 1) / 2].clone()
             };

@@ -8,6 +8,9 @@ use serde_json::Value;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
+    /// [`Report::FORMAT_VERSION`], when it was written.
+    #[serde(default = "first_version")]
+    pub format_version: u32,
     /// Which benchmark.
     pub benchmark: String,
     /// The workload's settings and the engine's.
@@ -18,6 +21,15 @@ pub struct Report {
     pub results: Vec<StepResult>,
     /// Why the run stopped early, if it did.
     pub error: Option<String>,
+}
+
+impl Report {
+    /// It rises only when an older program would misread a report. New fields do not raise it.
+    pub const FORMAT_VERSION: u32 = 1;
+}
+
+fn first_version() -> u32 {
+    1
 }
 
 /// One step.
@@ -154,10 +166,10 @@ impl PerOp {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct WriteRate {
-    /// Inserts per second that were asked for.
-    pub target: f64,
-    /// Inserts per second that were done.
-    pub achieved: f64,
+    /// Inserts that were asked for.
+    pub target_per_second: f64,
+    /// Inserts that were done.
+    pub achieved_per_second: f64,
     /// Whether that is 95% of the target. If not, the step's score is not to be compared.
     pub sla_met: bool,
 }

@@ -31,7 +31,10 @@ fn run(label: &str, rate: u64, sla_met: bool) -> Labelled {
     };
     let results = [
         step(MARKUP, Value::Null),
-        step("qr100", json!({ "target": 100, "achieved": 90, "sla_met": sla_met })),
+        step(
+            "qr100",
+            json!({ "target_per_second": 100, "achieved_per_second": 90, "sla_met": sla_met }),
+        ),
     ];
     let report = json!({ "benchmark": MARKUP, "settings": { MARKUP: MARKUP }, "machine": {}, "results": results, "error": MARKUP });
     Labelled::new(label, serde_json::from_value(report).unwrap())

@@ -261,6 +261,9 @@ fn runs_are_compared_as_ratios_to_the_first() {
             && read("both.html").contains("2.00×"),
         "{out}"
     );
+    report["format_version"] = 2.into();
+    folder.write("newer.json", report.to_string());
+    folder.fails("bench compare newer.json", 1, "newer.json: it has format version 2");
     folder.fails("bench compare a.json a.html", 1, "a.html: it is not what");
     folder.fails(
         "bench insert --engine oracle://me:secret@host/db --json never.json",

@@ -14,7 +14,7 @@ use crate::{Result, Volume, workloads};
 const CUTS_PER_ROUND: usize = 25;
 const MOST_SAVED: usize = 5;
 
-/// Cut the power under the engine, the log and the WAL store, or under a command of your own
+/// Cut the power under the engine, the log, the acceptor and the receiver, or under a command of your own
 #[derive(Args)]
 pub struct Cut {
     #[command(flatten)]

@@ -28,8 +28,12 @@ impl Tree {
     }
 
     /// The value of each key. Blocks that are not cached are read in parallel.
-    pub fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Vec<u8>>>> {
-        self.pin.read(|view| view.get_many(&self.pin.readers, self.id, keys))
+    pub fn get_many(
+        &self,
+        keys: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> Result<Vec<Option<Vec<u8>>>> {
+        let keys = Vec::from_iter(keys);
+        self.pin.read(|view| view.get_many(&self.pin.readers, self.id, &keys))
     }
 
     /// Every entry.

@@ -113,7 +113,7 @@ fn each_version_opens() {
         copy_tree(&folder(version), dir.path());
         let status = fewsync_acceptor::status(id().dir(dir.path())).unwrap();
         assert_eq!((status.term, status.commit_lsn, status.flush_lsn), (2, first, wal.end()));
-        assert_eq!((status.history, status.system_id), (vec![(1, ORIGIN), (2, first)], 7));
+        assert_eq!((status.history, status.system_id), (vec![(1, ORIGIN), (2, first)], Some(7)));
         let acceptor = Acceptor::open(dir.path(), AcceptorOptions::default()).unwrap();
         assert_eq!(acceptor.node(), NodeId(9));
         assert!(acceptor.read(id(), ORIGIN, Some(Term(2))).unwrap() == wal.bytes);

@@ -72,7 +72,7 @@ fn a_greeting_must_come_first_and_fit_the_timeline() {
         "node id 0",
     );
     greet_with(&acceptor, Greeting { system_id: 0, pg_version: 170_009, ..plain }).unwrap();
-    assert_eq!(status_on(&Volume::new(disk), &timeline_dir()).unwrap().system_id, 7);
+    assert_eq!(status_on(&Volume::new(disk), &timeline_dir()).unwrap().system_id, Some(7));
 }
 
 #[test]

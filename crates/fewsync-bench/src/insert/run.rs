@@ -62,6 +62,7 @@ pub(super) fn conclude(
     let mut described = engine.settings();
     described.extend(workload.into_iter().map(|(name, value)| (name.into(), value)));
     let report = Report {
+        format_version: Report::FORMAT_VERSION,
         benchmark: benchmark.into(),
         settings: described.into(),
         machine: machine::describe(engine.directory()),
@@ -239,8 +240,11 @@ impl Run<'_, '_> {
             let clients = self.settings.clients as f64;
             let target = inserts_per_second as f64 * clients;
             let achieved = rounds as f64 * rows_per_commit as f64 * clients / result.seconds;
-            result.background_writes =
-                Some(WriteRate { target, achieved, sla_met: achieved >= SLA * target });
+            result.background_writes = Some(WriteRate {
+                target_per_second: target,
+                achieved_per_second: achieved,
+                sla_met: achieved >= SLA * target,
+            });
         }
         Ok(result)
     }

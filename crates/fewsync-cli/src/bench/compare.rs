@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use fewsync_bench::Labelled;
+use fewsync_bench::{Labelled, Report};
 use serde_json::{Value, from_value};
 
 use super::results::Files;
@@ -42,6 +42,13 @@ impl Compare {
         let foreign =
             |cause| failure(format!("it is not what `bench insert --json` writes: {cause}"));
         let mut saved: Value = serde_json::from_reader(input).map_err(foreign)?;
+        let known = Report::FORMAT_VERSION;
+        if let Some(newer) = saved["format_version"].as_u64().filter(|found| *found > known.into())
+        {
+            return Err(failure(format!(
+                "it has format version {newer}, and this fewsync reads only up to {known}"
+            )));
+        }
         if let Some(Value::Array(runs)) = saved.get_mut("runs").map(Value::take) {
             let read = |mut run: Value| {
                 let mut field = |name| run.get_mut(name).map(Value::take).unwrap_or_default();

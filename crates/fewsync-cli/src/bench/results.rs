@@ -60,7 +60,9 @@ impl Files {
             .iter()
             .map(|run| json!({ "label": run.label, "ratios": ratios(run), "report": run.report, "rounds": run.rounds }))
             .collect();
-        self.save(&json!({ "benchmark": "compare", "runs": listed }), runs).and(print_many(runs))
+        let version = Report::FORMAT_VERSION;
+        let all = json!({ "format_version": version, "benchmark": "compare", "runs": listed });
+        self.save(&all, runs).and(print_many(runs))
     }
 
     fn save(&self, json: &Value, runs: &[Labelled]) -> Result {

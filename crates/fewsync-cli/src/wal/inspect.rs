@@ -82,7 +82,7 @@ fn to_json(dir: &Path, status: &Status) -> Value {
         "timeline_id": status.timeline_id,
         "pg_version": status.pg_version,
         // JSON's numbers are not exact at this size.
-        "system_id": (status.system_id != 0).then(|| status.system_id.to_string()),
+        "system_id": status.system_id.map(|id| id.to_string()),
         "segment_bytes": status.segment_bytes,
         "generation": status.generation,
         "term": status.term,

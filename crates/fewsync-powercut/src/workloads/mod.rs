@@ -4,6 +4,8 @@
 mod engine;
 mod full;
 mod log;
+mod primary;
+mod receiver;
 mod wal;
 
 use std::path::PathBuf;
@@ -18,6 +20,7 @@ enum Kind {
     Engine,
     Log,
     Wal,
+    Receiver,
     Full,
 }
 
@@ -41,8 +44,8 @@ fn run_and_check(kind: &str, method: FlushMethod) -> [String; 2] {
 }
 
 pub fn of_round(number: usize) -> [String; 2] {
-    let method = [FlushMethod::Auto, FlushMethod::Fsync, FlushMethod::ODsync][number / 4 % 3];
-    run_and_check(["engine", "log", "engine", "wal"][number % 4], method)
+    let method = [FlushMethod::Auto, FlushMethod::Fsync, FlushMethod::ODsync][number / 5 % 3];
+    run_and_check(["engine", "log", "engine", "wal", "receiver"][number % 5], method)
 }
 
 pub fn unsynced() -> [String; 2] {
@@ -96,6 +99,7 @@ impl Workload {
             Kind::Engine => engine::run(&setting),
             Kind::Log => log::run(&setting),
             Kind::Wal => wal::run(&setting),
+            Kind::Receiver => receiver::run(&setting),
             Kind::Full => full::run(&setting),
         }
     }

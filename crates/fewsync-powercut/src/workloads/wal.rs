@@ -2,38 +2,13 @@
 
 use std::sync::Arc;
 
-use fewsync_acceptor::Lsn;
 use fewsync_acceptor::rig::*;
 
-use super::{Setting, ensure, payload};
+use super::primary::{ORIGIN, PG_VERSION, Primary, SEGMENT_BYTES, SYSTEM_ID};
+use super::{Setting, ensure};
 use crate::Result;
 
-const SEGMENT_BYTES: u32 = 1 << 20;
-const PG_VERSION: u32 = 170_005;
-const SYSTEM_ID: u64 = 7;
-const ORIGIN: Lsn = Lsn::new(16 << 20);
 const COMMITS: usize = 300;
-
-/// The one WAL that every round pushes more of.
-struct Wal {
-    records: Records,
-    bytes: Vec<u8>,
-}
-
-impl Wal {
-    fn end(&self) -> Lsn {
-        self.records.whole().end
-    }
-
-    fn add(&mut self) {
-        let body = payload(self.bytes.len() as u64, 1_200_000);
-        self.records.message(&mut self.bytes, &body);
-    }
-
-    fn from(&self, start: Lsn) -> &[u8] {
-        &self.bytes[(start - ORIGIN) as usize..]
-    }
-}
 
 fn ask(session: &mut Session, request: &Request<'_>) -> Result<Option<Reply>> {
     session.handle(request)?;
@@ -68,13 +43,11 @@ pub(super) fn run(setting: &Setting) -> Result {
     let (ballot, Vote { flush, mut history, .. }) = win_election(session, id, setting)?;
     setting.require("flushed", flush.get())?;
 
-    let layout = Layout::of_version(PG_VERSION, SEGMENT_BYTES.into())?;
-    let mut wal = Wal {
-        records: Records::new(layout, SYSTEM_ID, Boundary::first(ORIGIN)),
-        bytes: Vec::new(),
-    };
+    // Each term writes other records, so a stale tail never passes for its replacement.
+    let mut wal = Primary::new()?;
     while wal.end() < flush {
-        wal.add();
+        let writer = history.0.iter().rfind(|(_, start)| *start <= wal.end());
+        wal.add(writer.ok_or("there is WAL from before the first term")?.0.0);
     }
     if flush > ORIGIN {
         let start = fewsync_acceptor::status(id.dir(&dir))?.start_lsn;
@@ -92,7 +65,7 @@ pub(super) fn run(setting: &Setting) -> Result {
     ask(session, &Request::Elected(Elected { ballot, stream_from: wal.end(), history }))?;
     for count in 1..=COMMITS {
         let (commit, mut begin) = (wal.end(), wal.end());
-        wal.add();
+        wal.add(ballot.term.0);
         for piece in wal.from(begin).chunks(MAX_APPEND_BYTES) {
             ask(
                 session,

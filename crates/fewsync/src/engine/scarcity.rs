@@ -46,7 +46,6 @@ impl Engine {
             }
             match self.log.append(&writer.record) {
                 Err(error) if error.kind() == fewsync_log::ErrorKind::Full => {
-                    reserve.note_full();
                     if !reserve.spend(writer.record.len() as u64 + LOG_RESERVE_BYTES / 4, kept) {
                         return Err(self.explain(error.into()));
                     }

@@ -43,7 +43,7 @@ impl Pin {
         // The next batch goes on from the last key, so one that lies behind would never let it end.
         match batch.len().checked_sub(1) {
             Some(last) if !range.contains(batch.entry(last).0) => {
-                Err(self.readers.store.damage(0, "the keys of a run are out of order"))
+                Err(self.readers.store.disorder())
             }
             _ => Ok(more),
         }

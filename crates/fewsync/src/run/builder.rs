@@ -95,7 +95,7 @@ impl RunBuilder {
     pub(crate) fn push(&mut self, key: KeyRef<'_>, content: Content<'_>) -> Result<()> {
         let shared = key.shared_with(self.last.get());
         if self.entries > 0 && key.bytes.get(shared) <= self.last.get().bytes.get(shared) {
-            return Err(self.store.damage(0, "the keys of a run are out of order"));
+            return Err(self.store.disorder());
         }
         let (payload, value_bytes) = match content {
             Content::Tombstone => (Payload::Tombstone, 0),

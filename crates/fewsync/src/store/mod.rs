@@ -111,6 +111,13 @@ impl Store {
         fewsync_disk::Error::damaged(self.file.path(), offset, cause).into()
     }
 
+    /// A merge cannot tell which of its runs is at fault, so this names no place in the file.
+    #[cold]
+    pub(crate) fn disorder(&self) -> Error {
+        let message = "damaged: the keys of a run are out of order; `check` finds which";
+        fewsync_disk::Error::new(fewsync_disk::ErrorKind::Damaged, self.file.path(), message).into()
+    }
+
     /// Makes all that was written durable.
     pub(crate) fn sync(&self, site: SyncSite) -> fewsync_disk::Result<()> {
         // Growth during the sync gets a gap of its own.
@@ -186,9 +193,11 @@ impl Store {
             if let Some(extent) = take(free_map) {
                 return Ok(extent);
             }
-            let step = (self.file.size() / PAGE / 32).min(MAX_GROWTH_PAGES);
             let is_full = |error: &Error| error.kind() == ErrorKind::Full;
-            let step = if self.reserve.is_tight() { 0 } else { step };
+            let step = match self.reserve.is_tight() {
+                true => 0,
+                false => (self.file.size() / PAGE / 32).min(MAX_GROWTH_PAGES),
+            };
             let mut grown = self.grow_locked(free_map, pages.max(step));
             if step > pages && grown.as_ref().is_err_and(is_full) {
                 grown = self.grow_locked(free_map, pages);

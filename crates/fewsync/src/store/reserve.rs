@@ -42,7 +42,7 @@ impl Reserve {
         self.is_tight.load(Relaxed)
     }
 
-    pub(crate) fn note_full(&self) {
+    fn note_full(&self) {
         self.is_tight.store(true, Relaxed);
         self.look_again();
     }

@@ -165,3 +165,25 @@ fn whichever_read_fails_what_it_costs_is_listed() {
         }
     }
 }
+
+#[test]
+fn a_restore_that_was_cut_short_is_listed_as_unfinished() {
+    let (source, all) = crashed(Compression::None);
+    let mut dump = Vec::new();
+    open(&source).snapshot().dump(&mut dump).unwrap();
+    let mut unfinished = 0;
+    for call in 0.. {
+        let disk = SimDisk::new(call);
+        disk.fail_after(call, Fault::Halt);
+        if options(&disk).restore_dump(&dump[..], "/db").is_ok() {
+            break;
+        }
+        disk.kill_process();
+        let Ok(Salvage { database, losses, .. }) = options(&disk).salvage("/db", "/new") else {
+            continue;
+        };
+        assert!(!losses.is_empty() || rows(&database, "rows") == all, "call {call}");
+        unfinished += losses.iter().filter(|loss| loss.to_string().contains("unfinished")).count();
+    }
+    assert!(unfinished > 0);
+}
