@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::events::Events;
 use crate::net::{Listener, Socket, Transport};
 use crate::vault::Shelf;
-use crate::{Lsn, Result};
+use crate::{Error, Lsn, Result};
 
 const FLUSH_BUCKETS: [f64; 12] =
     [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0];
@@ -38,6 +38,8 @@ struct Figures {
     /// Why it is not streaming, and why each chore last failed.
     trouble: Option<String>,
     chores: [Option<String>; 3],
+    /// Why the files last failed, and the WAL that they must take to count as mended.
+    stall: Option<(String, Lsn)>,
     received: Lsn,
     server_end: Lsn,
     interruptions: u64,
@@ -80,9 +82,13 @@ impl Metrics {
         self.set_positions(from, from);
     }
 
-    pub(super) fn set_trouble(&self, cause: String) {
+    pub(super) fn set_trouble(&self, error: &Error) {
         let mut figures = self.figures.lock();
-        figures.interruptions += u64::from(figures.trouble.replace(cause).is_none());
+        figures.interruptions += u64::from(figures.trouble.replace(error.to_string()).is_none());
+        if matches!(error, Error::Store(_)) {
+            let earlier = figures.stall.take().map_or(Lsn::ZERO, |(_, wanted)| wanted);
+            figures.stall = Some((error.to_string(), figures.received.max(earlier)));
+        }
     }
 
     pub(super) fn set_positions(&self, received: Lsn, server_end: Lsn) {
@@ -167,8 +173,10 @@ impl Metrics {
     }
 
     fn answer(&self, path: &str) -> (&'static str, String) {
-        let Figures { trouble, chores, .. } = self.figures.lock().clone();
+        let Figures { trouble, chores, stall, .. } = self.figures.lock().clone();
+        let flushed = self.shelf.catalog().map_or(Lsn::ZERO, |catalog| catalog.end());
         let troubles: String = trouble
+            .or(stall.filter(|(_, wanted)| flushed < *wanted).map(|(cause, _)| cause))
             .into_iter()
             .chain(chores.into_iter().flatten())
             .map(|line| line + "\n")

@@ -144,7 +144,7 @@ impl Receiver {
             {
                 return Err(error);
             }
-            self.metrics.set_trouble(error.to_string());
+            self.metrics.set_trouble(&error);
             // Old WAL can be removed only from a store that works, so it is recovered before the pause.
             let has_failed = matches!(error, Error::Store(_))
                 || self.vault.flush().is_err_and(|error| matches!(error, Error::Store(_)));

@@ -130,6 +130,8 @@ impl Session<'_> {
                     "the server sent WAL at {start}, where {} was due",
                     progress.received
                 );
+                let (end, server_end) = (start + wal.len() as u64, position(body, 9));
+                self.metrics.set_positions(end, server_end);
                 if self.vault.received().is_none() {
                     prepare(self.vault, wal)?;
                 }
@@ -141,12 +143,10 @@ impl Session<'_> {
                 self.vault.append(new).map_err(|error| {
                     if let Error::Protocol(cause) = &error { diverged(cause) } else { error }
                 })?;
-                (progress.received, progress.server_end) =
-                    (start + wal.len() as u64, position(body, 9));
+                (progress.received, progress.server_end) = (end, server_end);
                 progress.has_caught_up |= progress.received >= progress.server_end;
                 progress.is_flushed = false;
                 progress.pace.received(wal.len());
-                self.metrics.set_positions(progress.received, progress.server_end);
             }
             (COPY_DATA, body @ [b'k', ..]) if body.len() >= 18 => {
                 progress.has_caught_up |=

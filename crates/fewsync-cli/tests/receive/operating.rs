@@ -121,10 +121,15 @@ fn commits_wait_for_the_disk(spoil: impl Fn(&SimDisk), cause: &str, mend: impl F
         "insert into t values (2); select pg_logical_emit_message(true, 'p', repeat('x', 3000000))";
     let mut commit = site.spawn(site.primary.tool("psql").args(["-Xqc", statement]));
     wait_until("the health check fails", || get(&address, "/health").contains(cause));
-    std::thread::sleep(Duration::from_millis(500));
+    // It connects again meanwhile, which mends nothing.
+    for _ in 0..300 {
+        assert!(get(&address, "/health").starts_with("HTTP/1.1 503"));
+        std::thread::sleep(Duration::from_millis(2));
+    }
     assert!(commit.child.try_wait().unwrap().is_none());
     mend(&disk);
     wait_until("the commit returns", || commit.child.try_wait().unwrap().is_some());
+    wait_until("it is healthy", || get(&address, "/health").starts_with("HTTP/1.1 200"));
     let name = site.primary.sql("select pg_walfile_name(flush_lsn) from pg_stat_replication");
     let after_cut = disk.fork(1);
     after_cut.cut_power();

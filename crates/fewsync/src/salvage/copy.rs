@@ -20,6 +20,8 @@ pub(super) struct Copy<'a> {
     losses: &'a mut Vec<Loss>,
     /// They are read again at the end, when ids are free for their tables.
     doubtful: Vec<(TreeId, Arc<Leaf>)>,
+    /// Those with rows that do not fit yet. A root from the middle of a checkpoint has older schemas.
+    early: Vec<(TreeId, Arc<Leaf>)>,
     /// Operations that belong to no table that is known, or do not fit it.
     strays: u64,
 }
@@ -34,15 +36,20 @@ fn bare(definition: &Definition, name: &str, id: TreeId) -> Result<Definition> {
     })
 }
 
-/// Says whether the entry fits.
-fn put(txn: &mut Transaction, tree: TreeId, key: &[u8], value: &[u8]) -> Result<bool> {
-    let op = Op::Put { key, value };
-    let fits = op.check_sizes().is_ok()
-        && match txn.turn.view.catalog.by_id(tree) {
+fn fits(catalog: &Catalog, tree: TreeId, key: &[u8], value: &[u8]) -> bool {
+    Op::Put { key, value }.check_sizes().is_ok()
+        && match catalog.by_id(tree) {
             Some((_, Definition::Table(table))) => table.verify_row(key, value).is_ok(),
             found => found.is_some(),
-        };
-    if fits { txn.turn.change_uncapped(tree, op).map(|()| true) } else { Ok(false) }
+        }
+}
+
+/// Says whether the entry fits.
+fn put(txn: &mut Transaction, tree: TreeId, key: &[u8], value: &[u8]) -> Result<bool> {
+    if !fits(&txn.turn.view.catalog, tree, key, value) {
+        return Ok(false);
+    }
+    txn.turn.change_uncapped(tree, Op::Put { key, value }).map(|()| true)
 }
 
 impl<'a> Copy<'a> {
@@ -56,7 +63,8 @@ impl<'a> Copy<'a> {
             txn.define(name, &bare(definition, name, definition.id())?, &[])?;
         }
         txn.commit()?;
-        Ok(Self { db, catalog: Arc::new(catalog), losses, doubtful: Vec::new(), strays: 0 })
+        let (doubtful, early) = Default::default();
+        Ok(Self { db, catalog: Arc::new(catalog), losses, doubtful, early, strays: 0 })
     }
 
     pub(super) fn lose(&mut self, loss: Loss) {
@@ -68,11 +76,11 @@ impl<'a> Copy<'a> {
         if tree != TreeId::CATALOG && self.catalog.by_id(tree).is_none() {
             return Ok(());
         }
-        let (remains, mut txn) = (LeafRemains::of(leaf), self.db.write()?);
+        let (remains, mut txn, mut all_fit) = (LeafRemains::of(leaf), self.db.write()?, true);
         for (key, value) in &remains.certain {
             match value {
                 Some(value) if tree != TreeId::CATALOG => {
-                    self.strays += u64::from(!put(&mut txn, tree, key, value)?)
+                    all_fit &= put(&mut txn, tree, key, value)?
                 }
                 Some(value) if Catalog::is_counter(key) => {
                     txn.turn.change_uncapped(tree, Op::Put { key, value })?
@@ -82,6 +90,9 @@ impl<'a> Copy<'a> {
         }
         for hole in &remains.holes {
             self.losses.push(self.describe(tree, hole));
+        }
+        if !all_fit {
+            self.early.push((tree, Arc::clone(leaf)));
         }
         if !remains.doubtful.is_empty() {
             self.doubtful.push((tree, Arc::clone(leaf)));
@@ -168,6 +179,15 @@ impl<'a> Copy<'a> {
         }
         for table in Arc::clone(&self.catalog).tables() {
             table.schema.indexes.iter().try_for_each(|index| self.build(&table.name, index))?;
+        }
+        // A row that fits by now came again from the log, or its commit is listed as lost.
+        for (tree, leaf) in
+            self.early.iter().filter(|(tree, _)| self.catalog.by_id(*tree).is_some())
+        {
+            let rows = LeafRemains::of(leaf).certain.into_iter();
+            let rows = rows.filter_map(|(key, value)| Some((key, value?)));
+            self.strays +=
+                rows.filter(|(key, value)| !fits(&self.catalog, *tree, key, value)).count() as u64;
         }
         if self.strays > 0 {
             let what =

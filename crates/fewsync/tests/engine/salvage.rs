@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use fewsync::{ColumnType, Compression, Database, Index, Salvage, Scan, Schema};
+use fewsync::{Column, ColumnType, Compression, Database, Index, Salvage, Scan, Schema};
 use fewsync_disk::{Fault, SimDisk, Volume};
 
 use crate::model::Model;
@@ -186,4 +186,44 @@ fn a_restore_that_was_cut_short_is_listed_as_unfinished() {
         unfinished += losses.iter().filter(|loss| loss.to_string().contains("unfinished")).count();
     }
     assert!(unfinished > 0);
+}
+
+/// A root from the middle of a checkpoint has rows that are newer than its schemas.
+#[test]
+fn a_crash_in_the_checkpoint_of_a_new_column_is_no_loss() {
+    const COUNT: i64 = 12_000;
+    let (disk, small) = (SimDisk::new(1), |disk: &SimDisk| options(disk).memory_bytes(2 << 20));
+    let db = small(&disk).open("/db").unwrap();
+    let schema = Schema::new().column("id", ColumnType::Integer).column("text", ColumnType::Text);
+    let mut txn = db.write().unwrap();
+    txn.create_table("rows", schema.auto_key("id")).unwrap();
+    txn.commit().unwrap();
+    for round in 0..5 {
+        let (mut txn, name) = (db.write().unwrap(), format!("new{round}"));
+        txn.add_column("rows", Column::nullable(&name, ColumnType::Integer)).unwrap();
+        txn.commit().unwrap();
+        let ids = Vec::from_iter((0..COUNT).step_by(if round == 0 { 1 } else { 4 }));
+        for ids in ids.chunks(500) {
+            let mut txn = db.write().unwrap();
+            for id in ids {
+                let row = serde_json::json!({ "id": id, "text": "x".repeat(150), &name: 1 });
+                txn.table("rows").unwrap().upsert(row).unwrap();
+            }
+            txn.commit().unwrap();
+        }
+        for call in (0..).step_by(9) {
+            let disk = disk.fork(call);
+            let db = small(&disk).open("/db").unwrap();
+            disk.fail_after(call, Fault::Halt);
+            if db.checkpoint().is_ok() {
+                break;
+            }
+            drop(db);
+            disk.kill_process();
+            let Salvage { database, losses, .. } = salvage(&disk);
+            assert!(losses.is_empty(), "round {round}, call {call}: {losses:?}");
+            assert_eq!(database.snapshot().table("rows").unwrap().count().unwrap(), COUNT as u64);
+        }
+        db.checkpoint().unwrap();
+    }
 }
