@@ -8,7 +8,7 @@ pub enum Error {
     /// A file could not be read or written, or is damaged.
     #[error(transparent)]
     Store(#[from] fewsync_disk::Error),
-    /// The settings do not allow it.
+    /// A setting or an argument is wrong, or does not allow it.
     #[error("{0}")]
     Settings(String),
     /// The peer broke a rule of the protocol, or asked for what cannot be done.
@@ -59,6 +59,7 @@ impl Error {
                 fewsync_disk::ErrorKind::Dropped => "58P01",
                 _ => "58030",
             },
+            Self::Settings(_) => "22023",
             Self::Protocol(_) => "08P01",
             Self::Authentication(_) => "28P01",
             Self::Refused(_) => "55000",

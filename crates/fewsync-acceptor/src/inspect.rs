@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use fewsync_disk::Volume;
 
-use crate::push::{NODE_NAME, State, TimelineId};
-use crate::store::{Control, Place, Role, inspect};
+use crate::push::{State, TimelineId};
+use crate::store::{Control, NODE_NAME, Place, Role, inspect};
 use crate::{Error, Lsn, Result};
 
 /// One timeline.

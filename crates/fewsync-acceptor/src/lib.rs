@@ -43,14 +43,14 @@ mod wal;
 pub use connect::ConnectOptions;
 pub use error::{Error, Result};
 pub use events::Stopper;
-pub use fewsync_disk::{Archive, Error as StoreError, ErrorKind as StoreErrorKind};
+pub use fewsync_disk::{Archive, ArchivedFile, Error as StoreError, ErrorKind as StoreErrorKind};
 pub use inspect::{Status, Verified, status, timelines, verify};
 pub use net::ListenOptions;
 pub use receive::{Receiver, ReceiverOptions, create_slot, drop_slot};
 pub use restore::Restore;
 pub use server::{Server, ServerOptions};
 pub use store::Compression;
-pub use vault::{Holdings, Stretch, holdings, verify_holdings};
+pub use vault::{Holdings, SavedSlot, Stretch, holdings, verify_holdings};
 pub use wal::Lsn;
 
 /// The parts that tests and the benchmark drive. They have no stable API.

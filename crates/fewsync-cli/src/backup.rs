@@ -81,16 +81,23 @@ fn time_of(backup: &Backup) -> String {
 impl ListBackups {
     pub fn run(self) -> Result {
         let backups = backups_at(&self.dest)?;
-        let (all, out) = (backups.list()?, &mut io::stdout().lock());
-        if let Some(newest) = all.last().filter(|_| self.verify) {
-            spin("verifying", || backups.verify(newest.number))?;
+        let numbers = backups.numbers()?;
+        let Some(&newest) = numbers.last() else {
+            let dest = self.dest.display();
+            return Err(Failure::Other(format!("{dest}: there is no backup here")));
+        };
+        if self.verify {
+            spin("verifying", || backups.verify(newest))?;
         }
-        if all.is_empty() {
-            return Err(Failure::Other(format!(
-                "{}: there is no backup here",
-                self.dest.display()
-            )));
-        }
+        // A damaged one hides no other.
+        let (sound, unreadable): (Vec<_>, Vec<_>) =
+            numbers.into_iter().map(|number| backups.get(number)).partition(|read| read.is_ok());
+        self.print(&Vec::from_iter(sound.into_iter().flatten()))?;
+        Ok(unreadable.into_iter().try_for_each(|read| read.map(drop))?)
+    }
+
+    fn print(&self, all: &[Backup]) -> Result {
+        let out = &mut io::stdout().lock();
         if self.json {
             let one = |backup: &Backup| {
                 let Backup { number, bytes, copied_bytes, .. } = backup;
@@ -104,7 +111,7 @@ impl ListBackups {
         }
         let mut grid =
             Grid::new([("number", true), ("time", false), ("size", true), ("copied", true)]);
-        for backup in &all {
+        for backup in all {
             let Backup { number, bytes, copied_bytes, .. } = *backup;
             grid.push(out, [number.to_string(), time_of(backup), size(bytes), size(copied_bytes)])?;
         }
@@ -162,7 +169,7 @@ impl Dump {
                         fewsync restore - copy.db < places.dump")]
 pub struct Restore {
     /// The directory or object store of the backups, or a dump: a file, or - for standard input
-    #[arg(value_name = "DEST")]
+    #[arg(value_name = "SOURCE")]
     source: PathBuf,
     /// The new database's directory. One that holds a database is refused
     new: PathBuf,

@@ -7,10 +7,10 @@ use clap::Args;
 use fewsync::{Column, Compression, Snapshot, Stats, Table, Tree};
 use serde_json::{Value, json};
 
-use crate::Result;
 use crate::grid::{Grid, printable};
 use crate::open::Memory;
 use crate::units::{counted, grouped, size};
+use crate::{Result, output};
 
 /// Show tables, schemas, sizes and the format
 #[derive(Args)]
@@ -129,7 +129,7 @@ fn as_json(stats: &Stats, snapshot: &Snapshot) -> Result<Value> {
         let table = snapshot.table(&name)?;
         let schema = table.schema();
         let columns = schema.columns.iter().map(
-            |c| json!({ "name": c.name, "type": c.column_type.name(), "nullable": c.nullable, "default": default_of(c) }),
+            |c| json!({ "name": c.name, "type": c.column_type.name(), "nullable": c.nullable, "default": c.default.as_ref().map(output::to_json) }),
         );
         let indexes = schema.indexes.iter().map(|index| {
             let bytes = table.index_disk_bytes(&index.name)?;

@@ -113,6 +113,14 @@ fn write_csv(out: &mut impl Write, fields: &[impl AsRef<str>]) -> io::Result<()>
     out.write_all(b"\n")
 }
 
+/// As a row of JSON Lines has it.
+pub fn to_json(value: &Value) -> serde_json::Value {
+    let (mut text, mut json) = (String::new(), Vec::new());
+    format_value(value, &mut text);
+    let written = write_json(&mut json, value, &text).ok();
+    written.and_then(|()| serde_json::from_slice(&json).ok()).unwrap_or(text.into())
+}
+
 /// What JSON has no form for becomes a string: bytes, timestamps, infinities and NaN.
 fn write_json(out: &mut impl Write, value: &Value, text: &str) -> io::Result<()> {
     match value {

@@ -44,7 +44,7 @@ fn yes_or_no(answer: Option<bool>) -> &'static str {
 
 fn print_facts(out: &mut impl Write, found: &Probe) -> io::Result<()> {
     let direct = found
-        .alignment
+        .alignment_bytes
         .map_or("refused".into(), |bytes| format!("accepted, aligned to {bytes} bytes"));
     let facts = [
         ("file system", found.file_system.clone()),

@@ -30,9 +30,27 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
 /// A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let units = [("", 1.0), ("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("d", 86_400.0)];
+    // A capital M may be meant as months.
     scaled(text, &units)
+        .filter(|_| !text.trim().ends_with('M'))
         .map(Duration::from_secs_f64)
         .ok_or_else(|| "expected a duration such as 5, 5s, 500ms or 2m".into())
+}
+
+/// What decides on removing WAL must name its unit: 7 may be meant as days, and 1024 as megabytes.
+fn with_unit(text: &str) -> Result<&str, String> {
+    match text.trim() == "0" || text.trim().ends_with(char::is_alphabetic) {
+        true => Ok(text),
+        false => Err("expected a unit after the number".into()),
+    }
+}
+
+pub fn parse_kept_size(text: &str) -> Result<usize, String> {
+    parse_size(with_unit(text)?)
+}
+
+pub fn parse_kept_age(text: &str) -> Result<Duration, String> {
+    parse_duration(with_unit(text)?)
 }
 
 pub fn parse_count(text: &str) -> Result<u64, String> {
@@ -78,6 +96,11 @@ mod tests {
         assert_eq!(
             ["5", "0.5s", "7d"].map(parse_duration),
             [5.0, 0.5, 604_800.0].map(|s| Ok(Duration::from_secs_f64(s)))
+        );
+        assert!(["7", "6M"].iter().all(|vague| parse_kept_age(vague).is_err()));
+        assert_eq!(
+            ["0", "1kB", "1024"].map(|text| parse_kept_size(text).ok()),
+            [Some(0), Some(1000), None]
         );
         assert_eq!(["10M", "1_000"].map(parse_count), [Ok(10_000_000), Ok(1000)]);
         assert_eq!([0, 1023, 1536, 64 << 20].map(size), ["0 B", "1023 B", "1.5 KiB", "64.0 MiB"]);

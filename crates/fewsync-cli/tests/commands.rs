@@ -389,6 +389,11 @@ fn a_database_is_compacted_backed_up_and_restored() {
         folder.fails(command, 1, "there is no database here");
     }
     assert!(!folder.path("other").exists());
+
+    folder.write("kept/backup-00000002", "rot");
+    let listed = folder.spawn("backups kept").wait_with_output().unwrap();
+    let [out, said] = [listed.stdout, listed.stderr].map(|text| String::from_utf8(text).unwrap());
+    assert!(!listed.status.success() && out.lines().count() == 3 && said.contains("damaged"));
 }
 
 #[test]

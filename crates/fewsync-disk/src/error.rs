@@ -28,6 +28,8 @@ pub enum ErrorKind {
     InUse,
     /// A write was asked of something opened read-only.
     ReadOnly,
+    /// An argument does not fit, such as a directory that holds something else.
+    Invalid,
     /// A request lies outside a stated limit.
     Limit,
     /// The log has been closed.

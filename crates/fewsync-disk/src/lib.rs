@@ -43,7 +43,7 @@ mod volume;
 
 #[doc(hidden)]
 pub use aligned::AlignedBuf;
-pub use archive::Archive;
+pub use archive::{Archive, ArchivedFile};
 pub use batch::{
     Batch, durable_create, durable_create_dir_all, durable_remove, durable_rename, durable_replace,
 };

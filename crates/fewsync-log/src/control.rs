@@ -14,8 +14,10 @@ pub(crate) const FORMAT: SlotFormat = SlotFormat::new(*b"fewslogc", crate::FORMA
 /// As many files as the bitmap has room for.
 pub(crate) const MAX_FILES: u32 = 30_000;
 
+pub(crate) const NAME: &str = "log.control";
+
 pub(crate) fn path(dir: &Path) -> PathBuf {
-    dir.join("log.control")
+    dir.join(NAME)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

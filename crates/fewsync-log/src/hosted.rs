@@ -17,6 +17,13 @@ pub struct Host {
 }
 
 #[doc(hidden)]
+impl Host {
+    /// Whether a log keeps anything under this name.
+    pub fn is_log_file(name: &str) -> bool {
+        name == crate::control::NAME || crate::segment::FileNumber::from_name(name).is_some()
+    }
+}
+
 impl Log {
     /// Commits every record before `end`.
     pub fn commit_to(&self, end: Position, level: Durability) -> Result<()> {

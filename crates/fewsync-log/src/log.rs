@@ -30,7 +30,7 @@ struct Resources {
 }
 
 /// Where a [`Log`] stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct LogStats {
     /// Where the first record begins.

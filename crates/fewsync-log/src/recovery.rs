@@ -93,7 +93,7 @@ fn start_of(dir: &Path, control: &Control, options: &LogOptions) -> Result<Posit
         (None, None) => "it holds a database's log, which only that database may open",
         (Some(_), Some(_)) => "it holds a log that is no part of a database",
     };
-    Err(Error::new(ErrorKind::InUse, dir, problem))
+    Err(Error::new(ErrorKind::Invalid, dir, problem))
 }
 
 fn open_control(

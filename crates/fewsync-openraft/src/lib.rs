@@ -21,7 +21,9 @@ mod store;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use fewsync_log::{Error, ErrorKind, Result, Volume};
+#[doc(hidden)]
+pub use fewsync_log::Volume;
+pub use fewsync_log::{Error, ErrorKind, Result};
 use openraft::RaftTypeConfig;
 
 use store::Store;
@@ -37,6 +39,7 @@ impl<C: RaftTypeConfig> LogStore<C> {
     }
 
     /// The same on another disk, such as a simulated one.
+    #[doc(hidden)]
     pub fn open_on(volume: Volume, dir: impl AsRef<Path>) -> Result<Self> {
         Store::open(volume, dir.as_ref()).map(Arc::new).map(Self)
     }

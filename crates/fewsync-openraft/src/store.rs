@@ -38,7 +38,7 @@ pub(crate) struct Store<C: RaftTypeConfig> {
 
 fn encode(dir: &Path, value: &impl Serialize, mut out: Vec<u8>) -> Result<Vec<u8>> {
     rmp_serde::encode::write_named(&mut out, value).map_err(|cause| {
-        Error::new(ErrorKind::Io, dir, format!("cannot serialize a value: {cause}"))
+        Error::new(ErrorKind::Invalid, dir, format!("cannot serialize a value: {cause}"))
     })?;
     Ok(out)
 }
@@ -46,7 +46,7 @@ fn encode(dir: &Path, value: &impl Serialize, mut out: Vec<u8>) -> Result<Vec<u8
 fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
     rmp_serde::from_slice(bytes).map_err(|cause| {
         Error::new(
-            ErrorKind::Unsupported,
+            ErrorKind::Invalid,
             path,
             format!("what it holds does not fit the application's types: {cause}"),
         )
@@ -140,7 +140,7 @@ impl<C: RaftTypeConfig> Store<C> {
         let Some(&first) = indexes.first() else { return Ok(()) };
         if !indexes.is_sorted_by(|one, next| one < next) {
             return Err(Error::new(
-                ErrorKind::Limit,
+                ErrorKind::Invalid,
                 &self.dir,
                 "the entries' indexes do not ascend",
             ));

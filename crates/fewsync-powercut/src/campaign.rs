@@ -28,6 +28,9 @@ pub struct Cut {
     /// Never tear a 4 KiB page. Without a journal, ext4 does not survive that in its own metadata
     #[arg(long)]
     whole_pages: bool,
+    /// Cut the durable file operations instead: rename, replace, create and remove
+    #[arg(long, conflicts_with = "run")]
+    files: bool,
     /// A shell command that works in $DIR. Each line that it prints is an acknowledgement
     #[arg(long, requires = "check")]
     run: Option<String>,
@@ -103,6 +106,7 @@ impl Cut {
         println!("{name}: a program that never syncs failed {caught} of 6 cuts, as it should");
 
         let own = self.run.clone().zip(self.check.clone()).map(<[String; 2]>::from);
+        let own = own.or(self.files.then(workloads::files));
         let (mut start, mut failures, total) = (fresh.clone(), 0, self.cuts as usize);
         for (number, done) in (0..total).step_by(CUTS_PER_ROUND).enumerate() {
             let (commands, cuts) = (
@@ -118,7 +122,7 @@ impl Cut {
                 }
                 failures += 1;
             }
-            // A command of the user's may not know how to go on.
+            // Only the usual workloads know how to go on.
             start = survivor.filter(|_| own.is_none()).unwrap_or_else(|| fresh.clone());
         }
         println!("{name}: {failures} of {total} cuts lost something");

@@ -1,7 +1,7 @@
 //! Keeps fewsync's files in an object store, behind blocking calls.
 //!
 //! ```
-//! use fewsync_remote::Archive;
+//! use fewsync_remote::{Archive, ArchivedFile};
 //!
 //! # let dir = tempfile::tempdir()?;
 //! # let url = format!("file://{}", dir.path().display());
@@ -9,7 +9,7 @@
 //! bucket.put("greeting", &mut &b"hello"[..])?;
 //! assert_eq!(std::io::read_to_string(bucket.get("greeting")?.unwrap())?, "hello");
 //! assert!(bucket.get("farewell")?.is_none());
-//! assert_eq!(bucket.list()?, [("greeting".into(), 5)]);
+//! assert_eq!(bucket.list()?, [ArchivedFile::new("greeting", 5)]);
 //! # Ok::<(), std::io::Error>(())
 //! ```
 #![forbid(unsafe_code)]
@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-pub use fewsync_disk::Archive;
+pub use fewsync_disk::{Archive, ArchivedFile};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
@@ -152,10 +152,12 @@ impl Archive for Bucket {
         }
     }
 
-    fn list(&self) -> io::Result<Vec<(String, u64)>> {
+    fn list(&self) -> io::Result<Vec<ArchivedFile>> {
         let listed = self.runtime.block_on(self.store.list_with_delimiter(Some(&self.prefix)))?;
         let objects = listed.objects.iter();
-        Ok(objects.filter_map(|one| Some((one.location.filename()?.into(), one.size))).collect())
+        Ok(objects
+            .filter_map(|one| Some(ArchivedFile::new(one.location.filename()?, one.size)))
+            .collect())
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {

@@ -11,12 +11,13 @@ use shuttle::thread;
 
 type Scenario = (&'static str, fn(u64));
 
-pub const ALL: [Scenario; 6] = [
+pub const ALL: [Scenario; 7] = [
     ("group commit", group_commit),
     ("checkpoint hand-over", checkpoint_hand_over),
     ("snapshots", snapshots),
     ("shutdown", shutdown),
     ("a failed call", failed_call),
+    ("a failed call under a feed", failed_call_under_a_feed),
     ("futures and the feed", futures),
 ];
 
@@ -203,6 +204,21 @@ fn failed_call(seed: u64) {
     let writer = || all.job(|own| (0..5).for_each(|_| _ = own.commit(Durability::Durable)));
     together([writer(), writer(), all.job(|own| _ = own.db.checkpoint())]);
     all.assert_durable(0);
+}
+
+/// The feed gives every acknowledged commit and none that snapshots lack, and then ends.
+fn failed_call_under_a_feed(seed: u64) {
+    let all = Counting::new(3 * seed + 2);
+    let mut feed = all.db.changes_from(FeedPosition::START).unwrap();
+    all.disk.fail_after(seed % 12, Fault::Io);
+    let writer = |level| all.job(move |own| (0..3).for_each(|_| _ = own.commit(level)));
+    together([Durability::Durable, Durability::Durable, Durability::Written].map(writer));
+    let mut given = 0;
+    while let Ok(Some(_)) = feed.try_next() {
+        given += 1;
+        assert!(count_in(&all.db.snapshot()) >= given);
+    }
+    assert!(given >= all.acknowledged.load(SeqCst));
 }
 
 fn futures(seed: u64) {

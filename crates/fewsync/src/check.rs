@@ -12,7 +12,7 @@ use crate::table::{IndexKeys, TableDef, UniqueCheck};
 use crate::{ErrorKind, Result};
 
 /// What [`Database::check`](crate::Database::check) verified.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CheckReport {
     /// Trees of byte keys and values.

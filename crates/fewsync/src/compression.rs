@@ -136,10 +136,9 @@ impl fmt::Display for Compression {
 }
 
 impl FromStr for Compression {
-    type Err = Error;
+    type Err = UnknownName;
 
-    fn from_str(text: &str) -> Result<Self> {
+    fn from_str(text: &str) -> std::result::Result<Self, UnknownName> {
         UnknownName::pick("compression", text, Self::ALL, Self::name)
-            .map_err(|error| Error::invalid(error.to_string()))
     }
 }

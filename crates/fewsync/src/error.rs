@@ -17,7 +17,7 @@ pub enum ErrorKind {
     AlreadyExists,
     /// Another row has this primary key, or these values in a unique index.
     Duplicate,
-    /// A row, key, scan or schema does not fit. The message names the column.
+    /// A row, key, scan, schema or other argument does not fit. The message names it.
     Invalid,
     /// A request lies outside a stated limit.
     Limit,
@@ -105,10 +105,17 @@ impl From<fewsync_disk::Error> for Error {
             Disk::InUse => ErrorKind::InUse,
             Disk::ReadOnly => ErrorKind::ReadOnly,
             Disk::Closed => ErrorKind::Closed,
+            Disk::Invalid => ErrorKind::Invalid,
             Disk::Limit => ErrorKind::Limit,
             _ => ErrorKind::Io,
         };
         Self(Arc::new(Details { kind, message: error.to_string(), file: Some(error) }))
+    }
+}
+
+impl From<fewsync_disk::UnknownName> for Error {
+    fn from(error: fewsync_disk::UnknownName) -> Self {
+        Self::invalid(error.to_string())
     }
 }
 

@@ -56,7 +56,7 @@ pub use compression::Compression;
 pub use database::Database;
 pub use error::{Error, ErrorKind, Result};
 pub use feed::{Change, Commit, Feed, FeedPosition};
-pub use fewsync_disk::{Archive, FlushMethod, FlushSettings, IoCounts, UnknownName};
+pub use fewsync_disk::{Archive, ArchivedFile, FlushMethod, FlushSettings, IoCounts, UnknownName};
 pub use fewsync_log::Durability;
 pub use options::Options;
 pub use salvage::{Loss, Salvage};

@@ -3,7 +3,7 @@ use std::time::Duration;
 use fewsync_disk::IoCounts;
 
 /// Sizes now, and counts since the database was opened.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Stats {
     /// The version of the file format.

@@ -101,6 +101,10 @@ fn refused_methods(options: &ConnectOptions) -> Result<Vec<&'static str>> {
 }
 
 impl Dialer {
+    pub(crate) fn hosts(&self) -> usize {
+        self.hosts.len()
+    }
+
     pub(super) fn new(options: ConnectOptions) -> Result<Self> {
         let modes: &[_] = match options.get("sslrootcert") {
             Some("system") => &["verify-full"],

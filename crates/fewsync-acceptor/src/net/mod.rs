@@ -48,3 +48,15 @@ fn put_string(out: &mut Vec<u8>, text: &str) {
     out.extend(text.bytes().filter(|byte| *byte != 0));
     out.push(0);
 }
+
+/// A slot's name goes into commands, so it is held to PostgreSQL's own rule.
+pub(crate) fn check_slot_name(name: &str) -> crate::Result<()> {
+    let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+    if is_plain && (1..64).contains(&name.len()) {
+        return Ok(());
+    }
+    Err(crate::Error::Settings(format!(
+        "the slot name {} is not 1 to 63 lower-case letters, digits and underscores",
+        crate::error::quoted(name)
+    )))
+}

@@ -11,11 +11,10 @@ use parking_lot::Mutex;
 
 use super::message::{Greeting, NodeId};
 use super::{Id, State, Term, Timeline, TimelineId};
-use crate::store::{Place, Reader, Resources};
+use crate::store::{NODE_NAME, Place, Reader, Resources};
 use crate::wal::Layout;
 use crate::{Error, Lsn, Result};
 
-pub(crate) const NODE_NAME: &str = "fewsync.acceptor";
 const NODE_FORMAT: SlotFormat = SlotFormat::new(*b"fewsnode", crate::FORMAT_VERSION);
 
 /// Enough for two streams at full speed. Any others write smaller pieces, and wait for them.

@@ -10,7 +10,6 @@ mod session;
 mod state;
 mod timeline;
 
-pub(crate) use acceptor::NODE_NAME;
 pub use acceptor::{Acceptor, AcceptorOptions};
 pub use history::History;
 pub(crate) use ids::Id;

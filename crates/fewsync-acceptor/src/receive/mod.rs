@@ -15,7 +15,6 @@ use std::time::{Duration, Instant};
 use fewsync_disk::ErrorKind;
 
 pub use options::ReceiverOptions;
-pub(crate) use primary::check_slot_name;
 pub use primary::{create_slot, drop_slot};
 
 use crate::connect::Dialer;
@@ -72,7 +71,7 @@ fn may_pass(error: &Error) -> bool {
 
 impl Receiver {
     fn open(dir: &Path, options: ReceiverOptions) -> Result<Self> {
-        options.slot.as_deref().map(check_slot_name).transpose()?;
+        options.slot.as_deref().map(crate::net::check_slot_name).transpose()?;
         if options.timeout.is_zero() {
             return Err(Error::Settings("the timeout must be above zero".into()));
         }

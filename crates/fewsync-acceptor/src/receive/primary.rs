@@ -1,7 +1,7 @@
 //! The commands of a replication connection.
 
 use crate::error::quoted;
-use crate::net::Client;
+use crate::net::{Client, check_slot_name};
 use crate::wal::{Lineage, Tli};
 use crate::{ConnectOptions, Error, Lsn, Result};
 
@@ -15,18 +15,6 @@ pub(super) struct Identity {
     pub(super) system_id: u64,
     pub(super) timeline: Tli,
     pub(super) end: Lsn,
-}
-
-/// A slot's name goes into commands, so it is held to PostgreSQL's own rule.
-pub(crate) fn check_slot_name(name: &str) -> Result<()> {
-    let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
-    if is_plain && (1..64).contains(&name.len()) {
-        return Ok(());
-    }
-    Err(Error::Settings(format!(
-        "the slot name {} is not 1 to 63 lower-case letters, digits and underscores",
-        quoted(name)
-    )))
 }
 
 /// Makes a slot that holds WAL back from now on. Says whether it did, or found one of that name.

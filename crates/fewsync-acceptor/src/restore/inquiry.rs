@@ -18,6 +18,8 @@ pub(super) struct Inquiry {
     /// The best last.
     pub(super) answers: Vec<Answer>,
     pub(super) failures: Vec<String>,
+    /// Whether one of the failures is an archive's, which may hold older WAL than any answer.
+    pub(super) lacks_an_archive: bool,
     /// Of all that have answered, even if they then failed to deliver: how many are receivers, and
     /// the most that any holds.
     pub(super) receivers: usize,
@@ -35,7 +37,14 @@ impl Inquiry {
                 let _ = sender.send((source, answer));
             })?;
         }
-        Ok(Self { incoming, answers: Vec::new(), failures: Vec::new(), receivers: 0, most: 0 })
+        Ok(Self {
+            incoming,
+            answers: Vec::new(),
+            failures: Vec::new(),
+            lacks_an_archive: false,
+            receivers: 0,
+            most: 0,
+        })
     }
 
     /// Waits for all, or until `needed` receivers have answered and one has the whole file. So a
@@ -47,7 +56,10 @@ impl Inquiry {
         while !(self.receivers >= needed && self.answers.iter().any(is_whole)) {
             match self.incoming.recv() {
                 Ok((source, Ok((offer, opened)))) => self.take(Answer { source, offer, opened })?,
-                Ok((source, Err(error))) => self.failures.push(source.describe(&error)),
+                Ok((source, Err(error))) => {
+                    self.lacks_an_archive |= !source.is_receiver();
+                    self.failures.push(source.describe(&error));
+                }
                 Err(mpsc::RecvError) => break,
             }
         }

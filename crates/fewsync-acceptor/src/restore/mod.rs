@@ -3,7 +3,7 @@
 mod inquiry;
 mod source;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::error::quoted;
 use crate::store::copy::copy_segment;
 use crate::store::{Place, Scanner};
 use crate::vault::{Offer, end_in};
-use crate::{Archive, ConnectOptions, Error, Result};
+use crate::{Archive, ConnectOptions, Error, Lsn, Result};
 use inquiry::{Answer, Inquiry};
 use source::{Opened, Source};
 
@@ -45,7 +45,7 @@ impl Restore {
         self.with(Source::Directory(dir.as_ref().into()))
     }
 
-    /// Adds a receiver that listens.
+    /// Adds a receiver that listens. A list of hosts is refused, since each must be asked.
     pub fn receiver(self, receiver: ConnectOptions) -> Self {
         self.with(Source::Receiver(receiver))
     }
@@ -91,6 +91,11 @@ impl Restore {
             < self.sources.len()
         {
             "a source is given twice".into()
+        } else if let Some(several) = self.sources.iter().find(|source| source.has_several_hosts())
+        {
+            format!(
+                "{several} names several hosts, of which only one would be asked; give each as a source"
+            )
         } else if given == 0 && !self.accepts_loss {
             "an object store alone lacks the newest commits; add a receiver, or give --accept-loss"
                 .into()
@@ -117,7 +122,7 @@ impl Restore {
         };
         loop {
             inquiry.listen(needed)?;
-            let Inquiry { answers, failures, receivers, most, .. } = &mut inquiry;
+            let Inquiry { answers, failures, receivers, most, lacks_an_archive, .. } = &mut inquiry;
             if *receivers < needed && needed > 1 {
                 failures
                     .insert(0, format!("{needed} receivers must answer, or commits may be lost"));
@@ -129,10 +134,10 @@ impl Restore {
             };
             let lacking = answers.iter().chain([&best]).filter(|answer| answer.offer.known > *most);
             let is_segment = best.offer.cluster.layout.parse_name(name).is_some();
-            match lacking.max_by_key(|answer| answer.offer.is_older) {
+            match lacking.min_by_key(|answer| answer.offer.is_older) {
                 Some(Answer { offer, .. })
                     if is_whole_beside(target, name, offer)
-                        || (offer.is_older && self.has_older_elsewhere) =>
+                        || (offer.is_older && self.has_older_elsewhere && !*lacks_an_archive) =>
                 {
                     return Ok(false);
                 }
@@ -165,22 +170,26 @@ fn place_of(target: &Path) -> Place {
     )
 }
 
-/// Whether `pg_wal`, where the target lies, has the whole file already.
+/// The segment that PostgreSQL would read from `pg_wal`, where the target lies. It knows only the plain name.
+fn segment_beside(target: &Path, name: &str, offer: &Offer) -> Option<(Scanner, Lsn)> {
+    let (place, (timeline, segment)) = (place_of(target), offer.cluster.layout.parse_name(name)?);
+    let (folder, names) = (offer.cluster.folder(&place, timeline), [(segment, name.into())]);
+    place.dir.join(name).is_file().then(|| (Scanner::new(&folder, names.into()), segment))
+}
+
+/// Whether `pg_wal` has the whole file already.
 fn is_whole_beside(target: &Path, name: &str, offer: &Offer) -> bool {
-    let (place, layout) = (place_of(target), offer.cluster.layout);
-    place.dir.join(name).is_file()
-        && layout.parse_name(name).is_none_or(|(timeline, segment)| {
-            let scanner = Scanner::new(&offer.cluster.folder(&place, timeline), BTreeMap::new());
-            copy_segment(scanner, segment..layout.segment_end(segment), segment, &mut |_| Ok(()))
-                .is_ok()
-        })
+    let Some((scanner, segment)) = segment_beside(target, name, offer) else {
+        return place_of(target).dir.join(name).is_file();
+    };
+    let whole = segment..offer.cluster.layout.segment_end(segment);
+    copy_segment(scanner, whole, segment, &mut |_| Ok(())).is_ok()
 }
 
 /// Whether `pg_wal` has more of an unfinished segment. PostgreSQL would put ours in its place.
 fn is_longer_beside(target: &Path, name: &str, offer: &Offer) -> bool {
-    offer.cluster.layout.parse_name(name).is_some_and(|(timeline, segment)| {
-        end_in(&place_of(target), offer.cluster, timeline, segment)
-            .is_ok_and(|end| end - segment > offer.held)
+    segment_beside(target, name, offer).is_some_and(|(scanner, segment)| {
+        end_in(scanner, segment).is_ok_and(|end| end - segment > offer.held)
     })
 }
 

@@ -31,6 +31,10 @@ impl Source {
         !matches!(self, Self::Archive(_))
     }
 
+    pub(super) fn has_several_hosts(&self) -> bool {
+        matches!(self, Self::Receiver(options) if options.resolve().is_ok_and(|to| to.hosts() > 1))
+    }
+
     /// An error, with this source's name if it lacks one.
     pub(super) fn describe(&self, error: &Error) -> String {
         if matches!(error, Error::Store(_) | Error::Network(_)) {

@@ -1,7 +1,7 @@
 //! Replication slots of those who stream from a receiver. Each holds back its removal of old WAL.
 
 use super::coded;
-use crate::receive::check_slot_name;
+use crate::net::check_slot_name;
 use crate::vault::{Shelf, Slot};
 use crate::{Lsn, Result};
 

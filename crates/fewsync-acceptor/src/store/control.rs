@@ -7,6 +7,8 @@ use super::folder::{Folder, Place};
 use crate::Lsn;
 use crate::wal::{Boundary, Layout, Tli};
 
+/// The file that marks an acceptor's directory.
+pub(crate) const NODE_NAME: &str = "fewsync.acceptor";
 pub(crate) const CONTROL_NAME: &str = "fewsync.state";
 const FORMAT: SlotFormat = SlotFormat::new(*b"fewswals", crate::FORMAT_VERSION);
 

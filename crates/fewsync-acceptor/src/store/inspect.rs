@@ -21,7 +21,8 @@ pub(crate) struct Extent {
 }
 
 pub(crate) fn extent(place: &Place) -> Result<Extent> {
-    let look = |control: &Control| {
+    let look = || {
+        let control = &Control::read(place)?;
         let folder = control.folder(place);
         let end = end(place, control);
         let listing = Listing::read(&folder, control)?;
@@ -35,7 +36,8 @@ pub(crate) fn extent(place: &Place) -> Result<Extent> {
         }
         Ok(Extent { control: control.clone(), end, segments: listing.segments.len() as u64, gaps })
     };
-    steadily(place, look, |extent| extent.end.is_ok() && extent.gaps.is_empty())
+    let is_troubled = |extent: &Extent| extent.end.is_err() || !extent.gaps.is_empty();
+    steadily(place, look, |found| found.as_ref().map_or_else(is_damage, is_troubled))
 }
 
 /// The segments that a crash left under a spare's name.
@@ -50,38 +52,39 @@ pub(crate) fn end(place: &Place, control: &Control) -> Result<Lsn> {
 
 /// Checks every record, and gives their stretch and their number.
 pub(crate) fn verify(place: &Place) -> Result<(Range<Lsn>, u64)> {
-    let look = |control: &Control| {
+    let look = || {
+        let control = &Control::read(place)?;
         let Survey { mut scanner, end, .. } = Survey::of(&control.folder(place), control)?;
         let mut parser = scanner.folder.parser(Boundary::first(control.start));
         scanner.follow(&mut parser, end.end)?;
         Ok((control.start..end.end, parser.records()))
     };
-    steadily(place, look, |_| true)
+    steadily(place, look, |found| found.as_ref().is_err_and(is_damage))
+}
+
+fn is_damage(error: &Error) -> bool {
+    error.kind() == ErrorKind::Damaged
 }
 
 /// A writer's work can look like damage, so trouble counts only if a second look finds it too
 /// while the store's start stays the same.
-fn steadily<T>(
+pub(crate) fn steadily<T, E: From<Error>>(
     place: &Place,
-    look: impl Fn(&Control) -> Result<T>,
-    is_sound: impl Fn(&T) -> bool,
-) -> Result<T> {
+    look: impl Fn() -> std::result::Result<T, E>,
+    may_be_a_race: impl Fn(&std::result::Result<T, E>) -> bool,
+) -> std::result::Result<T, E> {
     const MOST_LOOKS: usize = 10;
     let mut troubled_at = None;
     for _ in 0..MOST_LOOKS {
-        let control = Control::read(place);
-        let start = control.as_ref().ok().map(|control| control.start);
-        let found = control.and_then(|control| look(&control));
-        let may_be_a_race = found
-            .as_ref()
-            .map_or_else(|error| error.kind() == ErrorKind::Damaged, |found| !is_sound(found));
-        if !may_be_a_race || troubled_at.replace(start) == Some(start) {
+        let found = look();
+        if !may_be_a_race(&found) {
+            return found;
+        }
+        let start = Control::read(place).ok().map(|control| control.start);
+        if troubled_at.replace(start) == Some(start) {
             return found;
         }
     }
-    Err(Error::new(
-        ErrorKind::Dropped,
-        &place.dir,
-        "old WAL is removed faster than it can be read; try again later",
-    ))
+    let message = "old WAL is removed faster than it can be read; try again later";
+    Err(Error::new(ErrorKind::Dropped, &place.dir, message).into())
 }

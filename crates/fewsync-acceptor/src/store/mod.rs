@@ -23,7 +23,7 @@ use fewsync_disk::SyncSite;
 use fewsync_log::segments::{MAX_PENDING_BYTES, Pending, Pool};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-pub(crate) use control::{CONTROL_NAME, Control, Role};
+pub(crate) use control::{CONTROL_NAME, Control, NODE_NAME, Role};
 pub(crate) use folder::{FileName, Folder, Place, SPARE};
 pub use packing::Compression;
 pub(crate) use packing::{FileReader, Packing};

@@ -10,7 +10,7 @@ use fewsync_disk::{Archive, ErrorKind, checksum};
 use parking_lot::Mutex;
 
 use super::Shelf;
-use super::catalog::{Catalog, Cluster, Stretch, put_stretches, take_stretches};
+use super::catalog::{Catalog, Cluster, DirectoryId, Stretch, put_stretches, take_stretches};
 use super::library::Library;
 use crate::store::copy::copy_segment;
 use crate::wal::{Layout, Lineage, Tli};
@@ -39,6 +39,7 @@ fn encode(catalog: &Catalog) -> Vec<u8> {
             .as_flattened(),
     );
     out.extend(catalog.cluster.system_id.to_le_bytes());
+    out.extend(catalog.directory.0.to_le_bytes());
     put_stretches(&mut out, &catalog.stretches, &catalog.lineage);
     out.extend(checksum(0, &out).to_le_bytes());
     out
@@ -48,8 +49,9 @@ fn decode(fields: &mut Decoder<'_>) -> Option<Catalog> {
     let layout =
         Layout::new(fields.u32()?.try_into().ok()?, fields.u32()?.into(), fields.u32()?.into())
             .ok()?;
-    let (system_id, (stretches, lineage)) = (fields.u64()?, take_stretches(fields)?);
-    Some(Catalog { cluster: Cluster { system_id, layout }, stretches, lineage })
+    let (system_id, directory) = (fields.u64()?, DirectoryId(fields.u64()?));
+    let (stretches, lineage) = take_stretches(fields)?;
+    Some(Catalog { directory, cluster: Cluster { system_id, layout }, stretches, lineage })
 }
 
 fn read_catalog(archive: &dyn Archive) -> Result<Option<Catalog>> {
@@ -159,6 +161,12 @@ impl Uploader {
                     self.archive
                 )));
             }
+            if found.as_ref().is_some_and(|found| found.directory != catalog.directory) {
+                return Err(Error::Refused(format!(
+                    "{} holds the WAL of another receiver's directory; use a new prefix",
+                    self.archive
+                )));
+            }
             *self.uploaded.lock() = Some(found.map(|found| found.stretches).unwrap_or_default());
         }
         let Some(piece) = self.backlog(catalog).next() else { return Ok(None) };
@@ -176,7 +184,8 @@ impl Uploader {
         self.put_segment(library, timeline, piece.wal.start)?;
         let newest = stretches.last().map_or(timeline, Stretch::tli);
         let lineage = Lineage::parse(newest, &library.history(newest)?.unwrap_or_default())?;
-        let next = Catalog { cluster: catalog.cluster, stretches, lineage };
+        let next =
+            Catalog { directory: catalog.directory, cluster: catalog.cluster, stretches, lineage };
         self.put(CATALOG_NAME, &mut &*encode(&next))?;
         *self.uploaded.lock() = Some(next.stretches);
         Ok(Some(piece))

@@ -36,8 +36,14 @@ impl Stretch {
     }
 }
 
+/// Random. Two directories may hold different WAL for one position, if the primary lost some between them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct DirectoryId(pub(super) u64);
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Catalog {
+    /// Of the directory that received it. The default, where only `pg_receivewal` has written.
+    pub(crate) directory: DirectoryId,
     pub(crate) cluster: Cluster,
     /// In the order in which they were received. The last is of the lineage's own timeline, and may be empty.
     pub(crate) stretches: Vec<Stretch>,

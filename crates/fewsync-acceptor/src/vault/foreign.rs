@@ -99,7 +99,7 @@ pub(super) fn extend(place: &Place, known: &mut Option<Catalog>) -> Result<bool>
         let end = if is_finished {
             layout.segment_end(segment)
         } else {
-            end_in(place, cluster, timeline, segment)?
+            end_in(Scanner::new(&cluster.folder(place, timeline), BTreeMap::new()), segment)?
         };
         match stretches.last_mut() {
             Some(last) if (last.tli(), last.wal.end) == (timeline, segment) => last.wal.end = end,
@@ -107,16 +107,19 @@ pub(super) fn extend(place: &Place, known: &mut Option<Catalog>) -> Result<bool>
         }
     }
     let history = cluster.folder(place, newest).read_history(newest)?.unwrap_or_default();
+    let directory = known.as_ref().map(|known| known.directory).unwrap_or_default();
     stretches.splice(..0, known.take().into_iter().flat_map(|known| known.stretches));
-    *known = Some(Catalog { cluster, stretches, lineage: Lineage::parse(newest, &history)? });
+    *known =
+        Some(Catalog { directory, cluster, stretches, lineage: Lineage::parse(newest, &history)? });
     Ok(true)
 }
 
 /// The end of the last whole record in an unfinished segment.
-pub(crate) fn end_in(place: &Place, cluster: Cluster, timeline: Tli, segment: Lsn) -> Result<Lsn> {
-    let mut scanner = Scanner::new(&cluster.folder(place, timeline), BTreeMap::new());
-    let (mut parser, limit) =
-        (scanner.folder.parser(Boundary::first(segment)), cluster.layout.segment_end(segment));
+pub(crate) fn end_in(mut scanner: Scanner, segment: Lsn) -> Result<Lsn> {
+    let (mut parser, limit) = (
+        scanner.folder.parser(Boundary::first(segment)),
+        scanner.folder.layout.segment_end(segment),
+    );
     while parser.at() < limit && scanner.step(&mut parser, limit)?.is_none() {}
     Ok(parser.whole().end)
 }

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use fewsync_disk::codec::{Decoder, put_bytes, put_varint};
 
-use super::catalog::{Catalog, Cluster, Stretch, put_stretches, take_stretches};
+use super::catalog::{Catalog, Cluster, DirectoryId, Stretch, put_stretches, take_stretches};
 use crate::store::{Control, Place};
 use crate::wal::Lineage;
 use crate::{Lsn, Result};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Ledger {
+    pub(super) directory: DirectoryId,
     /// The WAL before the store's own: that of earlier timelines, and that before a gap.
     pub(super) closed: Vec<Stretch>,
     pub(super) lineage: Lineage,
@@ -30,14 +31,20 @@ pub(crate) struct Slot {
 }
 
 impl Ledger {
-    pub(super) fn new(lineage: Lineage) -> Self {
-        Self { closed: Vec::new(), lineage, server_version: String::new(), slots: BTreeMap::new() }
+    pub(super) fn new(directory: DirectoryId, lineage: Lineage) -> Self {
+        Self {
+            directory,
+            closed: Vec::new(),
+            lineage,
+            server_version: String::new(),
+            slots: BTreeMap::new(),
+        }
     }
 
     pub(super) fn catalog(&self, cluster: Cluster, own: std::ops::Range<Lsn>) -> Catalog {
         let stretches =
             self.closed.iter().cloned().chain([Stretch::new(self.lineage.timeline, own)]).collect();
-        Catalog { cluster, stretches, lineage: self.lineage.clone() }
+        Catalog { directory: self.directory, cluster, stretches, lineage: self.lineage.clone() }
     }
 
     /// That of a new store whose WAL begins at `start`.
@@ -54,6 +61,7 @@ impl Ledger {
     pub(super) fn encode(&self) -> Vec<u8> {
         let (mut out, lasting) =
             (Vec::new(), || self.slots.iter().filter(|(_, slot)| !slot.is_temporary));
+        out.extend(self.directory.0.to_le_bytes());
         put_stretches(&mut out, &self.closed, &self.lineage);
         put_bytes(&mut out, self.server_version.as_bytes());
         put_varint(&mut out, lasting().count() as u64);
@@ -73,8 +81,10 @@ impl Ledger {
             Some((name, Slot { position, ..Slot::default() }))
         };
         let decode = |fields: &mut Decoder<'_>| {
-            let (closed, lineage) = take_stretches(fields)?;
+            let (directory, (closed, lineage)) =
+                (DirectoryId(fields.u64()?), take_stretches(fields)?);
             Some(Self {
+                directory,
                 closed,
                 lineage,
                 server_version: text(fields)?,

@@ -1,92 +1,31 @@
 //! Gives out the files of a directory or an archive, whether or not a receiver is running.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use fewsync_disk::{ErrorKind, Volume};
 
-use super::catalog::{Catalog, Cluster, Stretch};
+use super::catalog::{Catalog, Cluster};
 use super::ledger::Ledger;
-use super::{foreign, read_control};
-use crate::Archive;
-use crate::net::Row;
+use super::{Offer, SavedSlot, foreign, read_control};
 use crate::store::copy::{Sink, copy_segment};
-use crate::store::{FileName, Folder, Place, Scanner, inspect};
-use crate::wal::{Boundary, Layout, Lineage, Tli};
-use crate::{Error, Lsn, Result, Verified};
+use crate::store::{Folder, Place, Scanner, inspect};
+use crate::wal::{Lineage, Tli};
+use crate::{Archive, Error, Lsn, Result};
 
 pub(crate) struct Library {
     place: Place,
     archive: Option<Arc<dyn Archive>>,
     pub(crate) catalog: Catalog,
     /// Of one timeline, the segments that a crash left under a spare's name.
-    in_spares: Option<(Tli, BTreeMap<Lsn, String>)>,
-}
-
-/// What one source has of one file.
-#[derive(Clone, Debug)]
-pub(crate) struct Offer {
-    pub(crate) cluster: Cluster,
-    /// The size of the whole file, how much of that is held, and how much is known to exist. A history counts as 1.
-    pub(crate) size: u64,
-    pub(crate) held: u64,
-    pub(crate) known: u64,
-    /// Whether what it lacks comes before all that it has.
-    pub(crate) is_older: bool,
-    /// What it lacks, in words.
-    pub(crate) lack: String,
-}
-
-impl Offer {
-    pub(crate) const COLUMNS: [&str; 9] = [
-        "systemid",
-        "magic",
-        "page_size",
-        "segment_size",
-        "size",
-        "held",
-        "known",
-        "is_older",
-        "lack",
-    ];
-
-    pub(crate) fn to_row(&self) -> [String; 9] {
-        let Cluster { system_id, layout } = self.cluster;
-        let fields: [&dyn ToString; 9] = [
-            &system_id,
-            &layout.magic,
-            &layout.page_bytes,
-            &layout.segment_bytes,
-            &self.size,
-            &self.held,
-            &self.known,
-            &self.is_older,
-            &self.lack,
-        ];
-        fields.map(ToString::to_string)
-    }
-
-    pub(crate) fn of_row(row: &Row) -> Result<Self> {
-        let cluster = Cluster {
-            system_id: row.get(0)?,
-            layout: Layout::new(row.get(1)?, row.get(2)?, row.get(3)?)?,
-        };
-        Ok(Self {
-            cluster,
-            size: row.get(4)?,
-            held: row.get(5)?,
-            known: row.get(6)?,
-            is_older: row.get(7)?,
-            lack: row.get(8)?,
-        })
-    }
+    pub(super) in_spares: Option<(Tli, BTreeMap<Lsn, String>)>,
+    pub(super) slots: Vec<SavedSlot>,
 }
 
 impl Library {
     pub(super) fn new(place: &Place, catalog: Catalog) -> Self {
-        Self { place: place.clone(), archive: None, catalog, in_spares: None }
+        Self { place: place.clone(), archive: None, catalog, in_spares: None, slots: Vec::new() }
     }
 
     pub(super) fn of_archive(archive: &Arc<dyn Archive>, catalog: Catalog) -> Self {
@@ -96,7 +35,8 @@ impl Library {
 
     /// Reads a directory, and writes nothing. If only one file is `wanted`, it looks no further than that takes.
     pub(crate) fn of_directory(volume: &Volume, dir: &Path, wanted: Option<&str>) -> Result<Self> {
-        let (place, mut catalog, mut in_spares) = (Place::new(volume, dir), None, None);
+        let place = Place::new(volume, dir);
+        let (mut catalog, mut in_spares, mut slots) = (None, None, Vec::new());
         let fail = |message: String| {
             Err(fewsync_disk::Error::new(ErrorKind::NotFound, dir, message).into())
         };
@@ -117,16 +57,16 @@ impl Library {
             } else {
                 inspect::end(&place, &control)?
             };
-            catalog = Some(
-                Ledger::decode(&place, &control.annex)?
-                    .catalog(Cluster::of(&control), control.start..end),
-            );
+            let ledger = Ledger::decode(&place, &control.annex)?;
+            catalog = Some(ledger.catalog(Cluster::of(&control), control.start..end));
+            let saved = ledger.slots.into_iter();
+            slots.extend(saved.map(|(name, slot)| SavedSlot { name, restart_lsn: slot.position }));
             in_spares = Some((control.timeline, inspect::in_spares(&place, &control)?));
         }
         foreign::extend(&place, &mut catalog)?;
         catalog.map_or_else(
             || fail("there is no received WAL here".into()),
-            |catalog| Ok(Self { in_spares, ..Self::new(&place, catalog) }),
+            |catalog| Ok(Self { in_spares, slots, ..Self::new(&place, catalog) }),
         )
     }
 
@@ -222,92 +162,6 @@ impl Library {
         let (timeline, segment) = self.catalog.layout().parse_name(name).ok_or_else(gone)?;
         let held = self.catalog.standing(timeline, segment).held.ok_or_else(gone)?;
         copy_segment(self.scanner(held.tli()), held.wal, segment, sink)
-    }
-}
-
-/// What a receiver's directory holds.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Holdings {
-    /// The cluster's id.
-    pub system_id: u64,
-    /// The size of a segment.
-    pub segment_bytes: u64,
-    /// The current timeline.
-    pub timeline: u32,
-    /// Its ancestors, each with the position at which it was left. WAL beyond that was abandoned.
-    pub ancestors: Vec<(u32, Lsn)>,
-    /// Where the oldest WAL begins.
-    pub start_lsn: Lsn,
-    /// The end of the last whole record of the current timeline.
-    pub flush_lsn: Lsn,
-    /// In the order in which they were received.
-    pub stretches: Vec<Stretch>,
-    /// The WAL that was never received, or whose files are missing.
-    pub gaps: Vec<Range<Lsn>>,
-}
-
-/// Looks at a directory that a receiver or `pg_receivewal` wrote, even while it runs. It reads only the newest WAL.
-pub fn holdings(dir: impl AsRef<Path>) -> Result<Holdings> {
-    let (volume, dir) = (&Volume::default(), dir.as_ref());
-    let Library { catalog, in_spares, .. } = Library::of_directory(volume, dir, None)?;
-    let (layout, mut gaps, names) = (catalog.layout(), catalog.gaps(), volume.list(dir)?);
-    let named = names.iter().filter_map(|name| FileName::parse(name)?.segment(layout));
-    let unnamed = in_spares
-        .iter()
-        .flat_map(|(timeline, names)| names.keys().map(|segment| (*timeline, *segment)));
-    let present: std::collections::BTreeSet<_> = named.chain(unnamed).collect();
-    for stretch in &catalog.stretches {
-        let is_missing = |segment: &Lsn| !present.contains(&(stretch.tli(), *segment));
-        for segment in layout.segments(stretch.wal.start, stretch.wal.end).filter(is_missing) {
-            match gaps.last_mut() {
-                Some(last) if last.end == segment => last.end = layout.segment_end(segment),
-                _ => gaps.push(segment..layout.segment_end(segment)),
-            }
-        }
-    }
-    Ok(Holdings {
-        system_id: catalog.cluster.system_id,
-        segment_bytes: layout.segment_bytes,
-        timeline: catalog.lineage.timeline.0,
-        ancestors: catalog
-            .lineage
-            .ancestors
-            .iter()
-            .map(|(ancestor, fork)| (ancestor.0, *fork))
-            .collect(),
-        start_lsn: catalog.start(),
-        flush_lsn: catalog.end(),
-        stretches: catalog.stretches,
-        gaps,
-    })
-}
-
-/// Checks every record and history in such a directory. Damage and gaps are errors.
-pub fn verify_holdings(dir: impl AsRef<Path>) -> Result<Verified> {
-    let (library, mut records) =
-        (Library::of_directory(&Volume::default(), dir.as_ref(), None)?, 0);
-    let catalog = &library.catalog;
-    for stretch in &catalog.stretches {
-        let mut scanner = library.scanner(stretch.tli());
-        let mut parser = scanner.folder.parser(Boundary::first(stretch.wal.start));
-        scanner.follow(&mut parser, stretch.wal.end)?;
-        records += parser.records();
-        if stretch.tli() > Tli::FIRST && library.history(stretch.tli())?.is_none() {
-            let path = scanner.folder.path(&stretch.tli().history_name());
-            return Err(fewsync_disk::Error::new(ErrorKind::NotFound, &path, "")
-                .missing_is_damage()
-                .into());
-        }
-    }
-    match catalog.gaps().first() {
-        Some(gap) => Err(Error::Refused(format!(
-            "{}: there is a gap from {} to {}",
-            dir.as_ref().display(),
-            gap.start,
-            gap.end
-        ))),
-        None => Ok(Verified { wal: catalog.start()..catalog.end(), records }),
     }
 }
 

@@ -3,8 +3,10 @@
 mod archive;
 mod catalog;
 mod foreign;
+mod holdings;
 mod ledger;
 mod library;
+mod offer;
 mod shelf;
 mod upkeep;
 
@@ -18,16 +20,20 @@ pub(crate) use archive::Uploader;
 pub(crate) use catalog::Catalog;
 pub use catalog::{Cluster, Stretch};
 pub(crate) use foreign::end_in;
+pub use holdings::{Holdings, SavedSlot, holdings, verify_holdings};
 pub(crate) use ledger::Slot;
-pub use library::{Holdings, holdings, read_segment, verify_holdings};
-pub(crate) use library::{Library, Offer};
+pub(crate) use library::Library;
+pub use library::read_segment;
+pub(crate) use offer::Offer;
 pub use shelf::Shelf;
 pub use upkeep::Retention;
 
-use crate::push::NODE_NAME;
-use crate::store::{CONTROL_NAME, Control, Folder, Place, Resources, Role, SPARE, Store};
+use crate::store::{
+    CONTROL_NAME, Control, Folder, NODE_NAME, Place, Resources, Role, SPARE, Store,
+};
 use crate::wal::{Lineage, Tli};
 use crate::{Error, Lsn, Result};
+use catalog::DirectoryId;
 use ledger::Ledger;
 
 const HUGE_BUFFERS: usize = 8;
@@ -114,7 +120,7 @@ impl Vault {
             self.install(Cluster::of(&control), store, ledger);
         }
         let mut catalog = shelf.catalog();
-        if let (true, Some(Catalog { cluster, mut stretches, lineage })) =
+        if let (true, Some(Catalog { cluster, mut stretches, lineage, .. })) =
             (foreign::extend(place, &mut catalog)?, catalog)
         {
             let start = stretches.pop().map_or(Lsn::ZERO, |own| own.wal.start);
@@ -134,7 +140,9 @@ impl Vault {
             place.volume.sync_ancestors(&place.dir, SyncSite("receiver.create.name"))?;
         }
         closed.retain(|stretch| !stretch.wal.is_empty());
-        Ok(Ledger { closed, lineage: lineage.clone(), ..before.unwrap_or(Ledger::new(lineage)) })
+        let fresh = || Ledger::new(DirectoryId(place.volume.nonce()), lineage.clone());
+        let before = before.unwrap_or_else(fresh);
+        Ok(Ledger { closed, lineage, ..before })
     }
 
     fn install(&mut self, cluster: Cluster, store: Store, ledger: Ledger) {

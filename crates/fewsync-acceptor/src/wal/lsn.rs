@@ -87,7 +87,7 @@ impl FromStr for Lsn {
             |half: &str| u32::from_str_radix(half, 16).ok().filter(|_| !half.starts_with('+'));
         let halves = text.split_once('/').and_then(|(high, low)| half(high).zip(half(low)));
         halves.map(|(high, low)| Self(u64::from(high) << 32 | u64::from(low))).ok_or_else(|| {
-            Error::Protocol(format!("{} is not a WAL position such as 16/B374D848", quoted(text)))
+            Error::Settings(format!("{} is not a WAL position such as 16/B374D848", quoted(text)))
         })
     }
 }

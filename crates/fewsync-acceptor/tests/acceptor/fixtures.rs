@@ -6,7 +6,7 @@
 use std::fs;
 use std::io::{self, Read};
 
-use fewsync_acceptor::{Archive, Restore};
+use fewsync_acceptor::{Archive, ArchivedFile, Restore};
 
 use crate::*;
 
@@ -50,8 +50,10 @@ impl Archive for Files {
         Ok(fs::File::open(self.0.join(name)).ok().map(|file| Box::new(file) as _))
     }
 
-    fn list(&self) -> io::Result<Vec<(String, u64)>> {
-        let sized = |name: String| fs::metadata(self.0.join(&name)).map(|file| (name, file.len()));
+    fn list(&self) -> io::Result<Vec<ArchivedFile>> {
+        let sized = |name: String| {
+            fs::metadata(self.0.join(&name)).map(|file| ArchivedFile::new(name, file.len()))
+        };
         Volume::default().list(&self.0)?.into_iter().map(sized).collect()
     }
 
@@ -139,4 +141,19 @@ fn check_received(dir: &Path) {
     let mut vault = Vault::lock(&Volume::default(), &own, false).unwrap();
     vault.recover().unwrap();
     assert_eq!((vault.timeline(), vault.received()), (Some(Tli(2)), Some(wal.end())));
+}
+
+#[test]
+fn an_archive_takes_uploads_only_from_the_directory_that_began_it() {
+    let (dir, (wal, history)) = (tempfile::tempdir().unwrap(), received());
+    copy_tree(&folder(NEWEST), dir.path());
+    let archive = Arc::new(Files(dir.path().join("archive")));
+    let mut own = Vault::lock(&Volume::default(), &dir.path().join("received"), false).unwrap();
+    own.recover().and_then(|()| own.shelf().upload_all(archive.clone())).unwrap();
+
+    let mut other = Vault::lock(&Volume::default(), &dir.path().join("other"), false).unwrap();
+    let lineage = Lineage::parse(Tli(2), history.as_bytes()).unwrap();
+    other.begin(Cluster { system_id: 7, layout: layout() }, lineage, wal.origin).unwrap();
+    let refusal = other.shelf().upload_all(archive).unwrap_err();
+    assert!(refusal.to_string().contains("another receiver's directory"), "{refusal}");
 }

@@ -31,7 +31,7 @@ pub struct Probe {
     /// Whether files can be opened for direct I/O.
     pub direct_io: bool,
     /// What fewsync aligns direct I/O to, in bytes.
-    pub alignment: Option<usize>,
+    pub alignment_bytes: Option<usize>,
     /// Each way to commit 4 KiB.
     pub commits: Vec<Way>,
     /// Each flush method.
@@ -56,7 +56,7 @@ pub fn probe(dir: &Path, observer: &mut Observer<'_>) -> Result<Probe> {
         write_cache: disk.as_ref().and_then(Disk::write_cache),
         fua: disk.as_ref().and_then(Disk::has_fua),
         direct_io: file.is_direct(),
-        alignment: file.is_direct().then(|| file.alignment()),
+        alignment_bytes: file.is_direct().then(|| file.alignment()),
         commits: ways::measure_all(scratch.path(), disk, observer)?,
         methods: Vec::new(),
     };

@@ -27,7 +27,7 @@ pub struct Accept {
     id: Option<u64>,
     /// Remove segments that lie over this far behind what is committed and on every acceptor
     /// [default: keep all]
-    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_kept_size)]
     keep_size: Option<usize>,
     #[command(flatten)]
     listening: Listening,

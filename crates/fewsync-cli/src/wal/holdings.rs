@@ -4,10 +4,10 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
 
-use fewsync_acceptor::{Holdings, Lsn, Stretch, holdings, verify_holdings};
+use fewsync_acceptor::{Holdings, Lsn, SavedSlot, Stretch, holdings, verify_holdings};
 use serde_json::{Value, json};
 
-use crate::grid::Grid;
+use crate::grid::{Grid, printable};
 use crate::{Result, units};
 
 pub fn gaps_to_json(gaps: &[Range<Lsn>]) -> Value {
@@ -56,6 +56,10 @@ pub fn status(dir: &Path, as_json: bool) -> Result {
         )?;
     }
     grid.finish(out)?;
+    for SavedSlot { name, restart_lsn, .. } in &found.slots {
+        let kept = restart_lsn.map_or("no WAL".into(), |at| format!("the WAL from {at}"));
+        writeln!(out, "slot {}: it keeps {kept}", printable(name))?;
+    }
     Ok(found
         .gaps
         .iter()
@@ -73,6 +77,7 @@ fn to_json(found: &Holdings) -> Value {
             "abandoned_bytes": abandoned,
         })
     };
+    let slot = |slot: &SavedSlot| json!({ "name": slot.name, "restart_lsn": slot.restart_lsn.map(|at| at.to_string()) });
     json!({
         "kind": "receiver",
         "system_id": found.system_id.to_string(),
@@ -80,8 +85,9 @@ fn to_json(found: &Holdings) -> Value {
         "timeline": found.timeline,
         "start_lsn": found.start_lsn.to_string(),
         "flush_lsn": found.flush_lsn.to_string(),
-        "timelines": found.stretches.iter().map(stretch).collect::<Value>(),
+        "stretches": found.stretches.iter().map(stretch).collect::<Value>(),
         "gaps": gaps_to_json(&found.gaps),
+        "slots": found.slots.iter().map(slot).collect::<Value>(),
     })
 }
 

@@ -117,10 +117,10 @@ struct Primary {
 )]
 struct Keeping {
     /// Keep the segments that were written within this time
-    #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_kept_age)]
     keep_age: Option<Duration>,
     /// Keep this much of the newest WAL
-    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_kept_size)]
     keep_size: Option<usize>,
     /// Keep the WAL from this position on
     #[arg(long, value_name = "LSN")]

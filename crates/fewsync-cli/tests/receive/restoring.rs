@@ -39,6 +39,16 @@ fn only_a_file_that_never_was_is_absent() {
     assert_exit(&mut restore("-D wal --finished-only", last), 1, "");
     assert_exit(&mut restore("-D wal", older), STOP_RECOVERY, "removed or never received");
     assert_exit(&mut restore("-D wal --older-elsewhere", older), 1, "");
+    assert_exit(
+        &mut restore("-D wal --from file:///nowhere --older-elsewhere", older),
+        STOP_RECOVERY,
+        "nowhere",
+    );
+    assert_exit(
+        &mut restore("--from postgres:///?host=/nowhere,/neither", last),
+        STOP_RECOVERY,
+        "several hosts",
+    );
     assert_exit(&mut restore("-D elsewhere", last), STOP_RECOVERY, "elsewhere");
     assert_exit(&mut restore("-D .", last), STOP_RECOVERY, "no received WAL");
     assert_exit(&mut restore("-D wal --no-such-flag", last), STOP_RECOVERY, "--no-such-flag");
@@ -61,10 +71,18 @@ fn only_a_file_that_never_was_is_absent() {
         "nowhere",
     );
     assert!(!site.path("out").exists());
+    what_pg_wal_has_counts_only_if_it_serves(&site, &names, last);
+}
 
+fn what_pg_wal_has_counts_only_if_it_serves(site: &Site, names: &[String], last: &str) {
+    let restore = |flags: &str, name: &str| site.bare(&format!("wal restore {flags} {name} out"));
     // A longer copy in pg_wal is not replaced.
     site.primary.sql("set synchronous_commit = local; insert into t values (0)");
-    site.home.write(last, fs::read(site.primary.data().join("pg_wal").join(last)).unwrap());
+    let longer = fs::read(site.primary.data().join("pg_wal").join(last)).unwrap();
+    // PostgreSQL would not read it under this name.
+    site.home.write(&format!("{last}.partial"), &longer);
+    assert_exit(&mut restore("-D wal", last), 0, "");
+    site.home.write(last, longer);
     assert_exit(&mut restore("-D wal", last), 1, "");
 
     // An older segment may be in pg_wal, beside the target, but it must be whole.

@@ -146,6 +146,8 @@ fn a_slot_holds_wal_back_across_a_restart_and_bad_starts_are_refused() {
     insert(&site.primary, 2, 3000);
     std::thread::sleep(std::time::Duration::from_millis(2500));
     assert_eq!(segments(&site.path("wal"))[0], held);
+    let slot = &site.status("wal")["slots"][0];
+    assert!(slot["name"] == "s" && slot["restart_lsn"].is_string(), "{slot}");
     assert_exit(
         &mut ask(&receiver, "START_REPLICATION FF/0"),
         1,

@@ -45,10 +45,10 @@ fn a_fork_below_our_end_is_followed_and_the_old_tail_kept() {
     let receiver = site.receive_from(&standby, "wal", "");
     receiver.await_line("may hold acknowledged commits");
     wait_until("the new timeline has come", || {
-        site.status("wal")["timelines"][1]["end_lsn"] == position(&standby).to_string()
+        site.status("wal")["stretches"][1]["end_lsn"] == position(&standby).to_string()
     });
     receiver.stop();
-    assert!(site.status("wal")["timelines"][0]["abandoned_bytes"].as_u64() > Some(2_500_000));
+    assert!(site.status("wal")["stretches"][0]["abandoned_bytes"].as_u64() > Some(2_500_000));
     output_of(&mut site.bare("wal verify -D wal"));
     backups[1].configure(&["recovery_target_timeline=current"]);
     backups.iter().for_each(|backup| site.recover(backup, "-D ~/wal"));

@@ -39,7 +39,7 @@ impl OsDisk {
         Self { io_uring: true }
     }
 
-    /// Never tries io_uring, for sandboxes that kill a process for trying.
+    /// Behaves as where io_uring is not allowed, so that tests can reach that path.
     pub fn without_io_uring() -> Self {
         Self { io_uring: false }
     }

@@ -103,7 +103,10 @@ fn one_writer_or_many_readers_hold_the_directory_and_a_databases_log_is_refused(
         .hosted(fewsync_log::Host { id: 1, start: Position::START, durable: Position::START })
         .open("/")
         .unwrap();
-    assert!(options(&disk).open("/").unwrap_err().to_string().contains("a database's log"));
+    let refusal = options(&disk).open("/").unwrap_err();
+    assert!(
+        refusal.kind() == ErrorKind::Invalid && refusal.to_string().contains("a database's log")
+    );
 }
 
 #[test]

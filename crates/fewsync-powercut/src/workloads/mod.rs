@@ -2,6 +2,7 @@
 //! check needs only the highest. Each begins by checking what the last cut left, and goes on from there.
 
 mod engine;
+mod files;
 mod full;
 mod log;
 mod primary;
@@ -21,6 +22,7 @@ enum Kind {
     Log,
     Wal,
     Receiver,
+    Files,
     Full,
 }
 
@@ -46,6 +48,10 @@ fn run_and_check(kind: &str, method: FlushMethod) -> [String; 2] {
 pub fn of_round(number: usize) -> [String; 2] {
     let method = [FlushMethod::Auto, FlushMethod::Fsync, FlushMethod::ODsync][number / 5 % 3];
     run_and_check(["engine", "log", "engine", "wal", "receiver"][number % 5], method)
+}
+
+pub fn files() -> [String; 2] {
+    run_and_check("files", FlushMethod::Auto)
 }
 
 pub fn unsynced() -> [String; 2] {
@@ -100,6 +106,7 @@ impl Workload {
             Kind::Log => log::run(&setting),
             Kind::Wal => wal::run(&setting),
             Kind::Receiver => receiver::run(&setting),
+            Kind::Files => files::run(&setting),
             Kind::Full => full::run(&setting),
         }
     }

@@ -39,7 +39,7 @@ use crate::{Error, Result};
 pub struct Backups(Shelf);
 
 /// One finished backup.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Backup {
     /// They count from 1.
@@ -70,10 +70,19 @@ impl Backups {
         Self(Shelf::Archive(Arc::new(archive)))
     }
 
-    /// Every backup, oldest first.
+    /// Every backup, oldest first. If one's manifest is damaged it fails; [`numbers`](Self::numbers) does not.
     pub fn list(&self) -> Result<Vec<Backup>> {
-        let numbers = manifest::numbers_in(&self.0.list()?).into_iter();
-        numbers.map(|number| Ok(Manifest::read(&self.0, number)?.summary(number))).collect()
+        self.numbers()?.into_iter().map(|number| self.get(number)).collect()
+    }
+
+    /// The number of every backup, oldest first, whether or not it is sound.
+    pub fn numbers(&self) -> Result<Vec<u64>> {
+        Ok(manifest::numbers_in(&self.0.list()?))
+    }
+
+    /// One backup. It reads only the manifest.
+    pub fn get(&self, number: u64) -> Result<Backup> {
+        Ok(Manifest::read(&self.0, number)?.summary(number))
     }
 
     /// Reads and verifies all of one backup, as a restore would. Backups share files, so remove the

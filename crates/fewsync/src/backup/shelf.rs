@@ -54,7 +54,7 @@ impl Shelf {
             Self::Archive(archive) => {
                 return archive
                     .list()
-                    .map(Listing::from_iter)
+                    .map(|files| files.into_iter().map(|file| (file.name, file.bytes)).collect())
                     .map_err(|e| self.failure("list", "", e));
             }
         };

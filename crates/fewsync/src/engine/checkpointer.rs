@@ -7,8 +7,8 @@ use fewsync_log::{Durability, Position};
 
 use super::Engine;
 use super::reclaim::Waste;
+use super::retention::kept_from;
 use crate::checkpoint::{Contents, Directory, Flush, LeafWriter, Leaves, Root};
-use crate::feed::kept_from;
 use crate::ids::TreeId;
 use crate::memtable::Layer;
 use crate::read::{Base, Pin, View};

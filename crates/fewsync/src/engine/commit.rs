@@ -29,7 +29,7 @@ impl Unseen {
         if written > durable {
             kept = kept.and_then(|()| log.commit_to(written, Durability::Written));
         }
-        let kept = kept.map_err(Error::from);
+        let kept = kept.map_err(Error::from).inspect_err(|error| self.engine.abandon(error));
         kept.map_err(|error| if self.changed { error.outcome_unknown() } else { error })?;
         self.engine.publish(Pin::new(&self.engine.readers, self.view));
         Ok(())

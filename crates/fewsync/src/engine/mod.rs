@@ -16,6 +16,7 @@ mod pacing;
 mod reclaim;
 mod record;
 mod replay;
+mod retention;
 mod scarcity;
 mod turn;
 mod upkeep;
@@ -37,6 +38,7 @@ pub(crate) use open::{DATA_FILE, ROOT_FILE};
 use pacing::Job;
 pub(crate) use record::Op;
 pub(crate) use replay::malformed_commit;
+pub(crate) use retention::{FORGET_SCHEMAS, catalog_at};
 pub(crate) use turn::Turn;
 use turn::Turns;
 use writer::remember_pin;
@@ -134,6 +136,8 @@ struct Published {
     newest: Arc<Pin>,
     /// What snapshots and cursors still hold.
     older: Vec<Weak<Pin>>,
+    /// Why a commit that is in the log will never be shown.
+    abandoned: Option<Error>,
 }
 
 impl Engine {
@@ -166,7 +170,11 @@ impl Engine {
             family_id: root.family_id,
             feed_bytes: root.feed_bytes,
             opened_at: files.log.stats().end,
-            published: Mutex::new(Published { newest: writer.pin_committed(), older: Vec::new() }),
+            published: Mutex::new(Published {
+                newest: writer.pin_committed(),
+                older: Vec::new(),
+                abandoned: None,
+            }),
             state: Mutex::new(State::new(base, root.log_start, refusal)),
             readers,
             budget,
@@ -250,12 +258,20 @@ impl Engine {
         }
     }
 
+    /// A commit has failed. A sync that was under way may yet make it durable.
+    fn abandon(&self, cause: &Error) {
+        self.published.lock().abandoned.get_or_insert_with(|| cause.clone());
+        self.advanced.notify_all();
+    }
+
     /// Returns once snapshots see the durable commit that ends at `end`, which is about to happen.
-    pub(crate) fn await_visible(&self, end: Position) {
+    pub(crate) fn await_visible(&self, end: Position) -> Result<()> {
         let mut published = self.published.lock();
         while published.newest.log_end < end {
+            published.abandoned.clone().map_or(Ok(()), Err)?;
             self.advanced.wait(&mut published);
         }
+        Ok(())
     }
 
     /// Lets the memory that `pin` holds be spilled.

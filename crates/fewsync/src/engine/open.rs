@@ -7,9 +7,9 @@ use fewsync_disk::{Access, DirLock, SlotFile, SyncSite, Volume};
 use fewsync_log::{Host, Log, LogOptions, Position};
 
 use super::checkpointer::Checkpointer;
+use super::retention::kept_from;
 use crate::budget::Budget;
 use crate::checkpoint::{Contents, ROOT_FORMAT, Root, Stage};
-use crate::feed::kept_from;
 use crate::limits::MAX_FEED_BYTES;
 use crate::store::{PAGE, RESERVE_FILE, Reserve, Store, header};
 use crate::{Error, Options, Result};
@@ -22,13 +22,10 @@ const MAX_FEED_SEGMENTS: u64 = MAX_FEED_BYTES / MAX_SEGMENT_BYTES;
 
 pub(crate) const ROOT_FILE: &str = "fewsync.root";
 pub(crate) const DATA_FILE: &str = "fewsync.data";
-const CONTROL_FILE: &str = "log.control";
 
 /// Whether a database keeps its data or its log under this name.
 pub(super) fn is_content(name: &str) -> bool {
-    let is_number = |text: &str| text.len() == 5 && text.bytes().all(|byte| byte.is_ascii_digit());
-    [DATA_FILE, CONTROL_FILE, RESERVE_FILE].contains(&name)
-        || name.strip_prefix("log.").is_some_and(is_number)
+    [DATA_FILE, RESERVE_FILE].contains(&name) || Host::is_log_file(name)
 }
 
 struct Opening<'a> {
@@ -120,7 +117,7 @@ impl Opening<'_> {
         let (volume, path, policy) =
             (&self.data_volume, self.path(ROOT_FILE), self.options.flush.data());
         let names = volume.list(self.dir)?;
-        if !names.iter().any(|name| [ROOT_FILE, DATA_FILE, CONTROL_FILE].contains(&name.as_str())) {
+        if !names.iter().any(|name| name == ROOT_FILE || is_content(name)) {
             if !self.may_create() {
                 return Err(self.no_database());
             }

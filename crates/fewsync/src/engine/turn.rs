@@ -15,6 +15,8 @@ use crate::Result;
 pub(crate) struct Turn {
     pub(crate) engine: Arc<Engine>,
     writer: Option<Box<Writer>>,
+    /// Background work holds locks, and a waker may do anything, so it leaves that to the helper.
+    is_background: bool,
 }
 
 pub(super) struct Turns {
@@ -61,8 +63,8 @@ impl Turns {
         Self { queue, returned: Condvar::new() }
     }
 
-    /// Wakes those who may now take the writer.
-    fn offer(&self, mut queue: MutexGuard<'_, Queue>) {
+    /// Wakes the threads that may now take the writer, and gives the future that may.
+    fn offer(&self, mut queue: MutexGuard<'_, Queue>) -> Option<Waker> {
         let (starved, future) = match queue.starved {
             Some(arrival) => (true, queue.futures.remove(&arrival)),
             None => (false, queue.futures.pop_first().map(|(_, waker)| waker)),
@@ -73,7 +75,7 @@ impl Turns {
         } else if future.is_none() {
             self.returned.notify_all();
         }
-        future.into_iter().for_each(Waker::wake);
+        future
     }
 }
 
@@ -107,13 +109,17 @@ impl Drop for Place<'_> {
         let mut queue = self.turns.queue.lock();
         queue.starved.take_if(|starved| *starved == arrival);
         let _own = queue.futures.remove(&arrival);
-        if queue.writer.is_some() { self.turns.offer(queue) } else { drop(queue) }
+        if queue.writer.is_some() {
+            self.turns.offer(queue).into_iter().for_each(Waker::wake);
+        } else {
+            drop(queue);
+        }
     }
 }
 
 impl Engine {
     fn turn_of(self: &Arc<Self>, writer: Box<Writer>) -> Turn {
-        Turn { engine: Arc::clone(self), writer: Some(writer) }
+        Turn { engine: Arc::clone(self), writer: Some(writer), is_background: false }
     }
 
     fn place(&self) -> Place<'_> {
@@ -136,10 +142,12 @@ impl Engine {
         self.turn_of(std::future::poll_fn(|context| place.poll(context)).await)
     }
 
+    /// For background work.
     pub(super) fn try_turn(self: &Arc<Self>) -> Option<Turn> {
         let mut queue = self.turns.queue.lock();
         let is_free = queue.starved.is_none();
-        queue.writer.take_if(|_| is_free).map(|writer| self.turn_of(writer))
+        let writer = Some(queue.writer.take_if(|_| is_free)?);
+        Some(Turn { engine: Arc::clone(self), writer, is_background: true })
     }
 
     /// Waits for the turn, and then until there is room to write.
@@ -179,6 +187,9 @@ impl Drop for Turn {
         self.roll_back();
         let mut queue = self.engine.turns.queue.lock();
         queue.writer = self.writer.take();
-        self.engine.turns.offer(queue);
+        match self.engine.turns.offer(queue) {
+            Some(next) if self.is_background => self.engine.helper.post(|| next.wake()),
+            next => next.into_iter().for_each(Waker::wake),
+        }
     }
 }

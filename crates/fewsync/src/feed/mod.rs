@@ -2,7 +2,6 @@
 
 mod change;
 mod position;
-mod retention;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -12,9 +11,8 @@ use fewsync_log::{Durability, Position, Reader};
 
 pub use change::{Change, Commit};
 pub use position::FeedPosition;
-pub(crate) use retention::{FORGET_SCHEMAS, kept_from};
 
-use crate::engine::{Engine, malformed_commit};
+use crate::engine::{Engine, catalog_at, malformed_commit};
 use crate::read::Pin;
 use crate::table::Catalog;
 use crate::{Database, Error, ErrorKind, Result, Snapshot};
@@ -50,7 +48,9 @@ pub struct Feed {
     catalog: Arc<Catalog>,
     dir: PathBuf,
     database_id: u64,
-    /// A commit that cannot be decoded must not be passed over by trying again.
+    /// The end of the last commit that was given.
+    offset: Position,
+    /// A commit that cannot be given must not be passed over by trying again.
     failure: Option<Error>,
 }
 
@@ -87,7 +87,7 @@ impl Database {
                 engine.dir.display()
             )));
         }
-        engine.await_visible(position.offset);
+        engine.await_visible(position.offset)?;
         self.feed(position.offset, engine.newest())
     }
 
@@ -115,8 +115,9 @@ impl Database {
         }
         let reader =
             engine.log.read_from_boundary(position).map_err(|error| explain(&dir, error))?;
-        let catalog = retention::catalog_at(later, position)?;
+        let catalog = catalog_at(later, position)?;
         Ok(Feed {
+            offset: reader.position(),
             reader,
             engine: Arc::downgrade(engine),
             catalog,
@@ -130,7 +131,7 @@ impl Database {
 impl Feed {
     /// After the last commit that it gave, or else where it began.
     pub fn position(&self) -> FeedPosition {
-        FeedPosition { offset: self.reader.position(), database_id: self.database_id }
+        FeedPosition { offset: self.offset, database_id: self.database_id }
     }
 
     /// The next commit, or `None` if no other is durable yet.
@@ -138,11 +139,12 @@ impl Feed {
         self.failure.clone().map_or(Ok(()), Err)?;
         let record = self.reader.next_record().map_err(|error| explain(&self.dir, error))?;
         let Some(record) = record else { return Ok(None) };
-        let changes = change::decode(record.bytes, &mut self.catalog)
-            .map_err(|cause| malformed_commit(&self.dir, record.position, cause))
-            .inspect_err(|failure| self.failure = Some(failure.clone()))?;
         // A reader may well look the change up in a snapshot.
-        self.engine.upgrade().inspect(|engine| engine.await_visible(record.end));
+        let shown = self.engine.upgrade().map_or(Ok(()), |engine| engine.await_visible(record.end));
+        let changes = change::decode(record.bytes, &mut self.catalog)
+            .map_err(|cause| malformed_commit(&self.dir, record.position, cause));
+        let changes = shown.and(changes).inspect_err(|error| self.failure = Some(error.clone()))?;
+        self.offset = self.reader.position();
         Ok(Some(Commit { position: self.position(), changes }))
     }
 

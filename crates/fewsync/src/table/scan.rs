@@ -13,7 +13,8 @@ use crate::{Error, Result};
 /// Which rows to visit, in which order, and which of their columns.
 ///
 /// A bound is one value, or a tuple or slice of values, for the leading columns of the order: those
-/// of the index, if there is one, and then those of the primary key.
+/// of the index, if there is one, and then those of the primary key. A row must pass
+/// every bound that is given, so `prefix` and `after` together page through one prefix.
 ///
 /// ```
 /// # use fewsync::Scan;
@@ -25,9 +26,14 @@ pub struct Scan<'a> {
     pub(super) index: Option<&'a str>,
     pub(super) columns: Option<&'a [&'a str]>,
     pub(super) limit: Option<usize>,
-    lower: Option<Result<Bound>>,
-    upper: Option<Result<Bound>>,
+    bounds: SmallVec<[(Side, Result<Bound>); 2]>,
     reverse: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Side {
+    Lower,
+    Upper,
 }
 
 #[derive(Clone, Debug)]
@@ -35,13 +41,6 @@ struct Bound {
     values: SmallVec<[Value; 2]>,
     /// Whether it lies after the rows that begin with the values, and not before them.
     after: bool,
-}
-
-impl Bound {
-    fn new(values: &impl Serialize, after: bool) -> Option<Result<Self>> {
-        let mut bound = Self { values: SmallVec::new(), after };
-        Some(ser::serialize(values, &mut bound).map(|()| bound))
-    }
 }
 
 impl Sink for Bound {
@@ -65,24 +64,30 @@ impl<'a> Scan<'a> {
         Self { index: Some(name), ..Self::default() }
     }
 
+    fn bounded(mut self, side: Side, values: &impl Serialize, after: bool) -> Self {
+        let mut bound = Bound { values: SmallVec::new(), after };
+        self.bounds.push((side, ser::serialize(values, &mut bound).map(|()| bound)));
+        self
+    }
+
     /// Only rows at or after `bound`.
     pub fn from(self, bound: impl Serialize) -> Self {
-        Self { lower: Bound::new(&bound, false), ..self }
+        self.bounded(Side::Lower, &bound, false)
     }
 
     /// Only rows after all that begin with `bound`.
     pub fn after(self, bound: impl Serialize) -> Self {
-        Self { lower: Bound::new(&bound, true), ..self }
+        self.bounded(Side::Lower, &bound, true)
     }
 
     /// Only rows up to and including all that begin with `bound`.
     pub fn to(self, bound: impl Serialize) -> Self {
-        Self { upper: Bound::new(&bound, true), ..self }
+        self.bounded(Side::Upper, &bound, true)
     }
 
     /// Only rows before `bound`.
     pub fn before(self, bound: impl Serialize) -> Self {
-        Self { upper: Bound::new(&bound, false), ..self }
+        self.bounded(Side::Upper, &bound, false)
     }
 
     /// Only rows that begin with `values`.
@@ -130,7 +135,17 @@ impl<'a> Scan<'a> {
             key.extend(bound.after.then_some(AFTER));
             Ok::<_, Error>(key)
         };
-        let start = self.lower.as_ref().map(encode).transpose()?.unwrap_or_default();
-        Ok(KeyRange { start, end: self.upper.as_ref().map(encode).transpose()? })
+        let mut range = KeyRange::default();
+        for (side, bound) in &self.bounds {
+            let key = encode(bound)?;
+            match side {
+                Side::Lower if key > range.start => range.start = key,
+                Side::Upper if range.end.as_ref().is_none_or(|end| key < *end) => {
+                    range.end = Some(key)
+                }
+                _ => {}
+            }
+        }
+        Ok(range)
     }
 }

@@ -53,11 +53,10 @@ impl fmt::Display for ColumnType {
 }
 
 impl FromStr for ColumnType {
-    type Err = Error;
+    type Err = UnknownName;
 
-    fn from_str(text: &str) -> Result<Self> {
+    fn from_str(text: &str) -> std::result::Result<Self, UnknownName> {
         UnknownName::pick("type", text, Self::ALL, Self::name)
-            .map_err(|error| Error::invalid(error.to_string()))
     }
 }
 

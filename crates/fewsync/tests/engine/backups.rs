@@ -136,7 +136,7 @@ fn removing_old_backups_frees_their_space() {
     }
     let before = stored_bytes(&disk);
     assert_eq!(backups(&disk).keep_newest(1).unwrap(), 20);
-    let [kept] = backups(&disk).list().unwrap()[..] else { panic!("one should be left") };
+    let [ref kept] = backups(&disk).list().unwrap()[..] else { panic!("one should be left") };
     assert!(stored_bytes(&disk) < (3 * kept.bytes).min(before / 3));
     model.assert_is(&restored(&disk, kept.number).unwrap());
     assert_fails(restored(&disk, 3), ErrorKind::NotFound, "no backup 3; the oldest is 21");

@@ -125,6 +125,11 @@ fn bounds_may_be_prefixes_of_a_composite_key() {
     check(Scan::all().from(("a", -1)).to("ab"), 1..5);
     check(Scan::all().after(("a", ())).to(("a", 1)), 1..2);
     check(Scan::all().from("b").to("a"), 0..0);
+    // Each bound narrows, whatever their order.
+    check(Scan::all().after(("a", -1)).prefix("a"), 2..3);
+    check(Scan::all().prefix("a").after(("a", -1)), 2..3);
+    check(Scan::all().prefix("ab").from("a").to("b"), 4..5);
+    check(Scan::all().prefix("a").prefix("b"), 0..0);
 
     let found = db.snapshot().table("t").unwrap().get_many([("a", 2), ("a", 3), ("b", 0)]).unwrap();
     let names: Vec<_> =

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use fewsync_log::{ErrorKind, Log, Position};
 
+use super::{Engine, Op, Writer};
 use crate::Result;
-use crate::engine::{Engine, Op, Writer};
 use crate::ids::TreeId;
 use crate::range::KeyRange;
 use crate::read::{BatchCursor, Pin};
@@ -35,7 +35,7 @@ fn is_same(one: Option<&Definition>, other: Option<&Definition>) -> bool {
 }
 
 /// Where the log is kept from, once the leaves hold all before `log_start`.
-pub(crate) fn kept_from(log: &Log, log_start: Position, feed_bytes: u64) -> Position {
+pub(super) fn kept_from(log: &Log, log_start: Position, feed_bytes: u64) -> Position {
     match feed_bytes {
         0 => log_start,
         _ => log.boundary_before(Position::new(log_start.get().saturating_sub(feed_bytes))),
@@ -86,7 +86,7 @@ impl Engine {
 }
 
 /// The catalog at `position`, out of a state that is no older.
-pub(super) fn catalog_at(pin: Arc<Pin>, position: Position) -> Result<Arc<Catalog>> {
+pub(crate) fn catalog_at(pin: Arc<Pin>, position: Position) -> Result<Arc<Catalog>> {
     let (mut catalog, mut undone) = (Catalog::clone(&pin.catalog), BTreeSet::new());
     let later = KeyRange { start: key_of(position, ""), end: Some(vec![FORMER + 1]) };
     BatchCursor::new(pin, TreeId::CATALOG, later, None).for_each(|key, former| {
