@@ -7,13 +7,10 @@ use fewsync_disk::sync::{MutexGuard, now, thread};
 use fewsync_disk::{Error, ErrorKind, Result};
 
 use crate::state::{Shared, State};
-use crate::writer::Purpose;
+use crate::writer::{Purpose, SYNC_BEHIND_BYTES};
 
 /// Leaves the sync itself a fifth of the promised second.
 const SYNC_PERIOD: Duration = Duration::from_millis(800);
-
-/// A stream is synced each time that this much is written, so that its last sync is short.
-pub(crate) const SYNC_BEHIND_BYTES: u64 = 96 << 20;
 
 type Work = fn(&Shared, &mut MutexGuard<'_, State>);
 

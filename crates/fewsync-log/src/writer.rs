@@ -7,10 +7,12 @@ use fewsync_disk::sync::MutexGuard;
 use fewsync_disk::{Access, Buffering, File, PAGE_BYTES, Result};
 
 use crate::Position;
-use crate::background::SYNC_BEHIND_BYTES;
 use crate::segment::{Link, Segment};
 use crate::segments::{Chunk, write_chunks};
 use crate::state::{Shared, State};
+
+/// A stream is synced each time that this much is written, so that its last sync is short.
+pub(crate) const SYNC_BEHIND_BYTES: u64 = 96 << 20;
 
 /// The most that is left unused at the end of a segment, to keep a group in one file.
 const MAX_SKIPPED_BYTES: u64 = 64 << 10;

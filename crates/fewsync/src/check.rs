@@ -3,12 +3,12 @@
 use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 
-use crate::checkpoint::Leaves;
 use crate::ids::TreeId;
+use crate::leaves::Leaves;
 use crate::range::{Direction, KeyRange, is_before};
 use crate::read::{BatchCursor, Pin};
 use crate::run::{KeyHash, Reading, Run, RunCursor};
-use crate::table::{IndexKeys, TableDef, UniqueCheck};
+use crate::schema::{IndexKeys, TableDef, UniqueCheck};
 use crate::{ErrorKind, Result};
 
 /// What [`Database::check`](crate::Database::check) verified.

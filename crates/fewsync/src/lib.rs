@@ -28,19 +28,23 @@ mod check;
 mod checkpoint;
 mod compression;
 mod database;
+mod dead_spans;
 mod dump;
 mod engine;
 mod error;
 mod feed;
 mod ids;
 mod key;
+mod leaves;
 pub mod limits;
 mod memtable;
 mod options;
 mod range;
 mod read;
+mod rebuild;
 mod run;
 mod salvage;
+mod schema;
 mod signal;
 mod snapshot;
 mod sort;
@@ -60,11 +64,10 @@ pub use fewsync_disk::{Archive, ArchivedFile, FlushMethod, FlushSettings, IoCoun
 pub use fewsync_log::Durability;
 pub use options::Options;
 pub use salvage::{Loss, Salvage};
+pub use schema::{Column, ColumnType, Index, Schema, Timestamp, Value};
 pub use snapshot::Snapshot;
 pub use stats::Stats;
-pub use table::{
-    Column, ColumnType, Index, Row, Rows, Scan, Schema, Table, TableMut, Timestamp, Value,
-};
+pub use table::{Row, Rows, Scan, Table, TableMut};
 pub use transaction::Transaction;
 pub use tree::{Cursor, Entry, Tree, TreeMut};
 

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use fewsync_log::Durability;
 
 use crate::engine::Turn;
-use crate::table::{Definition, TableDef};
+use crate::schema::{Definition, TableDef};
 use crate::{Compression, Database, Result, Schema, TableMut, TreeMut};
 
 /// A write transaction across any trees and tables. It sees its own changes, and every commit

@@ -6,10 +6,10 @@ use super::Backups;
 use super::manifest::{self, Manifest};
 use super::pack::PackReader;
 use super::shelf::Shelf;
-use crate::checkpoint::{decode_directory, objects_of};
 use crate::engine::FORGET_SCHEMAS;
 use crate::engine::{Draft, Op};
 use crate::ids::TreeId;
+use crate::leaves::{decode_directory, objects_of};
 use crate::store::PAGE;
 use crate::{Database, Error, Options, Result};
 

@@ -8,10 +8,10 @@ use super::manifest::{self, Manifest};
 use super::pack::{PackWriter, Piece};
 use super::shelf::{Listing, Shelf};
 use super::{Backup, Backups};
-use crate::checkpoint::{Directory, encode_directory, objects_of};
 use crate::engine::{Engine, Op};
-use crate::memtable::Layer;
-use crate::read::{Merge, View};
+use crate::leaves::{Directory, encode_directory, objects_of};
+use crate::memtable::{Layer, Merge};
+use crate::read::View;
 use crate::store::{Layout, Store};
 use crate::{Database, Error, ErrorKind, Result};
 

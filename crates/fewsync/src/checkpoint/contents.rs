@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use fewsync_disk::codec::{Decoder, put_bytes};
 
-use super::{Directory, Root, decode_directory, encode_directory};
+use super::Root;
 use crate::Result;
+use crate::leaves::{Directory, decode_directory, encode_directory};
+use crate::schema::Catalog;
 use crate::store::{Layout, Store, StoredTwice};
-use crate::table::Catalog;
 
 /// Holding it keeps its pages from being reused.
 #[derive(Default)]

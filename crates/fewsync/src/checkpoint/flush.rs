@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Leaf, LeafWriter, Leaves, superseded_bytes};
 use crate::Result;
 use crate::ids::Seq;
-use crate::memtable::Layer;
+use crate::leaves::{Leaf, LeafWriter, Leaves, superseded_bytes};
+use crate::memtable::{Layer, Merge};
 use crate::range::{Direction, Edge, RangeSet, is_before};
-use crate::read::Merge;
 use crate::run::{Reading, Run};
 use crate::store::PAGE;
 

@@ -13,7 +13,7 @@ use frames::{FULL_BYTES, FrameWriter, Kind};
 use crate::ids::TreeId;
 use crate::range::KeyRange;
 use crate::read::{BatchCursor, Expect};
-use crate::table::{Catalog, Definition};
+use crate::schema::{Catalog, Definition};
 use crate::{Result, Snapshot};
 
 impl Snapshot {

@@ -9,7 +9,7 @@ use fewsync_disk::codec::Decoder;
 use super::frames::{FrameReader, Kind};
 use crate::engine::{Draft, Op};
 use crate::ids::TreeId;
-use crate::table::{Catalog, Definition, TableDef, decode_schema};
+use crate::schema::{Catalog, Definition, TableDef, decode_schema};
 use crate::{Compression, Database, Error, ErrorKind, Index, Options, Result, Value};
 
 impl Options {

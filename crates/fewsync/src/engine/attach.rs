@@ -6,10 +6,9 @@ use super::checkpointer::Holding;
 use super::record::Op;
 use super::{Engine, Turn};
 use crate::Result;
-use crate::checkpoint::{Directory, Leaf, Leaves};
 use crate::ids::TreeId;
+use crate::leaves::{Directory, Leaf, Leaves};
 use crate::read::{Base, BaseCell};
-use crate::table::Catalog;
 
 impl Engine {
     /// The turn, with an empty memtable: all of the budget is free, and the leaves are complete.
@@ -55,7 +54,7 @@ impl Turn {
         let _checkpointer = engine.checkpointer.lock();
         self.view.seq.advance();
         self.view.base = BaseCell::new(Base { directory: directory.clone(), ..Base::default() });
-        self.view.catalog = Catalog::load(self.pin())?;
+        self.view.catalog = self.pin().load_catalog()?;
         self.rebase(directory);
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Work that no caller waits for, as a step function that a thread or a test calls.
 
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -8,10 +9,11 @@ use fewsync_disk::sync::{MutexGuard, now};
 
 use super::Engine;
 use super::checkpointer::Checkpointer;
-use crate::checkpoint::LeafWriter;
 use crate::ids::TreeId;
-use crate::memtable::TreeChanges;
+use crate::leaves::LeafWriter;
+use crate::memtable::{Merge, TreeChanges};
 use crate::read::{Pin, View};
+use crate::run::Run;
 use crate::{Error, ErrorKind, Result};
 
 /// How often the thread looks at how busy the writers are.
@@ -108,8 +110,11 @@ impl Engine {
         let _span = tracing::info_span!("spill").entered();
         let view = pin.view()?;
         let mut writer = LeafWriter::new(self.store());
+        let mut write = |run: &Arc<Run>| {
+            writer.write_delta(&mut Merge::of_runs(slice::from_ref(run))?, run.seq, &mut |_| {})
+        };
         let spill = |(tree, changes): (&TreeId, &TreeChanges)| {
-            Ok((*tree, changes.spill(self.store(), view.seq, &mut writer)?))
+            Ok((*tree, changes.spill(self.store(), view.seq, &mut write)?))
         };
         let memtable = Arc::new(view.memtable.iter().map(spill).collect::<Result<_>>()?);
         pin.replace(Some(View { memtable, ..View::clone(&view) }));

@@ -10,7 +10,7 @@ use super::writer::Promises;
 use super::{Engine, Turn};
 use crate::ids::TreeId;
 use crate::read::{Pin, View};
-use crate::table::Catalog;
+use crate::schema::Catalog;
 use crate::{Error, Result};
 
 /// A state that is in the log, and that snapshots do not see yet.

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use fewsync_disk::{FilePolicy, SlotFile, SyncSite, Volume};
-use fewsync_log::{Durability, Position};
+use fewsync_log::Position;
 
 use super::Engine;
 use super::open::{ROOT_FILE, is_content};
 use crate::checkpoint::{ROOT_FORMAT, Root, Stage};
-use crate::{Database, Error, ErrorKind, Options, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Its log does not begin at the start, so the change feed cannot pass for all that it holds.
 const LOG_START: Position = Position::new(4096);
@@ -31,25 +31,6 @@ fn remove_content(volume: &Volume, dir: &Path) -> Result<()> {
 }
 
 impl Draft {
-    /// Makes the database `dir` with `fill`, and opens it. After a failure nothing of it is left.
-    pub(crate) fn build(
-        self,
-        dir: &Path,
-        options: Options,
-        fill: impl FnOnce(&Database) -> Result<()>,
-    ) -> Result<Database> {
-        let mut filling = options.clone().create(true).read_only(false);
-        filling.draft = Some(self);
-        let filled = filling.durability(Durability::Buffered).open(dir).and_then(|db| {
-            let done = fill(&db).and_then(|()| db.engine().finish_draft(options.feed_bytes));
-            // This spares closing its checkpoint.
-            done.inspect_err(|error| _ = db.engine().fail(error.clone()))?;
-            db.close()
-        });
-        filled.inspect_err(|_| _ = discard(&options.volume, dir))?;
-        options.create(false).open(dir)
-    }
-
     /// Writes the root of a draft, in a directory that holds no database or an unfinished draft.
     pub(super) fn begin(
         self,
@@ -75,21 +56,21 @@ impl Draft {
         remove_content(volume, dir)?;
         Ok((Some(slots), root))
     }
-}
 
-/// The root goes last, so that whatever a crash leaves is still known for a draft.
-fn discard(volume: &Volume, dir: &Path) -> Result<()> {
-    let _lock = volume.lock(dir, true)?;
-    if is_draft(volume, dir) {
-        remove_content(volume, dir)?;
-        volume.sync_dir(dir, SyncSite("draft.discard"))?;
-        volume.remove(&dir.join(ROOT_FILE))?;
+    /// The root goes last, so that whatever a crash leaves is still known for a draft.
+    pub(crate) fn discard(volume: &Volume, dir: &Path) -> Result<()> {
+        let _lock = volume.lock(dir, true)?;
+        if is_draft(volume, dir) {
+            remove_content(volume, dir)?;
+            volume.sync_dir(dir, SyncSite("draft.discard"))?;
+            volume.remove(&dir.join(ROOT_FILE))?;
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 impl Engine {
-    fn finish_draft(self: &std::sync::Arc<Self>, feed_bytes: Option<u64>) -> Result<()> {
+    pub(crate) fn finish_draft(self: &std::sync::Arc<Self>, feed_bytes: Option<u64>) -> Result<()> {
         self.checkpoint()?;
         let checkpointer = &mut *self.checkpointer.lock();
         (checkpointer.root.stage, checkpointer.root.feed_bytes) =

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::Engine;
 use crate::Stats;
-use crate::checkpoint::objects_of;
+use crate::leaves::objects_of;
 
 /// The times that a writer had to wait for a checkpoint.
 #[derive(Default)]

@@ -48,7 +48,6 @@ use crate::budget::Budget;
 use crate::read::{Base, BaseCell, Pin, Readers, View};
 use crate::sort::Crew;
 use crate::store::Store;
-use crate::table::Catalog;
 use crate::{Error, ErrorKind, Options, Result};
 
 pub(crate) struct Engine {
@@ -157,7 +156,7 @@ impl Engine {
             catalog: Arc::default(),
             log_end: root.log_start,
         };
-        view.catalog = Catalog::load(Pin::new(&readers, view.clone()))?;
+        view.catalog = Pin::new(&readers, view.clone()).load_catalog()?;
         let writer = Writer::new(&readers, view, options.transaction_bytes);
         let refusal = options.read_only.then(|| {
             let message = format!("{}: the database is open read-only", dir.display());
@@ -280,7 +279,7 @@ impl Engine {
     }
 
     /// Refuses all further writes, and gives the first cause.
-    fn fail(&self, error: Error) -> Error {
+    pub(crate) fn fail(&self, error: Error) -> Error {
         let first = self.state.lock().refusal.get_or_insert(error).clone();
         self.announce_progress();
         first

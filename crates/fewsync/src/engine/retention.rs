@@ -14,7 +14,7 @@ use crate::Result;
 use crate::ids::TreeId;
 use crate::range::KeyRange;
 use crate::read::{BatchCursor, Pin};
-use crate::table::{Catalog, Definition};
+use crate::schema::{Catalog, Definition};
 
 const FORMER: u8 = b'h';
 const PREFIX_BYTES: usize = 9;

@@ -12,7 +12,7 @@ use crate::ids::TreeId;
 use crate::memtable::TreeChanges;
 use crate::range::KeyRange;
 use crate::read::{Expect, Pin, Readers, View};
-use crate::table::{Catalog, IndexKeys};
+use crate::schema::{Catalog, IndexKeys};
 use crate::{Error, ErrorKind, Result};
 
 /// A larger record's buffer is not kept for the next transaction.

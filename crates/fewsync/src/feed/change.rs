@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::FeedPosition;
 use crate::engine::Op;
 use crate::ids::TreeId;
-use crate::table::{Catalog, Definition};
+use crate::schema::{Catalog, Definition};
 use crate::{Result, Row, Schema, Value};
 
 /// One durable commit.

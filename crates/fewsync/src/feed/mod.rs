@@ -14,7 +14,7 @@ pub use position::FeedPosition;
 
 use crate::engine::{Engine, catalog_at, malformed_commit};
 use crate::read::Pin;
-use crate::table::Catalog;
+use crate::schema::Catalog;
 use crate::{Database, Error, ErrorKind, Result, Snapshot};
 
 /// Reads a database's durable commits, in order. It is owned and `Send`, and holds nothing back.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::arena::Entry;
 use super::head::{Entries, Head};
 use super::order::Place;
+use crate::dead_spans::DeadSpan;
 use crate::ids::Seq;
 use crate::key::{KeyBuf, KeyRef};
 use crate::range::{Direction, Edge};
-use crate::read::DeadSpan;
 use crate::run::Content;
 use crate::store::Blob;
 

@@ -4,8 +4,9 @@ mod arena;
 mod chores;
 mod head;
 mod head_cursor;
-mod merges;
+mod merge;
 mod order;
+mod tiers;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -13,18 +14,20 @@ use std::sync::{Arc, OnceLock};
 pub(crate) use chores::{Chores, Sealing};
 pub(crate) use head::Head;
 pub(crate) use head_cursor::HeadCursor;
-pub(crate) use merges::LayerMerge;
+pub(crate) use merge::Merge;
+pub(crate) use tiers::LayerMerge;
 
 use crate::Result;
-use crate::checkpoint::LeafWriter;
 use crate::ids::{Seq, TreeId};
 use crate::key::KeyRef;
 use crate::range::{Direction, KeyRange, RangeSet};
-use crate::read::Merge;
 use crate::run::{Reading, Run, RunBuilder, RunCursor};
 use crate::store::Store;
 
 pub(crate) type Memtable = BTreeMap<TreeId, TreeChanges>;
+
+/// Copies a run to the data file.
+type WriteRun<'a> = dyn FnMut(&Arc<Run>) -> Result<Option<Arc<Run>>> + 'a;
 
 #[derive(Clone)]
 pub(crate) struct TreeChanges {
@@ -56,13 +59,11 @@ impl Layer {
         Ok(builder.finish(seq)?.map(|run| Self::new(Some(run), RangeSet::default(), 0)))
     }
 
-    fn spill(&self, writer: &mut LeafWriter) -> Result<Arc<Self>> {
+    fn spill(&self, write: &mut WriteRun<'_>) -> Result<Arc<Self>> {
         if let Some(spilled) = self.spilled.get() {
             return Ok(Arc::clone(spilled));
         }
-        let seq = self.run.as_ref().map_or_else(Seq::default, |run| run.seq);
-        let run =
-            writer.write_delta(&mut Merge::of_runs(self.run.as_slice())?, seq, &mut |_| {})?;
+        let run = self.run.as_ref().map_or(Ok(None), write)?;
         Ok(Arc::clone(self.spilled.get_or_init(|| Self::new(run, self.deleted.clone(), self.tier))))
     }
 
@@ -119,12 +120,12 @@ impl TreeChanges {
         &self,
         store: &Arc<Store>,
         seq: Seq,
-        writer: &mut LeafWriter,
+        write: &mut WriteRun<'_>,
     ) -> Result<Self> {
         let layers = self
             .to_layers(store, seq)?
             .iter()
-            .map(|layer| layer.spill(writer))
+            .map(|layer| layer.spill(write))
             .collect::<Result<_>>()?;
         Ok(Self { layers, ..Self::new(store) })
     }

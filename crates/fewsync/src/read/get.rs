@@ -2,9 +2,9 @@
 
 use super::{Readers, View};
 use crate::Result;
-use crate::checkpoint::{DEVICE_READ_HEAT, Leaf};
 use crate::ids::TreeId;
 use crate::key::KeyRef;
+use crate::leaves::{DEVICE_READ_HEAT, Leaf};
 use crate::range::Direction;
 use crate::run::{KeyHash, Reading, RunCursor, fetch_together};
 

@@ -1,9 +1,7 @@
 //! Reads one consistent state of the database.
 
 mod batch;
-mod dead_spans;
 mod get;
-mod merge;
 mod scan;
 
 use std::sync::Arc;
@@ -13,16 +11,15 @@ use fewsync_disk::sync::RwLock;
 use fewsync_log::Position;
 
 pub(crate) use batch::{Batch, BatchCursor};
-pub(crate) use dead_spans::{DeadSpan, DeadSpans};
 pub(crate) use get::Expect;
-pub(crate) use merge::Merge;
 
-use crate::checkpoint::{DEVICE_READ_HEAT, Directory, Leaf};
+use crate::dead_spans::DeadSpans;
 use crate::ids::{Seq, TreeId};
+use crate::leaves::{DEVICE_READ_HEAT, Directory, Leaf};
 use crate::memtable::{Chores, Memtable, TreeChanges};
+use crate::schema::Catalog;
 use crate::signal::Signal;
 use crate::store::Store;
-use crate::table::Catalog;
 use crate::{Error, ErrorKind, Result};
 
 /// What all readers of a database share.
@@ -159,6 +156,14 @@ impl Pin {
 
     pub(crate) fn replace(&self, view: Option<View>) {
         let _old = std::mem::replace(&mut *self.view.write(), view.map(Arc::new));
+    }
+
+    /// The catalog as its tree holds it.
+    pub(crate) fn load_catalog(self: Arc<Self>) -> Result<Arc<Catalog>> {
+        let mut catalog = Arc::default();
+        let definitions = BatchCursor::new(self, TreeId::CATALOG, Catalog::definition_keys(), None);
+        definitions.for_each(|key, value| Catalog::apply(&mut catalog, key, Some(value)))?;
+        Ok(catalog)
     }
 
     pub(crate) fn disk_bytes(&self, tree: TreeId) -> u64 {

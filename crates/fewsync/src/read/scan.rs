@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Base, Batch, DeadSpan, Merge, Pin, View};
+use super::{Base, Batch, Pin, View};
 use crate::Result;
-use crate::checkpoint::{DEVICE_READ_HEAT, Leaf, SEEK_HEAT, SKIP_HEAT};
+use crate::dead_spans::DeadSpan;
 use crate::ids::TreeId;
+use crate::leaves::{DEVICE_READ_HEAT, Leaf, SEEK_HEAT, SKIP_HEAT};
+use crate::memtable::Merge;
 use crate::range::{Direction, Edge, KeyRange, is_before, min_edge, successor};
 use crate::run::Reading;
 

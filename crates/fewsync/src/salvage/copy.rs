@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::Loss;
 use super::leaf::{Hole, LeafRemains};
-use crate::checkpoint::Leaf;
 use crate::engine::Op;
 use crate::ids::TreeId;
+use crate::leaves::Leaf;
 use crate::range::{Direction, KeyRange};
 use crate::read::BatchCursor;
-use crate::table::{Catalog, Definition, TableDef};
+use crate::schema::{Catalog, Definition, TableDef};
 use crate::{Database, ErrorKind, Index, Result, Transaction, Value};
 
 pub(super) struct Copy<'a> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::{Bound, RangeBounds};
 
 use crate::Error;
-use crate::checkpoint::Leaf;
+use crate::leaves::Leaf;
 use crate::run::Remnant;
 
 /// Keys whose newest version may be unreadable.

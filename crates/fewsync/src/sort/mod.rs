@@ -15,8 +15,8 @@ use fewsync_disk::PAGE_BYTES;
 use tournament::Tournament;
 
 use crate::Result;
-use crate::checkpoint::{Leaf, LeafWriter};
 use crate::ids::Seq;
+use crate::leaves::{Leaf, LeafWriter};
 use crate::run::{Run, RunBuilder};
 use crate::store::{Charge, Store};
 

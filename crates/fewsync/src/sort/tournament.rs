@@ -6,8 +6,8 @@ use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use crate::Result;
-use crate::checkpoint::Ascending;
 use crate::key::KeyRef;
+use crate::leaves::Ascending;
 use crate::range::{Direction, Edge};
 use crate::run::{Content, Reading, Run, RunCursor};
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Catalog, Column, Definition, Schema, TableDef};
 use crate::engine::Op;
 use crate::ids::TreeId;
+use crate::schema::{Catalog, Column, Definition, Schema, TableDef};
 use crate::{Compression, Error, Result, Transaction};
 
 const EVERYTHING: Op<'static> = Op::DeleteRange { start: &[], end: None };

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::definition::IndexDef;
-use super::{Catalog, Definition, Index, TableDef, UniqueCheck};
 use crate::Result;
-use crate::checkpoint::{Leaf, LeafWriter};
 use crate::engine::Engine;
-use crate::read::Merge;
+use crate::leaves::{Leaf, LeafWriter};
+use crate::memtable::Merge;
 use crate::run::Content;
+use crate::schema::definition::IndexDef;
+use crate::schema::{Catalog, Definition, Index, TableDef, UniqueCheck};
 use crate::sort::{Crew, Sorted, Sorter};
 use crate::store::Store;
 

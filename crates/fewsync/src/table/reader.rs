@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::encoder::Encoder;
 use super::row::{RowIter, Shape};
-use super::{Row, Scan, Schema, TableDef};
+use super::{Row, Scan};
 use crate::range::{Direction, KeyRange};
 use crate::read::{Batch, BatchCursor, Pin};
+use crate::schema::encoder::Encoder;
+use crate::schema::{Schema, TableDef};
 use crate::{Error, ErrorKind, Result};
 
 /// How many rows an index scan fetches at a time.

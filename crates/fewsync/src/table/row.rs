@@ -6,11 +6,11 @@ use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use smallvec::SmallVec;
 
-use super::de::RowDeserializer;
-use super::{TableDef, Value, encoding};
 use crate::Result;
 use crate::read::Batch;
 use crate::run::Content;
+use crate::schema::de::RowDeserializer;
+use crate::schema::{TableDef, Value, encoding};
 
 /// How to read the entries of a batch as rows.
 #[derive(Clone)]

@@ -3,11 +3,11 @@
 use serde::Serialize;
 use smallvec::SmallVec;
 
-use super::encoding::{self, AFTER};
-use super::ser::{self, Sink};
-use super::value::ValueRef;
-use super::{TableDef, Value};
 use crate::range::{Direction, KeyRange};
+use crate::schema::encoding::{self, AFTER};
+use crate::schema::ser::{self, Sink};
+use crate::schema::value::ValueRef;
+use crate::schema::{TableDef, Value};
 use crate::{Error, Result};
 
 /// Which rows to visit, in which order, and which of their columns.

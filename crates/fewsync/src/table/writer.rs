@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::encoder::Encoder;
-use super::encoding::{self, AFTER, NULL};
 use super::row::Shape;
-use super::{Catalog, IndexKeys, Row, Scan, Schema, Table, TableDef};
+use super::{Row, Scan, Table};
 use crate::engine::{Counter, Op};
 use crate::ids::TreeId;
 use crate::range::{Direction, KeyRange};
 use crate::read::BatchCursor;
+use crate::schema::encoder::Encoder;
+use crate::schema::encoding::{self, AFTER, NULL};
+use crate::schema::{Catalog, IndexKeys, Schema, TableDef};
 use crate::{Error, ErrorKind, Result, Transaction};
 
 /// An old row up to this size is logged as it is, and a longer one without its unindexed columns.

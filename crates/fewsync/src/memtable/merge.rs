@@ -3,11 +3,11 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use super::DeadSpan;
+use super::{HeadCursor, Layer, TreeChanges};
 use crate::Result;
+use crate::dead_spans::DeadSpan;
 use crate::ids::Seq;
 use crate::key::KeyRef;
-use crate::memtable::{HeadCursor, Layer, TreeChanges};
 use crate::range::{Direction, Edge, RangeSet};
 use crate::run::{Content, Reading, Run, RunCursor, fetch_together};
 

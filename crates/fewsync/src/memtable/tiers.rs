@@ -5,10 +5,9 @@ use std::sync::Arc;
 use fewsync_disk::sync::OnceLock;
 
 use super::chores::Chore;
-use super::{Layer, TreeChanges};
+use super::{Layer, Merge, TreeChanges};
 use crate::Result;
 use crate::range::{Direction, RangeSet};
-use crate::read::Merge;
 use crate::run::{Run, RunBuilder};
 use crate::store::Store;
 

@@ -9,7 +9,7 @@ use super::value::ValueRef;
 use super::{Timestamp, timestamp};
 use crate::{Error, Result};
 
-pub(super) trait Sink {
+pub(crate) trait Sink {
     /// Whether a struct's field may as well be given by position alone.
     fn is_in_place(&mut self, _position: usize, _name: &'static str) -> bool {
         false
@@ -24,7 +24,7 @@ pub(super) trait Sink {
     ) -> Result<()>;
 }
 
-pub(super) fn serialize(value: &(impl Serialize + ?Sized), sink: &mut impl Sink) -> Result<()> {
+pub(crate) fn serialize(value: &(impl Serialize + ?Sized), sink: &mut impl Sink) -> Result<()> {
     value.serialize(Serializer { sink, position: 0, name: None, level: Level::Row })
 }
 

@@ -11,25 +11,25 @@ use super::value::ValueRef;
 use super::{ColumnType, TableDef, encoding, timestamp};
 use crate::{Error, Result};
 
-pub(super) struct RowDeserializer<'a, 'de> {
-    pub(super) table: &'de TableDef,
+pub(crate) struct RowDeserializer<'a, 'de> {
+    pub(crate) table: &'de TableDef,
     /// By column. It is empty if the columns are to be taken from `unsplit`.
-    pub(super) fields: &'a [&'de [u8]],
+    pub(crate) fields: &'a [&'de [u8]],
     /// A key and a value whose next fields are `columns`.
-    pub(super) unsplit: [&'de [u8]; 2],
+    pub(crate) unsplit: [&'de [u8]; 2],
     /// Those that are still to come.
-    pub(super) columns: &'a [usize],
+    pub(crate) columns: &'a [usize],
 }
 
 impl<'de> RowDeserializer<'_, 'de> {
     #[inline(always)]
-    pub(super) fn value(&self, column: usize) -> Result<ValueRef<'de>> {
+    pub(crate) fn value(&self, column: usize) -> Result<ValueRef<'de>> {
         encoding::decode(self.fields[column], self.table.types[column])
             .ok_or_else(|| self.table.malformed())
     }
 
     #[inline(always)]
-    pub(super) fn field<T: DeserializeSeed<'de>>(
+    pub(crate) fn field<T: DeserializeSeed<'de>>(
         &self,
         column: usize,
         seed: T,
@@ -39,7 +39,7 @@ impl<'de> RowDeserializer<'_, 'de> {
     }
 
     /// The column `name`, if it is among these.
-    pub(super) fn column(&self, name: &str) -> Result<usize> {
+    pub(crate) fn column(&self, name: &str) -> Result<usize> {
         let number = self.table.column(name)?;
         match self.columns.contains(&number) {
             true => Ok(number),

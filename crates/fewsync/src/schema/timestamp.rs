@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use crate::{Error, Result};
 
 /// The name by which the engine's own serializer knows a timestamp.
-pub(super) const SERDE_NAME: &str = "fewsync::Timestamp";
+pub(crate) const SERDE_NAME: &str = "fewsync::Timestamp";
 
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
 const SECONDS_PER_DAY: i64 = 86_400;
@@ -48,7 +48,7 @@ impl Timestamp {
         self.nanos
     }
 
-    pub(super) fn from_total_nanos(total: i128) -> Option<Self> {
+    pub(crate) fn from_total_nanos(total: i128) -> Option<Self> {
         // Dividing 64 bits is much quicker, and serves from 1970 to 2554.
         if let Ok(total) = u64::try_from(total) {
             let second = NANOS_PER_SECOND as u64;
@@ -58,7 +58,7 @@ impl Timestamp {
         Self::new(seconds, total.rem_euclid(NANOS_PER_SECOND) as u32)
     }
 
-    pub(super) fn total_nanos(self) -> i128 {
+    pub(crate) fn total_nanos(self) -> i128 {
         i128::from(self.seconds) * NANOS_PER_SECOND + i128::from(self.nanos)
     }
 }

@@ -12,13 +12,13 @@ use crate::{Error, Result};
 
 /// Reusable buffers for one table. The results are `key` and [`value`](Self::value).
 #[derive(Default)]
-pub(super) struct Encoder {
+pub(crate) struct Encoder {
     fields: Vec<u8>,
     /// Where each column's field is. It is empty if the user gave none.
     spans: Vec<Range<usize>>,
     /// For each position, the struct field that was last found to be in its place in a row.
     known_names: Vec<&'static str>,
-    pub(super) key: Vec<u8>,
+    pub(crate) key: Vec<u8>,
     /// Where in `fields` the value is.
     value: Range<usize>,
 }
@@ -135,7 +135,7 @@ impl Encoder {
     }
 
     /// Fills `key`. Fields that are named and are not part of it are ignored.
-    pub(super) fn encode_key(
+    pub(crate) fn encode_key(
         &mut self,
         table: &TableDef,
         key: &(impl Serialize + ?Sized),
@@ -154,7 +154,7 @@ impl Encoder {
 
     /// Fills `value`, and `key` unless it is for the engine to assign.
     #[inline]
-    pub(super) fn encode_row(
+    pub(crate) fn encode_row(
         &mut self,
         table: &TableDef,
         row: &(impl Serialize + ?Sized),
@@ -164,7 +164,7 @@ impl Encoder {
     }
 
     #[inline]
-    pub(super) fn value(&self) -> &[u8] {
+    pub(crate) fn value(&self) -> &[u8] {
         &self.fields[self.value.clone()]
     }
 

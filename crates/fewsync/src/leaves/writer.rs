@@ -6,7 +6,7 @@ use super::Leaf;
 use crate::Result;
 use crate::ids::Seq;
 use crate::key::KeyRef;
-use crate::read::Merge;
+use crate::memtable::Merge;
 use crate::run::{Content, Run, RunBuilder, Style};
 use crate::store::Store;
 
@@ -35,7 +35,7 @@ impl Ascending for Merge<'_> {
 /// After an error it must be dropped.
 pub(crate) struct LeafWriter {
     builder: RunBuilder,
-    pub(super) leaf_bytes: u64,
+    pub(crate) leaf_bytes: u64,
     births: u8,
 }
 
@@ -45,7 +45,7 @@ impl LeafWriter {
         Self { builder: RunBuilder::in_file(store), leaf_bytes: store.budget.leaf_bytes(), births }
     }
 
-    pub(super) fn store(&self) -> &Store {
+    pub(crate) fn store(&self) -> &Store {
         &self.builder.store
     }
 

@@ -12,7 +12,7 @@ use crate::limits::{self, MAX_COLUMNS, MAX_INDEXES, MAX_KEY_COLUMNS, MAX_NAME_BY
 use crate::{Error, ErrorKind, Result};
 
 /// A row's encoded fields, by column.
-pub(super) type Fields<'a> = SmallVec<[&'a [u8]; 12]>;
+pub(crate) type Fields<'a> = SmallVec<[&'a [u8]; 12]>;
 
 #[derive(Clone)]
 pub(crate) struct TableDef {
@@ -21,10 +21,10 @@ pub(crate) struct TableDef {
     pub(crate) schema: Schema,
     numbers: BTreeMap<String, usize>,
     /// One longer than the schema's columns if the key is hidden.
-    pub(super) types: Vec<ColumnType>,
-    pub(super) key: Vec<usize>,
+    pub(crate) types: Vec<ColumnType>,
+    pub(crate) key: Vec<usize>,
     /// The other columns, which make up a row's value.
-    pub(super) stored: Vec<usize>,
+    pub(crate) stored: Vec<usize>,
     /// The field of a row that lacks a column. It is empty if none may.
     fallbacks: Vec<Box<[u8]>>,
     pub(crate) indexes: Vec<IndexDef>,
@@ -34,8 +34,8 @@ pub(crate) struct TableDef {
 pub(crate) struct IndexDef {
     pub(crate) name: String,
     pub(crate) id: TreeId,
-    pub(super) columns: Vec<usize>,
-    pub(super) unique: bool,
+    pub(crate) columns: Vec<usize>,
+    pub(crate) unique: bool,
 }
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
@@ -46,7 +46,7 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
 }
 
 /// Some names for a message, quoted.
-pub(super) fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+pub(crate) fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     const MOST: usize = 30;
     let mut names: Vec<_> =
         names.into_iter().take(MOST + 1).map(|name| format!("{name:?}")).collect();
@@ -124,7 +124,7 @@ impl TableDef {
         Ok(table)
     }
 
-    pub(super) fn add_index(&mut self, index: Index, id: TreeId) -> Result<()> {
+    pub(crate) fn add_index(&mut self, index: Index, id: TreeId) -> Result<()> {
         check_name("an index name", &index.name)?;
         if self.indexes.iter().any(|other| other.name == index.name) {
             let message =
@@ -169,14 +169,14 @@ impl TableDef {
     }
 
     /// The field of a row that lacks this column, or nothing if none may.
-    pub(super) fn fallback(&self, column: usize) -> &[u8] {
+    pub(crate) fn fallback(&self, column: usize) -> &[u8] {
         self.fallbacks.get(column).map_or(&[], |field| field)
     }
 
     /// The field for a stored row that has no whole one at `rest`. A row that was written before
     /// the column was added ends there.
     #[cold]
-    pub(super) fn absent_field(&self, column: usize, rest: &[u8]) -> Result<&[u8]> {
+    pub(crate) fn absent_field(&self, column: usize, rest: &[u8]) -> Result<&[u8]> {
         let field = self.fallback(column);
         let is_older = rest.is_empty() && !field.is_empty() && !self.key.contains(&column);
         if is_older { Ok(field) } else { Err(self.malformed()) }
@@ -186,7 +186,7 @@ impl TableDef {
         self.schema.auto_key || self.schema.key.is_empty()
     }
 
-    pub(super) fn column(&self, name: &str) -> Result<usize> {
+    pub(crate) fn column(&self, name: &str) -> Result<usize> {
         let columns = &self.schema.columns;
         // Among a few names, most differ in length, which is quicker to see than their order.
         let found = match columns.len() {
@@ -200,13 +200,13 @@ impl TableDef {
     }
 
     #[inline]
-    pub(super) fn column_name(&self, number: usize) -> &str {
+    pub(crate) fn column_name(&self, number: usize) -> &str {
         self.schema.columns.get(number).map_or("(hidden key)", |column| &column.name)
     }
 
     /// Puts the column's name in front of an error about its value.
     #[cold]
-    pub(super) fn blame(&self, number: usize, error: &Error) -> Error {
+    pub(crate) fn blame(&self, number: usize, error: &Error) -> Error {
         error.within(format_args!("table {:?}, column {:?}", self.name, self.column_name(number)))
     }
 
@@ -221,13 +221,13 @@ impl TableDef {
     }
 
     #[inline]
-    pub(super) fn null_fields<'a>(&self) -> Fields<'a> {
+    pub(crate) fn null_fields<'a>(&self) -> Fields<'a> {
         Fields::from_elem(NULL, self.types.len())
     }
 
     /// Takes `columns` off the front of `bytes` and into `fields`, and gives what is left.
     #[inline]
-    pub(super) fn take_fields<'a>(
+    pub(crate) fn take_fields<'a>(
         &'a self,
         columns: &[usize],
         mut bytes: &'a [u8],
@@ -243,7 +243,7 @@ impl TableDef {
     }
 
     #[inline]
-    pub(super) fn split_row<'a>(
+    pub(crate) fn split_row<'a>(
         &'a self,
         key: &'a [u8],
         value: &'a [u8],
@@ -286,7 +286,7 @@ impl TableDef {
     }
 
     /// For a message: the names and values of `columns`, which `bytes` begins with.
-    pub(super) fn describe(&self, columns: &[usize], mut bytes: &[u8]) -> String {
+    pub(crate) fn describe(&self, columns: &[usize], mut bytes: &[u8]) -> String {
         let pairs = columns.iter().map_while(|&column| {
             let value = encoding::decode(
                 encoding::take_field(&mut bytes, self.types[column])?,
@@ -298,7 +298,7 @@ impl TableDef {
     }
 
     #[cold]
-    pub(super) fn malformed(&self) -> Error {
+    pub(crate) fn malformed(&self) -> Error {
         Error::new(
             ErrorKind::Damaged,
             format!("table {:?} holds a row that does not fit its schema", self.name),

@@ -8,10 +8,10 @@ use std::borrow::Cow;
 use super::value::ValueRef;
 use super::{ColumnType, Timestamp};
 
-pub(super) const NULL: &[u8] = &[0];
+pub(crate) const NULL: &[u8] = &[0];
 
 /// Appended to some fields, it sorts after every key that begins with those fields.
-pub(super) const AFTER: u8 = 0xff;
+pub(crate) const AFTER: u8 = 0xff;
 
 /// Begins a float, and a string in key form.
 const PRESENT: u8 = 1;
@@ -20,7 +20,7 @@ const SIGN: u64 = 1 << 63;
 /// The first byte gives the length: 1 to 8 begin negative numbers, longest first; 0x10 to 0x7f are
 /// the numbers up to 111; then come two, three and four bytes in all, and 0xf0 on for longer ones.
 #[inline(always)]
-pub(super) fn put_integer(out: &mut Vec<u8>, number: i64) {
+pub(crate) fn put_integer(out: &mut Vec<u8>, number: i64) {
     let (len, mark) = match number {
         0..=111 => return out.push(0x10 + number as u8),
         112..0x4000 => (2, 0x80),
@@ -68,7 +68,7 @@ fn integer_len(bytes: &[u8]) -> Option<usize> {
 
 /// The integer at the front, and what follows it.
 #[inline(always)]
-pub(super) fn take_integer(bytes: &[u8]) -> Option<(i64, &[u8])> {
+pub(crate) fn take_integer(bytes: &[u8]) -> Option<(i64, &[u8])> {
     let (number, rest) = match *bytes {
         [first @ 0x10..=0x7f, ref rest @ ..] => (u32::from(first - 0x10), rest),
         [first @ 0x80..=0xbf, a, ref rest @ ..] => {
@@ -110,7 +110,7 @@ fn float_of(field: &[u8]) -> Option<f64> {
 
 /// Appends a value in the form that it has outside keys.
 #[inline(always)]
-pub(super) fn put_value(out: &mut Vec<u8>, value: &ValueRef<'_>) {
+pub(crate) fn put_value(out: &mut Vec<u8>, value: &ValueRef<'_>) {
     match value {
         ValueRef::Text(text) => put_string(out, text.as_bytes()),
         ValueRef::Bytes(bytes) => put_string(out, bytes),
@@ -127,7 +127,7 @@ pub(super) fn put_value(out: &mut Vec<u8>, value: &ValueRef<'_>) {
 
 /// Appends the key form of a field that is in either form.
 #[inline(always)]
-pub(super) fn put_key_field(out: &mut Vec<u8>, kind: ColumnType, field: &[u8]) {
+pub(crate) fn put_key_field(out: &mut Vec<u8>, kind: ColumnType, field: &[u8]) {
     match kind {
         ColumnType::Text | ColumnType::Bytes | ColumnType::Float => put_changed(out, kind, field),
         _ => append(out, field),
@@ -135,7 +135,7 @@ pub(super) fn put_key_field(out: &mut Vec<u8>, kind: ColumnType, field: &[u8]) {
 }
 
 /// Appends a value in key form.
-pub(super) fn put_key_value(out: &mut Vec<u8>, kind: ColumnType, value: &ValueRef<'_>) {
+pub(crate) fn put_key_value(out: &mut Vec<u8>, kind: ColumnType, value: &ValueRef<'_>) {
     let start = out.len();
     put_value(out, value);
     if matches!(kind, ColumnType::Text | ColumnType::Bytes | ColumnType::Float) {
@@ -169,7 +169,7 @@ fn put_changed(out: &mut Vec<u8>, kind: ColumnType, field: &[u8]) {
 
 /// Most fields are a few bytes, and copies of a fixed size need no call.
 #[inline(always)]
-pub(super) fn append(out: &mut Vec<u8>, field: &[u8]) {
+pub(crate) fn append(out: &mut Vec<u8>, field: &[u8]) {
     match *field {
         [a] => out.push(a),
         [a, b] => out.extend([a, b]),
@@ -182,7 +182,7 @@ pub(super) fn append(out: &mut Vec<u8>, field: &[u8]) {
 
 /// Splits one field off the front.
 #[inline(always)]
-pub(super) fn take_field<'a>(bytes: &mut &'a [u8], kind: ColumnType) -> Option<&'a [u8]> {
+pub(crate) fn take_field<'a>(bytes: &mut &'a [u8], kind: ColumnType) -> Option<&'a [u8]> {
     let len = match (*bytes.first()?, kind) {
         (0, _) | (_, ColumnType::Boolean) => 1,
         (_, ColumnType::Integer) => integer_len(bytes)?,
@@ -204,7 +204,7 @@ pub(super) fn take_field<'a>(bytes: &mut &'a [u8], kind: ColumnType) -> Option<&
 
 /// The value of a field that [`take_field`] gave.
 #[inline(always)]
-pub(super) fn decode(field: &[u8], kind: ColumnType) -> Option<ValueRef<'_>> {
+pub(crate) fn decode(field: &[u8], kind: ColumnType) -> Option<ValueRef<'_>> {
     if field == NULL {
         return Some(ValueRef::Null);
     }

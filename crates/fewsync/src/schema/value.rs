@@ -122,7 +122,7 @@ impl Serialize for Value {
 
 /// A value that may borrow its text or bytes.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum ValueRef<'a> {
+pub(crate) enum ValueRef<'a> {
     Null,
     Integer(i64),
     Float(f64),
@@ -133,7 +133,7 @@ pub(super) enum ValueRef<'a> {
 }
 
 impl ValueRef<'_> {
-    pub(super) fn into_owned(self) -> Value {
+    pub(crate) fn into_owned(self) -> Value {
         match self {
             Self::Null => Value::Null,
             Self::Integer(number) => Value::Integer(number),
@@ -147,7 +147,7 @@ impl ValueRef<'_> {
 
     /// Whether a column of type `wanted` holds it as it is.
     #[inline(always)]
-    pub(super) fn fits(&self, wanted: ColumnType) -> bool {
+    pub(crate) fn fits(&self, wanted: ColumnType) -> bool {
         match self {
             Self::Null => true,
             Self::Integer(_) => wanted == ColumnType::Integer,
@@ -161,7 +161,7 @@ impl ValueRef<'_> {
 
     /// The same value in a column of type `wanted`, if nothing is lost.
     #[inline(always)]
-    pub(super) fn convert(self, wanted: ColumnType) -> Result<Self> {
+    pub(crate) fn convert(self, wanted: ColumnType) -> Result<Self> {
         if self.fits(wanted) { Ok(self) } else { self.coerce(wanted) }
     }
 
@@ -201,7 +201,7 @@ impl fmt::Display for ValueRef<'_> {
 
 const SHOWN: usize = 60;
 
-pub(super) fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     let shown = &text[..text.floor_char_boundary(SHOWN)];
     format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })
 }

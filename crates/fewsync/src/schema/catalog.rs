@@ -10,7 +10,6 @@ use super::definition::{check_name, listed};
 use super::{TableDef, decode_schema};
 use crate::ids::TreeId;
 use crate::range::KeyRange;
-use crate::read::{BatchCursor, Pin};
 use crate::run::Style;
 use crate::{Compression, Error, ErrorKind, Result};
 
@@ -94,12 +93,9 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    pub(crate) fn load(pin: Arc<Pin>) -> Result<Arc<Self>> {
-        let mut catalog = Arc::default();
-        let definitions =
-            BatchCursor::new(pin, TreeId::CATALOG, KeyRange::with_prefix(&[DEFINITION]), None);
-        definitions.for_each(|key, value| Self::apply(&mut catalog, key, Some(value)))?;
-        Ok(catalog)
+    /// The keys of the catalog's tree that hold definitions.
+    pub(crate) fn definition_keys() -> KeyRange {
+        KeyRange::with_prefix(&[DEFINITION])
     }
 
     /// Follows a put to the catalog's tree, or with no `value` a delete.

@@ -9,7 +9,7 @@ use crate::{Error, ErrorKind, Result};
 
 impl IndexDef {
     #[inline]
-    pub(super) fn put_entry(
+    pub(crate) fn put_entry(
         &self,
         table: &TableDef,
         key: &[u8],
@@ -27,7 +27,7 @@ impl IndexDef {
     }
 
     /// An entry's indexed fields and primary key, and whether any of the former is null.
-    pub(super) fn split_entry<'a>(
+    pub(crate) fn split_entry<'a>(
         &self,
         table: &TableDef,
         entry: &'a [u8],
@@ -41,7 +41,7 @@ impl IndexDef {
         Ok((&entry[..entry.len() - key.len()], key, has_null))
     }
 
-    pub(super) fn duplicate(&self, table: &TableDef, entry: &[u8]) -> Error {
+    pub(crate) fn duplicate(&self, table: &TableDef, entry: &[u8]) -> Error {
         let (index, name, values) = (&self.name, &table.name, table.describe(&self.columns, entry));
         let message =
             format!("unique index {index:?} of table {name:?} allows only one row with {values}");
