@@ -26,6 +26,11 @@ impl<R: Read> Delimited<R> {
         Self { reader, fields: csv::ByteRecord::new(), charset }
     }
 
+    /// After a failure, whether a quote was left open.
+    pub(crate) fn is_in_quotes(&self) -> bool {
+        self.reader.get_ref().is_in_quotes()
+    }
+
     fn read_fields(&mut self) -> Result<bool> {
         self.reader.read_byte_record(&mut self.fields).map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error.into(),

@@ -1,8 +1,10 @@
 //! Reads the start of an input, which decides how all of it is read.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
+
+use crate::MAX_RECORD_BYTES;
 
 const HEAD_BYTES: usize = 4 << 20;
 const PIECE_BYTES: usize = 64 << 10;
@@ -54,6 +56,18 @@ impl Head {
             }
         }
         Ok(Self { bytes, rest: Some(Box::new(Piped { pieces, piece: Cursor::default() })) })
+    }
+
+    /// Reads on until it holds a whole line that is not blank, or more than a record may.
+    pub(crate) fn finish_first_line(&mut self) -> io::Result<()> {
+        if !self.bytes.trim_ascii_start().contains(&b'\n')
+            && let Some(rest) = self.rest.take()
+        {
+            let mut rest = BufReader::new(rest);
+            rest.by_ref().take(MAX_RECORD_BYTES as u64).read_until(b'\n', &mut self.bytes)?;
+            self.rest = Some(Box::new(rest));
+        }
+        Ok(())
     }
 
     pub(crate) fn into_input(self) -> Input {

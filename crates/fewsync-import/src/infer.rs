@@ -14,7 +14,7 @@ impl Cell {
     /// The value in a column of this type, if it fits.
     pub(crate) fn value(&self, column_type: ColumnType, leeway: Leeway) -> Option<Value> {
         match (self.form, leeway, column_type) {
-            (Form::Null, ..) => Some(Value::Null),
+            (Form::Absent | Form::Null, ..) => Some(Value::Null),
             // JSON says which of its values are numbers, so their spelling means nothing more.
             (Form::Literal, Leeway::Guessed, ColumnType::Float) => {
                 text::parse(&self.text, column_type, Leeway::Known)
@@ -24,6 +24,11 @@ impl Cell {
                 Leeway::Guessed,
                 ColumnType::Integer | ColumnType::Float | ColumnType::Boolean,
             ) => None,
+            (Form::String, Leeway::Guessed, ColumnType::Timestamp)
+                if self.text.trim().is_empty() =>
+            {
+                None
+            }
             _ => text::parse(&self.text, column_type, leeway),
         }
     }

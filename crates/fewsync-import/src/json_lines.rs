@@ -73,7 +73,7 @@ impl<R: BufRead> JsonLines<R> {
         };
         let mut seen = vec![false; self.names.len()];
         record.line = line;
-        record.cells.iter_mut().for_each(|cell| cell.set(Form::Null, ""));
+        record.cells.iter_mut().for_each(|cell| cell.set(Form::Absent, ""));
         for (name, value) in serde_json::from_str::<Members<'_>>(text).map_err(malformed)?.0 {
             let place = self.place_of(&name)?;
             seen.resize(self.names.len(), false);
@@ -83,7 +83,7 @@ impl<R: BufRead> JsonLines<R> {
             }
             let (cell, raw) = (&mut record.cells[place], value.get());
             match raw.as_bytes()[0] {
-                b'n' => {}
+                b'n' => cell.set(Form::Null, ""),
                 b'"' => {
                     cell.set(Form::String, &serde_json::from_str::<String>(raw).map_err(malformed)?)
                 }

@@ -6,7 +6,7 @@ use crate::delimited::Delimited;
 use crate::encoding::Charset;
 use crate::error::shown;
 use crate::quoting::Dialect;
-use crate::record::{Record, Records};
+use crate::record::{Form, Record, Records};
 use crate::{Error, ReadOptions, Result};
 
 const SEPARATORS: [u8; 4] = [b'\t', b',', b';', b'|'];
@@ -21,6 +21,8 @@ struct Trial {
     width: usize,
     agreeing: usize,
     is_malformed: bool,
+    /// It uses quotes, and ends within them.
+    is_cut_short: bool,
 }
 
 impl Trial {
@@ -37,14 +39,22 @@ impl Trial {
         records.iter().for_each(|record| *counts.entry(record.cells.len()).or_insert(0) += 1);
         let (width, agreeing) =
             counts.into_iter().max_by_key(|(_, count)| *count).unwrap_or((0, 0));
-        Self { dialect, records, width, agreeing, is_malformed }
+        let mut cells = records.iter().flat_map(|record| &record.cells);
+        let is_cut_short = is_malformed
+            && reader.is_in_quotes()
+            && cells.any(|cell| cell.form == Form::Field { in_quotes: true });
+        Self { dialect, records, width, agreeing, is_malformed, is_cut_short }
     }
 
     fn best_for(head: &[u8], separator: u8, skipped_lines: u64) -> Self {
         let plain = Dialect { separator, quotes: true, spaced: false, skipped_lines };
         let trial = Self::new(head, plain);
         // Programs that write tabs often quote nothing.
-        if trial.is_malformed && separator == b'\t' && trial.records.len() < EXAMINED_RECORDS {
+        if trial.is_malformed
+            && !trial.is_cut_short
+            && separator == b'\t'
+            && trial.records.len() < EXAMINED_RECORDS
+        {
             let unquoted = Self::new(head, Dialect { quotes: false, ..plain });
             if unquoted.agreeing == unquoted.records.len() {
                 return unquoted;
@@ -123,6 +133,9 @@ pub(crate) fn detect(
             choose(SEPARATORS.map(|separator| Trial::best_for(head, separator, skipped)), options)?
         }
     };
+    if !trial.dialect.quotes {
+        notices.push("its quotes do not enclose fields, so they are kept as text".into());
+    }
     let titles =
         if options.skip_lines.is_some() || options.no_header { 0 } else { trial.title_records() };
     if titles == 0 {

@@ -6,7 +6,7 @@ use fewsync::{ColumnType, Compression, Database, ErrorKind, TableMut, Value};
 
 use crate::error::shown;
 use crate::plan::{Plan, fold};
-use crate::record::{Cell, Record};
+use crate::record::{Cell, Form, Record};
 use crate::text::Leeway;
 use crate::{Error, Result, Source};
 
@@ -230,7 +230,7 @@ impl Loader<'_> {
             let value = cell.value(column_type, self.plan.leeway[column]);
             let value = value.ok_or_else(|| self.misfit(cell, column))?;
             // An empty field leaves a column that cannot be null its default.
-            if nullable || value != Value::Null {
+            if (nullable && cell.form != Form::Absent) || value != Value::Null {
                 self.row[column] = value;
             }
         }

@@ -6,6 +6,9 @@ use std::io::{self, Read};
 
 use crate::{Error, MAX_RECORD_BYTES};
 
+/// Blank fields at the end are no columns, and a spreadsheet may write 16,384 of them.
+const MAX_FIELDS: usize = 1 << 16;
+
 /// How a delimited file is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Dialect {
@@ -38,6 +41,7 @@ pub(crate) struct Guard<R> {
     line: u64,
     record_line: u64,
     record_bytes: usize,
+    record_separators: usize,
     /// For each field that was passed on and not yet taken, whether it was in quotes.
     pub(crate) quoted: VecDeque<bool>,
     /// Held back until the records before it have been read.
@@ -54,9 +58,14 @@ impl<R: Read> Guard<R> {
             line: 1,
             record_line: 1,
             record_bytes: 0,
+            record_separators: 0,
             quoted: VecDeque::new(),
             failure: None,
         }
+    }
+
+    pub(crate) fn is_in_quotes(&self) -> bool {
+        self.state == State::Quoted
     }
 
     fn end_field(&mut self) {
@@ -74,6 +83,7 @@ impl<R: Read> Guard<R> {
             }
             self.line += u64::from(!second_half);
             (self.state, self.record_line, self.record_bytes) = (State::LineStart, self.line, 0);
+            self.record_separators = 0;
             return Ok((!second_half).then_some(b'\n'));
         }
         self.record_bytes += 1;
@@ -93,6 +103,11 @@ impl<R: Read> Guard<R> {
                 State::Quoted
             }
             (_, byte) if byte == self.dialect.separator => {
+                self.record_separators += 1;
+                if self.record_separators == MAX_FIELDS {
+                    let message = format!("a record is over the limit of {MAX_FIELDS} fields");
+                    return Err(Error::at(self.record_line, message));
+                }
                 self.end_field();
                 State::FieldStart
             }

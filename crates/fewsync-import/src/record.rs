@@ -5,8 +5,10 @@ use crate::Result;
 /// How the input gave a value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Form {
-    /// Absent, or a JSON null.
+    /// A key that this JSON object lacks.
     #[default]
+    Absent,
+    /// A JSON null.
     Null,
     /// A field of a delimited file, which may mean anything.
     Field { in_quotes: bool },
@@ -29,7 +31,7 @@ impl Cell {
     }
 
     pub(crate) fn is_blank(&self) -> bool {
-        self.form == Form::Null
+        matches!(self.form, Form::Absent | Form::Null)
             || (matches!(self.form, Form::Field { .. }) && self.text.trim().is_empty())
     }
 }

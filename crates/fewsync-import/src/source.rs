@@ -67,7 +67,8 @@ impl Source {
         }
     }
 
-    fn json_lines(head: Head, charset: Charset, options: &ReadOptions) -> Result<Self> {
+    fn json_lines(mut head: Head, charset: Charset, options: &ReadOptions) -> Result<Self> {
+        head.finish_first_line()?;
         let skipped = options.skip_lines.unwrap_or(0);
         let mut sample = JsonLines::new(whole_lines(&head), charset, skipped);
         let (mut guesses, failure) = guess(&mut sample);

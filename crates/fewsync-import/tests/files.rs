@@ -116,6 +116,7 @@ fn text_is_kept_exactly() {
     assert_eq!(loaded("name\nAda\nBo; Cy\nDi\nEd\n"), "name:text\nAda\nBo; Cy\nDi\nEd");
     assert_eq!(loaded("a,b\n\"\",2\n3,\n"), "a:text b:integer\n|2\n3|");
     assert_eq!(loaded("a,b\n1,\"\"\n2,3"), "a:integer b:text\n1|\n2|3");
+    assert_eq!(loaded("{\"a\":\"\",\"b\":\" \"}"), "a:text b:text\n| ");
     assert_eq!(loaded(",value\n0,a\n1,b\n"), "column_1:integer value:text\n0|a\n1|b");
     assert_eq!(loaded("{\"a\":[1, {\"b\":2}],\"n\":\"7\"}"), "a:text n:text\n[1, {\"b\":2}]|7");
 }
@@ -186,7 +187,7 @@ fn declared_types_convert() {
 
 #[test]
 fn what_is_ambiguous_or_malformed_is_named() {
-    let cases: [(&[u8], &str); 15] = [
+    let cases: [(&[u8], &str); 16] = [
         (b"", "it is empty"),
         (
             b"a,b\n1,2\n\n3\n4,5\n",
@@ -195,6 +196,7 @@ fn what_is_ambiguous_or_malformed_is_named() {
         (b"a,b\r\n\"x\r\ny\",2\r\n1,2,3\r\n", "line 4: the row that begins \"1\" has 3 fields"),
         (b"a,b\nx,y,z\nu,v,w\n", "line 2: the row that begins \"x\" has 3 fields"),
         (b"a,b\n1,\"open\n2,x\n", "line 2: a quote is opened and never closed"),
+        (b"\"a\"\t\"b\"\n\"1\"\t\"x\"\n\"2\"\t\"y", "line 3: a quote is opened and never closed"),
         (b"a,b\n1,\"x\"y\n", "line 2: text follows a closing quote"),
         (b"a,A\n1,2\n", "columns 1 and 2 are both named"),
         (b"a,b;c\n1,2;3\n", "--separator"),
@@ -246,6 +248,35 @@ fn an_endless_record_is_refused() {
             Fixture::new().load_from(start.as_bytes().chain(std::io::repeat(b'x'))).unwrap_err();
         assert!(error.starts_with("line 2:") && error.contains("over the limit"), "{error}");
     }
+}
+
+#[test]
+fn an_endless_row_of_separators_is_refused() {
+    let error = Fixture::new().load_from(b"a,b\n1,2\n".chain(std::io::repeat(b','))).unwrap_err();
+    assert!(error.contains("line 3: a record is over the limit of 65536 fields"), "{error}");
+}
+
+#[test]
+fn a_first_object_may_be_longer_than_what_is_examined() {
+    let text = "x".repeat(5 << 20);
+    assert!(
+        loaded(format!("\n{{\"a\":\"{text}\"}}\n{{\"a\":\"y\"}}")) == format!("a:text\n{text}\ny")
+    );
+}
+
+#[test]
+fn a_missing_key_gives_the_default_wherever_it_is_and_a_null_does_not() {
+    let mut fixture = Fixture::new();
+    let mut schema = fewsync::Schema::new()
+        .column("id", ColumnType::Integer)
+        .nullable("x", ColumnType::Integer)
+        .key(["id"]);
+    schema.columns[1].default = Some(7.into());
+    let mut txn = fixture.db.write().unwrap();
+    txn.create_table("t", schema).unwrap();
+    txn.commit().unwrap();
+    let table = fixture.load("{\"id\":1}\n{\"id\":2,\"x\":null}\n{\"id\":3}");
+    assert_eq!(table.unwrap(), "id:integer x:integer\n1|7\n2|\n3|7");
 }
 
 #[test]
