@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use fewsync_disk::PAGE_BYTES;
+
 use super::block::{BlockCursor, Payload};
 use super::{Block, BlockIndex, Run};
 use crate::{Error, Result};
@@ -62,8 +64,9 @@ impl super::StoredRun {
     /// Finds the blocks by their checksums, as far as they are whole. It has no separators.
     fn probe_index(&self) -> BlockIndex {
         let (mut index, mut bytes) = (BlockIndex::default(), Vec::new());
-        let _ =
-            self.space.append_to(0, (self.space.pages() * crate::store::PAGE) as usize, &mut bytes);
+        // A page at a time, so that one that is unreadable costs none before it.
+        let _ = (0..self.space.pages())
+            .try_for_each(|page| self.space.append_to(page, PAGE_BYTES, &mut bytes));
         let (unit, mut rest) = (self.compression.unit_bytes(), &bytes[..]);
         while index.len() < self.blocks {
             let seed = self.index_seal.id.block_seed(index.len());

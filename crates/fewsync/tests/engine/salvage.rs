@@ -117,6 +117,38 @@ fn a_missing_or_halved_file_is_listed_if_anything_is_lost() {
 }
 
 #[test]
+fn a_data_file_that_ends_inside_a_run_gives_the_blocks_before() {
+    let start = SimDisk::new(1);
+    let db = options(&start).open("/db").unwrap();
+    let schema = Schema::new().column("id", ColumnType::Integer).column("text", ColumnType::Text);
+    // The first table leaves a hole, so that the directory comes to lie before the run.
+    for (name, count) in [("first", 150), ("rows", 1000)] {
+        let mut txn = db.write().unwrap();
+        let mut table = txn.create_table(name, schema.clone().key(["id"])).unwrap();
+        (0..count).for_each(|id| _ = table.insert((id, "text".repeat(50))).unwrap());
+        txn.commit().unwrap();
+        db.checkpoint().unwrap();
+    }
+    for round in 0..2 {
+        let mut txn = db.write().unwrap();
+        txn.drop_table("first").unwrap();
+        if round == 0 {
+            txn.create_table("first", schema.clone().key(["id"])).unwrap();
+        }
+        txn.commit().unwrap();
+        db.checkpoint().unwrap();
+    }
+    let path = std::path::Path::new("/db/fewsync.data");
+    let rows_in = |pages: usize| {
+        let disk = start.fork(2);
+        disk.damage(path, |own| own.truncate(pages * 4096)).unwrap();
+        rows(&salvage(&disk).database, "rows").len()
+    };
+    let counts: Vec<_> = (1..start.files()[path].len() / 4096).map(rows_in).collect();
+    assert!(counts.windows(2).filter(|pair| pair[0] < pair[1]).count() > 10, "{counts:?}");
+}
+
+#[test]
 fn the_commits_after_a_bad_one_come_back_and_a_torn_tail_is_no_loss() {
     let disk = SimDisk::new(1);
     let db = open(&disk);
