@@ -216,7 +216,8 @@ impl File {
         }
     }
 
-    fn check_usable(&self) -> Result<()> {
+    /// Fails once a sync has, or a write that stood for one.
+    pub fn check_usable(&self) -> Result<()> {
         self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
     }
 

@@ -56,8 +56,8 @@ fn unsynced_names_survive_in_every_combination() {
 
 #[test]
 fn a_failed_sync_is_final_and_a_new_handle_cannot_mend_it() {
-    let mut lost = 0;
-    for seed in 0..20 {
+    let mut outcomes = BTreeSet::new();
+    for seed in 0..40 {
         let (disk, file) = disk_with_file(seed);
         file.write(&[2; 1024], 0).unwrap();
         disk.fail_after(0, Fault::Io);
@@ -68,11 +68,33 @@ fn a_failed_sync_is_final_and_a_new_handle_cannot_mend_it() {
         let again =
             Volume::new(disk.clone()).open(Path::new("/f"), Access::Write, FilePolicy::BUFFERED);
         again.unwrap().sync(SITE).unwrap();
-        assert_eq!(sectors(&disk), [2, 2]);
+        let is_seen = sectors(&disk) == [2, 2];
         disk.cut_power();
-        lost += usize::from(sectors(&disk) != [2, 2]);
+        outcomes.insert((is_seen, sectors(&disk) == [2, 2]));
     }
-    assert!(lost > 0);
+    assert_eq!(outcomes, [(false, false), (true, false), (true, true)].into());
+}
+
+#[test]
+fn a_write_through_may_be_torn_until_it_returns() {
+    let mut outcomes = BTreeSet::new();
+    for seed in 0..200 {
+        let (disk, _file) = disk_with_file(seed);
+        let policy = fewsync_disk::FlushSettings::from(fewsync_disk::FlushMethod::ODsync).log();
+        let file = Volume::new(disk.clone()).open(Path::new("/f"), Access::Write, policy).unwrap();
+        let mut twos = AlignedBuf::zeroed(1024);
+        twos.fill(2);
+        disk.keep_moments();
+        file.write(&twos, 0).unwrap();
+        let note = |cut: &SimDisk| {
+            outcomes.insert(sectors(cut));
+            Ok(())
+        };
+        disk.cut_at_each_moment(note).unwrap();
+        disk.cut_power();
+        assert_eq!(sectors(&disk), [2, 2]);
+    }
+    assert_eq!(outcomes.len(), 4);
 }
 
 #[test]

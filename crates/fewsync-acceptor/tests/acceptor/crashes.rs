@@ -163,6 +163,7 @@ impl Model {
 impl Model {
     fn new(seed: u64) -> Self {
         let (disk, mut rng) = (SimDisk::new(seed), fastrand::Rng::with_seed(seed));
+        disk.set_holes(seed % 5 != 1);
         disk.set_short_calls(seed.is_multiple_of(4));
         disk.set_direct_alignment([1, 512, 4096][rng.usize(..3)]);
         let (keep_bytes, acknowledged) = (rng.bool().then_some(0), (Term(0), Lsn::default()));

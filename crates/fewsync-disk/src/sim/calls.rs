@@ -25,11 +25,15 @@ impl State {
         }
     }
 
-    fn changing_call(&mut self) -> io::Result<()> {
+    fn keep_moment(&mut self) {
         if self.moments.is_some() && !self.halted {
             let moment = self.copy();
             self.moments.get_or_insert_default().push(moment);
         }
+    }
+
+    fn changing_call(&mut self) -> io::Result<()> {
+        self.keep_moment();
         self.call()?;
         if self.read_only { Err(ErrorKind::ReadOnlyFilesystem.into()) } else { Ok(()) }
     }
@@ -217,6 +221,13 @@ impl SimFile {
         Arc::make_mut(files.entry(self.id).or_default())
     }
 
+    fn fail_sync(&self, state: &mut State) {
+        state.has_failed_sync = true;
+        if !state.halted {
+            self.content(&mut state.files).fail_sync(&mut state.rng);
+        }
+    }
+
     fn check_aligned(&self, buf: &[u8], offset: u64) -> io::Result<()> {
         if !(buf.as_ptr().addr() | buf.len() | offset as usize).is_multiple_of(self.alignment) {
             return Err(io::Error::new(ErrorKind::InvalidInput, "unaligned direct I/O"));
@@ -248,8 +259,11 @@ impl DiskFile for SimFile {
                 let len = state.rng.usize(..=buf.len().div_ceil(crate::SECTOR_BYTES))
                     * crate::SECTOR_BYTES;
                 if len > 0 {
-                    self.content(&mut state.files).write(&buf[..len.min(buf.len())], offset, false);
+                    self.content(&mut state.files).write(&buf[..len.min(buf.len())], offset);
                 }
+            }
+            if self.mode.write_through {
+                self.fail_sync(state);
             }
             return Err(cause);
         }
@@ -258,7 +272,12 @@ impl DiskFile for SimFile {
         let len =
             if offset.is_multiple_of(unit) { state.shorten(buf.len(), unit)? } else { buf.len() };
         state.check_room(self.id, offset + len)?;
-        self.content(&mut state.files).write(&buf[..len], offset, self.mode.write_through);
+        self.content(&mut state.files).write(&buf[..len], offset);
+        if self.mode.write_through {
+            // Until the call returns, it may be torn like any other write.
+            state.keep_moment();
+            self.content(&mut state.files).sync_range(offset..offset + len);
+        }
         Ok(len)
     }
 
@@ -266,10 +285,7 @@ impl DiskFile for SimFile {
         let delay = {
             let state = &mut *self.state()?;
             if let Err(cause) = state.changing_call() {
-                state.has_failed_sync = true;
-                if !state.halted {
-                    self.content(&mut state.files).sync_partly(&mut state.rng);
-                }
+                self.fail_sync(state);
                 return Err(cause);
             }
             if state.note_sync(site) {
@@ -302,6 +318,9 @@ impl DiskFile for SimFile {
 
     fn punch(&self, offset: u64, len: u64) -> io::Result<()> {
         let state = &mut *self.writable_state()?;
+        if !state.has_holes {
+            return Err(ErrorKind::Unsupported.into());
+        }
         state.changing_call()?;
         self.content(&mut state.files).zero(offset as usize..(offset + len) as usize);
         Ok(())

@@ -23,25 +23,29 @@ impl Content {
         Self { visible: bytes.clone(), durable: bytes, ..Self::default() }
     }
 
-    pub(super) fn write(&mut self, bytes: &[u8], offset: usize, through: bool) {
+    pub(super) fn write(&mut self, bytes: &[u8], offset: usize) {
         let end = offset + bytes.len();
         self.is_at_risk = true;
         if end > self.visible.len() {
             self.resize(end);
         }
         self.visible[offset..end].copy_from_slice(bytes);
-        if through && self.durable.len() < end {
+        for number in offset / SECTOR_BYTES..end.div_ceil(SECTOR_BYTES) {
+            let version = self.visible_sector(number);
+            self.unsynced.entry(number).or_default().push(version);
+        }
+    }
+
+    /// Makes only these bytes durable, and as much of the size as they need.
+    pub(super) fn sync_range(&mut self, Range { start, end }: Range<usize>) {
+        if self.durable.len() < end {
             self.durable.resize(end, 0);
             self.unsynced_sizes.retain(|&size| size >= end);
         }
-        for number in offset / SECTOR_BYTES..end.div_ceil(SECTOR_BYTES) {
+        for number in start / SECTOR_BYTES..end.div_ceil(SECTOR_BYTES) {
             let version = self.visible_sector(number);
-            if through {
-                self.unsynced.remove(&number);
-                store(&mut self.durable, number, &version);
-            } else {
-                self.unsynced.entry(number).or_default().push(version);
-            }
+            self.unsynced.remove(&number);
+            store(&mut self.durable, number, &version);
         }
     }
 
@@ -70,9 +74,18 @@ impl Content {
         }
     }
 
-    /// Keeps some unsynced writes and forgets the rest, as a failed sync does: readers still see
-    /// them all, and no later sync writes them.
-    pub(super) fn sync_partly(&mut self, rng: &mut fastrand::Rng) {
+    /// No later sync writes what this one dropped. Readers may go on seeing it, or may not.
+    pub(super) fn fail_sync(&mut self, rng: &mut fastrand::Rng) {
+        self.sync_partly(rng);
+        if rng.bool() {
+            let size = self.visible.len();
+            self.visible.clone_from(&self.durable);
+            self.visible.resize(size, 0);
+        }
+    }
+
+    /// Keeps some unsynced writes and forgets the rest.
+    fn sync_partly(&mut self, rng: &mut fastrand::Rng) {
         if !self.unsynced_sizes.is_empty() && rng.bool() {
             self.durable.resize(self.unsynced_sizes[rng.usize(..self.unsynced_sizes.len())], 0);
         }
@@ -87,13 +100,16 @@ impl Content {
         }
     }
 
-    pub(super) fn lose_power(&mut self, rng: &mut fastrand::Rng) {
+    pub(super) fn lose_power(&mut self, rng: &mut fastrand::Rng, has_extents: bool) {
         let sizes = self.unsynced_sizes.iter().copied().chain([self.durable.len()]);
-        let straddled: Vec<_> = sizes.filter(|size| self.is_written_across(*size)).collect();
+        let straddled: Vec<_> =
+            sizes.filter(|size| has_extents && self.is_written_across(*size)).collect();
         self.sync_partly(rng);
         // Without a journal, e2fsck drops an extent that passes the end of its file, and all of it.
         if let Some(end) = straddled.into_iter().find(|end| *end == self.durable.len()) {
-            self.durable[end - PAGE_BYTES..].fill(0);
+            let pages = self.durable[..end].chunks_mut(PAGE_BYTES).rev();
+            let extent = pages.take_while(|page| page.iter().any(|byte| *byte != 0));
+            extent.for_each(|page| page.fill(0));
         }
         self.unsynced_sizes.clear();
         self.visible.clone_from(&self.durable);

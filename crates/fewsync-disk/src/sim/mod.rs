@@ -51,6 +51,7 @@ struct State {
     planned: Option<(u64, Fault)>,
     halted: bool,
     short_calls: bool,
+    has_holes: bool,
     direct_alignment: usize,
     capacity: usize,
     read_only: bool,
@@ -78,6 +79,7 @@ impl SimDisk {
             planned: None,
             halted: false,
             short_calls: false,
+            has_holes: true,
             direct_alignment: crate::SECTOR_BYTES,
             capacity: usize::MAX,
             read_only: false,
@@ -105,7 +107,7 @@ impl SimDisk {
         state.names.lose_power(&mut state.rng);
         state.restart();
         for content in state.files.values_mut().filter(|content| content.is_at_risk) {
-            Arc::make_mut(content).lose_power(&mut state.rng);
+            Arc::make_mut(content).lose_power(&mut state.rng, state.has_holes);
         }
     }
 
@@ -133,6 +135,11 @@ impl SimDisk {
     /// Makes some reads and writes short, and interrupts others.
     pub fn set_short_calls(&self, on: bool) {
         self.0.lock().short_calls = on;
+    }
+
+    /// Whether holes can be punched. A file system without them is no ext4, and has no `e2fsck`.
+    pub fn set_holes(&self, on: bool) {
+        self.0.lock().has_holes = on;
     }
 
     /// Sets what direct I/O must be aligned to. With 1, direct I/O is refused.

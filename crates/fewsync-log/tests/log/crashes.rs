@@ -229,6 +229,7 @@ impl Model {
 fn run(plan: Plan) -> Result<(u64, u64), String> {
     let (mut rng, disk) = (Rng::with_seed(plan.seed), SimDisk::new(plan.seed));
     disk.omit_sync(plan.omitted_sync);
+    disk.set_holes(plan.seed % 5 != 3);
     disk.set_short_calls(rng.bool());
     disk.set_direct_alignment([1, 512, 4096][rng.usize(..3)]);
     if plan.cuts_at_each_call {
@@ -254,6 +255,9 @@ fn run(plan: Plan) -> Result<(u64, u64), String> {
         let (fault, mut opened) = (plan.fault.filter(|_| life == 0).or(random), None);
         fault.inspect(|(calls, fault)| disk.fail_after(*calls, *fault));
         model.live(&mut rng, fault.is_some(), &mut opened)?;
+        if disk.has_failed_sync() {
+            model.written = model.durable;
+        }
         first_calls.get_or_insert(disk.calls());
         disk.fail_after(0, Fault::Halt);
         drop(opened);

@@ -62,6 +62,8 @@ impl Turn {
         self.save_counters()?;
         let changed = !self.record.is_empty();
         if changed {
+            // Merges and spills drop their errors, and under write-through those are failed syncs.
+            engine.store().check().map_err(|error| engine.fail(error))?;
             let state = engine.state.lock();
             let need = state.check().map(|()| engine.need_now(&self, &state))?;
             drop(state);

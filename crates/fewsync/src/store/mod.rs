@@ -132,6 +132,11 @@ impl Store {
         Ok(())
     }
 
+    /// Fails once a sync of the file has, whoever asked for it.
+    pub(crate) fn check(&self) -> Result<()> {
+        Ok(self.file.check_usable()?)
+    }
+
     /// Gives back the free end of the file, if it is more than `slack_percent` of it.
     pub(crate) fn trim(&self, slack_percent: u64) -> Result<()> {
         let mut free_map = self.free_map.lock();

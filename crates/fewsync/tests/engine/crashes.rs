@@ -222,6 +222,7 @@ fn run(plan: Plan) -> Result<Tally, String> {
         tally: Tally::default(),
     };
     disk.omit_sync(plan.omitted_sync);
+    disk.set_holes(plan.seed % 5 != 3);
     disk.set_short_calls(history.rng.bool());
     disk.set_direct_alignment([1, 512, 4096][history.rng.usize(..3)]);
     // On a small disk the engine keeps a reserve.
@@ -242,10 +243,17 @@ fn run(plan: Plan) -> Result<Tally, String> {
         fault.inspect(|(calls, fault)| disk.fail_after(*calls, *fault));
         match history.live(&disk, &mut opened) {
             Err(Stop::Wrong(what)) => return Err(what),
-            Err(Stop::Failed(error)) if fault.is_none() || error.kind() == ErrorKind::Damaged => {
+            // After a failed sync, the pages that it dropped may read as damage.
+            Err(Stop::Failed(error))
+                if fault.is_none()
+                    || (error.kind() == ErrorKind::Damaged && !disk.has_failed_sync()) =>
+            {
                 return Err(error.to_string());
             }
             _ => {}
+        }
+        if disk.has_failed_sync() {
+            history.written = history.states[0].version;
         }
         if life == 0 {
             history.tally.calls_of_first_life = disk.calls();
