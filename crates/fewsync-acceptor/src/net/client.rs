@@ -137,6 +137,11 @@ impl Client {
         match self.wire.expect_byte()? {
             b'S' => self.certificate = self.wire.encrypt(connection.into())?,
             b'N' => return Ok(false),
+            b'E' => {
+                return Err(Error::Network(
+                    "the server refused the connection; it may have too many".into(),
+                ));
+            }
             _ => {
                 return Err(Error::Network("the server did not answer the request for TLS".into()));
             }

@@ -16,6 +16,7 @@ use crate::{Error, Result};
 pub struct ListenOptions {
     address: String,
     verifier: Option<Verifier>,
+    has_empty_password: bool,
     tls: Option<(PathBuf, PathBuf)>,
     trusts_network: bool,
     timeout: Duration,
@@ -34,6 +35,7 @@ impl ListenOptions {
         Self {
             address: address.into(),
             verifier: None,
+            has_empty_password: false,
             tls: None,
             trusts_network: false,
             timeout: Duration::from_secs(60),
@@ -41,9 +43,10 @@ impl ListenOptions {
         }
     }
 
-    /// Makes every client prove this password, by SCRAM-SHA-256, under any user name.
+    /// Makes every client prove this password, by SCRAM-SHA-256, under any user name. It must not be empty.
     pub fn password(self, password: impl AsRef<[u8]>) -> Self {
-        Self { verifier: Some(Verifier::of_password(password.as_ref())), ..self }
+        let verifier = Some(Verifier::of_password(password.as_ref()));
+        Self { verifier, has_empty_password: password.as_ref().is_empty(), ..self }
     }
 
     /// Makes every client use TLS. Both files are in PEM.
@@ -71,6 +74,9 @@ impl ListenOptions {
             return Err(Error::Settings(
                 "the timeout and the limit of connections must be above zero".into(),
             ));
+        }
+        if self.has_empty_password {
+            return Err(Error::Settings("the password is empty".into()));
         }
         let addresses = Listener::resolve(&self.address)?;
         if let Some(open) =

@@ -43,7 +43,8 @@ impl Wire {
     /// Returns once both sides have left the copy.
     pub(crate) fn stream(&mut self, feed: &mut dyn Feed) -> Result<StreamEnd> {
         self.begin_copy()?;
-        let (mut wal, mut last_sent, mut last_heard) = (Vec::new(), Instant::now(), Instant::now());
+        let (mut wal, mut last_asked, mut last_heard) =
+            (Vec::new(), Instant::now(), Instant::now());
         loop {
             let mut owes_reply = false;
             while self.await_message(Duration::ZERO)? {
@@ -52,6 +53,9 @@ impl Wire {
                     return Ok(StreamEnd::Reader);
                 };
                 (owes_reply, last_heard) = (owes_reply || asks, Instant::now());
+            }
+            if last_heard.elapsed() > self.timeout {
+                return Err(Self::silence(self.timeout));
             }
             wal.clear();
             let Fed::Wal { start, limit } =
@@ -62,19 +66,15 @@ impl Wire {
                 while self.hear_reader(feed)?.is_some() {}
                 return Ok(StreamEnd::Feed);
             };
-            if !wal.is_empty() {
-                self.send_wal(start, limit, &wal)?;
-                (last_sent, last_heard) = (Instant::now(), Instant::now());
-            } else if last_heard.elapsed() > self.timeout {
-                return Err(Self::silence(self.timeout));
-            }
-            if owes_reply || last_sent.elapsed() >= KEEPALIVE_PERIOD.min(self.timeout / 2) {
+            self.send_wal(start, limit, &wal)?;
+            // Sends succeed long after a reader has gone, so it is asked while WAL flows too.
+            if owes_reply || last_asked.elapsed() >= KEEPALIVE_PERIOD.min(self.timeout / 2) {
                 let fields = [limit.get(), timestamp()].map(u64::to_be_bytes);
                 self.put(COPY_DATA, |out| {
                     out.extend([b"k", fields.as_flattened(), &[u8::from(!owes_reply)]].concat())
                 });
                 self.send()?;
-                last_sent = Instant::now();
+                last_asked = Instant::now();
             }
         }
     }

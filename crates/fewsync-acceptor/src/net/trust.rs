@@ -111,16 +111,53 @@ fn check_chain(
             algorithms().all,
         );
     }
-    let has_signed = |root: &X509Certificate<'_>| {
-        let may_sign = (root.is_ca() || root.version() == X509Version::V1)
-            && matches!(root.name_constraints(), Ok(None));
-        may_sign
-            && root.subject() == parsed.issuer()
-            && parsed.verify_signature(Some(root.public_key())).is_ok()
-    };
-    if !is_root && !roots.iter().filter_map(|root| parse(root).ok()).any(|root| has_signed(&root)) {
-        return Err(CertificateError::UnknownIssuer.into());
+    if !is_root {
+        check_signers(roots, &parsed, others, now)?;
     }
+    check_dates(&parsed, now)
+}
+
+/// Follows `others`, in their order, from a certificate of version 1 to a root.
+fn check_signers(
+    roots: &[CertificateDer<'static>],
+    own: &X509Certificate<'_>,
+    others: &[CertificateDer<'_>],
+    now: UnixTime,
+) -> Verdict {
+    let has_signed = |signer: &X509Certificate<'_>, signed: &X509Certificate<'_>| {
+        matches!(signer.name_constraints(), Ok(None))
+            && signer.subject() == signed.issuer()
+            && signed.verify_signature(Some(signer.public_key())).is_ok()
+    };
+    let mut roots: Vec<_> = roots.iter().filter_map(|root| parse(root).ok()).collect();
+    roots.retain(|root| root.is_ca() || root.version() == X509Version::V1);
+    let (mut signed, mut others) = (own.clone(), others.iter().zip(0..));
+    while !roots.iter().any(|root| has_signed(root, &signed)) {
+        let (signer, depth) = others.next().ok_or(CertificateError::UnknownIssuer)?;
+        let signer = parse(signer)?;
+        if !may_sign(&signer, depth) || !has_signed(&signer, &signed) {
+            return Err(CertificateError::UnknownIssuer.into());
+        }
+        check_dates(&signer, now)?;
+        signed = signer;
+    }
+    Ok(())
+}
+
+/// Whether it is an authority that may have `depth` others below it.
+fn may_sign(signer: &X509Certificate<'_>, depth: u32) -> bool {
+    let limits = signer.basic_constraints().ok().flatten().map(|extension| extension.value);
+    limits.is_some_and(|limits| {
+        limits.ca && limits.path_len_constraint.is_none_or(|most| depth <= most)
+    }) && signer
+        .key_usage()
+        .is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()))
+        && signer
+            .extended_key_usage()
+            .is_ok_and(|usage| usage.is_none_or(|usage| usage.value.server_auth))
+}
+
+fn check_dates(parsed: &X509Certificate<'_>, now: UnixTime) -> Verdict {
     match (now.as_secs() as i64, parsed.validity()) {
         (now, validity) if now < validity.not_before.timestamp() => {
             Err(CertificateError::NotValidYet.into())
@@ -192,7 +229,17 @@ impl ServerCertVerifier for Trust {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Verdict<HandshakeSignatureValid> {
-        rustls::crypto::verify_tls12_signature(message, certificate, signed, &algorithms())
+        // rustls's own check takes no certificate of version 1.
+        let key = parse(certificate)?.public_key().raw.to_vec().into();
+        let key = webpki::RawPublicKeyEntity::try_from(&key)
+            .map_err(|_| CertificateError::BadEncoding)?;
+        let of_scheme = algorithms().mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+        let mut candidates = of_scheme.flat_map(|(_, candidates)| *candidates);
+        match candidates.any(|one| key.verify_signature(*one, message, signed.signature()).is_ok())
+        {
+            true => Ok(HandshakeSignatureValid::assertion()),
+            false => Err(CertificateError::BadSignature.into()),
+        }
     }
 
     fn verify_tls13_signature(

@@ -172,6 +172,7 @@ impl Timeline {
         match core.state.admit(append, core.store.received(), election == Some(core.election))? {
             Admission::Deposed => return Ok(None),
             Admission::Begin => {
+                core.store.check_first(append.begin, append.wal)?;
                 core.store.begin_at(append.begin, core.state.system_id, core.state.encode())?
             }
             Admission::Write => {}

@@ -213,7 +213,9 @@ impl Connection<'_> {
             )));
         }
         if fork != Some(from) {
-            let slot = slot.map(|name| self.slots.acquire(name, from)).transpose()?;
+            // A start that has been removed will be refused, and must not hold back all that is left.
+            let reserved = Some(from).filter(|from| *from >= catalog.start());
+            let slot = slot.map(|name| self.slots.acquire(name, reserved)).transpose()?;
             if self.wire.stream(&mut VaultFeed::new(self.shelf, timeline, from, slot))?
                 == StreamEnd::Reader
                 && fork.is_none()

@@ -54,28 +54,35 @@ impl<'a> Slots<'a> {
     }
 
     /// A slot that has reserved nothing begins to at `from`.
-    pub(super) fn acquire(&self, word: &str, from: Lsn) -> Result<Held<'a>> {
+    pub(super) fn acquire(&self, word: &str, from: Option<Lsn>) -> Result<Held<'a>> {
         let name = own_name(word)?;
-        self.shelf.with_ledger(|ledger| match ledger.slots.get_mut(&name) {
-            None => Err(coded("42704", format!("replication slot \"{name}\" does not exist"))),
-            Some(slot)
-                if slot.is_active || (slot.is_temporary && !self.temporary.contains(&name)) =>
-            {
-                Err(coded("55006", format!("replication slot \"{name}\" is active")))
-            }
-            Some(slot) => {
-                (slot.is_active, slot.position) = (true, slot.position.or(Some(from)));
-                Ok(())
-            }
+        self.shelf.with_ledger(|ledger| {
+            let slot = self.unused(&name, ledger.slots.get_mut(&name));
+            slot.map(|slot| (slot.is_active, slot.position) = (true, slot.position.or(from)))
         })??;
         Ok(Held(self.shelf, name))
     }
 
     pub(super) fn remove(&mut self, word: &str) -> Result<()> {
-        let held = self.acquire(word, Lsn::ZERO)?;
-        self.shelf.with_ledger(|ledger| ledger.slots.remove(&held.1))?;
-        self.temporary.retain(|name| *name != held.1);
+        let name = own_name(word)?;
+        self.shelf.with_ledger(|ledger| {
+            self.unused(&name, ledger.slots.get_mut(&name))?;
+            Result::Ok(ledger.slots.remove(&name))
+        })??;
+        self.temporary.retain(|own| *own != name);
         self.shelf.save()
+    }
+
+    fn unused<'s>(&self, name: &String, slot: Option<&'s mut Slot>) -> Result<&'s mut Slot> {
+        match slot {
+            None => Err(coded("42704", format!("replication slot \"{name}\" does not exist"))),
+            Some(slot)
+                if slot.is_active || (slot.is_temporary && !self.temporary.contains(name)) =>
+            {
+                Err(coded("55006", format!("replication slot \"{name}\" is active")))
+            }
+            Some(slot) => Ok(slot),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::events::{Events, spawn};
 use crate::net::{Gate, Listener, Transport};
@@ -122,9 +122,19 @@ impl Drop for Server {
 
 fn keep_up(acceptor: &Acceptor, stopper: &Stopper, events: &Events) {
     let report = |error| events.tell(error);
-    let sweep = acceptor.sweep().map_err(report).into_iter().flatten();
-    sweep.take_while(|_| !stopper.is_stopped()).filter_map(Result::err).for_each(report);
-    for round in (1..).take_while(|_| stopper.sleep(UPKEEP_PERIOD)) {
+    let mut sweep = acceptor.sweep().map_err(report).into_iter().flatten();
+    for round in 1.. {
+        // Thousands of timelines take long to sweep, and those in use need their upkeep meanwhile.
+        let due = Instant::now() + UPKEEP_PERIOD;
+        while Instant::now() < due
+            && !stopper.is_stopped()
+            && let Some(swept) = sweep.next()
+        {
+            swept.unwrap_or_else(report);
+        }
+        if !stopper.sleep(due.saturating_duration_since(Instant::now())) {
+            return;
+        }
         acceptor.maintain(round % UPKEEPS_PER_SAVE == 0).into_iter().for_each(report);
     }
 }

@@ -118,9 +118,7 @@ impl Store {
             let segment_end = layout.segment_end(parser.at());
             let (now, later) = rest.split_at(rest.len().min((segment_end - parser.at()) as usize));
             let was_stored = stored_end(&parser) >= segment_end;
-            parser
-                .feed(now)
-                .map_err(|flaw| crate::Error::Protocol(format!("invalid WAL: {flaw}")))?;
+            feed(&mut parser, now)?;
             if stored_end(&parser) >= segment_end && !was_stored {
                 segment_ends.push(parser.whole());
             }
@@ -189,6 +187,12 @@ impl Store {
         self.end_at(&mut control, next)
     }
 
+    /// Whether it would take `wal` after [`begin_at`](Self::begin_at) `start`.
+    pub(crate) fn check_first(&self, start: Lsn, wal: &[u8]) -> Result<()> {
+        self.shared.layout().check_start(start)?;
+        feed(&mut self.shared.folder.parser(Boundary::first(start)), wal)
+    }
+
     fn end_at(&mut self, control: &mut ControlFile, next: Control) -> Result<()> {
         let (shared, start, end) = (&*self.shared, next.start, next.confirmed);
         let (_syncing, mut tail, _naming) =
@@ -207,6 +211,10 @@ impl Store {
         self.parser = shared.folder.parser(end);
         Ok(())
     }
+}
+
+fn feed(parser: &mut Parser, wal: &[u8]) -> Result<()> {
+    parser.feed(wal).map_err(|flaw| crate::Error::Protocol(format!("invalid WAL: {flaw}")))
 }
 
 /// The store adds a record's padding itself, so that a record is never whole without it.

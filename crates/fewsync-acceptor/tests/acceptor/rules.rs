@@ -190,6 +190,8 @@ fn wal_may_begin_at_zero_or_after_an_election_at_zero_anywhere() {
         caller.vote(1).unwrap();
         caller.elect(&History::default(), Lsn::default()).unwrap();
         wal.message(1, 30_000);
+        caller.sent = origin + 64;
+        assert_fails(caller.append(&[0xff; 100], Lsn::default()), "invalid WAL");
         caller.sent = origin;
         caller.commit(&wal);
         disk.cut_power();

@@ -341,7 +341,26 @@ fn a_reader_that_takes_nothing_is_dropped() {
     wal.message(1, 48 << 20);
     commit(&mut elect(node.server.address(), greeting(), ORIGIN, None), &wal);
     let _stalled = stream(node.server.address(), id(), ORIGIN, None).unwrap();
-    while !events.recv_timeout(PATIENCE).unwrap().contains("took nothing for 1s") {}
+    while !events.recv_timeout(PATIENCE).unwrap().contains("for 1s") {}
+}
+
+#[test]
+fn a_reader_that_says_nothing_is_dropped_though_wal_flows() {
+    let (sender, events) = std::sync::mpsc::channel();
+    let options = ServerOptions::new().on_event(move |line| _ = sender.send(line.to_owned()));
+    let (node, mut wal) =
+        (start_on(options, loopback().timeout(Duration::from_secs(1))), Wal::new(ORIGIN));
+    let mut quorum = elect(node.server.address(), greeting(), ORIGIN, None);
+    let mut trickle = || {
+        wal.message(1, 10);
+        commit(&mut quorum, &wal);
+        events
+            .recv_timeout(Duration::from_millis(50))
+            .is_ok_and(|line| line.contains("no message for 1s"))
+    };
+    trickle();
+    let _silent = stream(node.server.address(), id(), ORIGIN, None).unwrap();
+    assert!((0..400).any(|_| trickle()));
 }
 
 #[test]
@@ -361,5 +380,6 @@ fn connections_are_limited_and_need_the_password() {
     // This address is reserved for documentation, so nothing could listen there even if the check failed.
     let dir = node.dir.path().join("other");
     assert_fails(ServerOptions::new().start(&dir, "192.0.2.1:5454"), "beyond loopback");
+    assert_fails(ServerOptions::new().start(&dir, loopback().password("")), "password is empty");
     assert!(!dir.exists());
 }

@@ -117,3 +117,40 @@ fn slots_are_made_awaited_and_dropped() {
     });
     assert_eq!(site.primary.sql("select count(*) from pg_replication_slots"), "0");
 }
+
+#[test]
+fn a_chain_as_the_manual_makes_it_is_trusted_over_either_version_of_tls() {
+    let site = on_loopback();
+    site.certificate("middle", "middle", Some("root"));
+    site.certificate("server", "localhost", Some("middle"));
+    let serve_chain = |version: &str| {
+        let parts = ["server.crt", "middle.crt"].map(|name| fs::read(site.path(name)).unwrap());
+        site.home.write("chain.crt", parts.concat());
+        site.primary.configure(&[
+            &format!("ssl_cert_file='{}'", site.path("chain.crt").display()),
+            &format!("ssl_max_protocol_version='{version}'"),
+        ]);
+        site.primary.control(&["restart"]);
+    };
+    let connect = |root: &str| {
+        let mut command = site.bare("wal receive --create-slot --if-not-exists -S s -w -d");
+        command.arg(format!(
+            "host=localhost port={} user=by_text password=text sslmode=verify-full sslrootcert={root}.crt",
+            site.primary.port
+        ));
+        command
+    };
+    // So far the middle one is no authority.
+    serve_chain("TLSv1.3");
+    assert_exit(&mut connect("root"), 1, "not signed by one in sslrootcert");
+
+    site.home.write("authority", "basicConstraints=critical,CA:true\n");
+    let promote =
+        "x509 -req -in middle.csr -CA root.crt -CAkey root.key -extfile authority -out middle.crt";
+    output_of(site.home.command("openssl").args(promote.split(' ')));
+    for version in ["TLSv1.3", "TLSv1.2"] {
+        serve_chain(version);
+        assert_exit(&mut connect("root"), 0, "");
+        assert_exit(&mut connect("other"), 1, "not signed by one in sslrootcert");
+    }
+}

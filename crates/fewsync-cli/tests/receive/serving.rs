@@ -166,4 +166,8 @@ fn a_slot_holds_wal_back_across_a_restart_and_bad_starts_are_refused() {
         "",
     );
     wait_until("old WAL is removed", || segments(&site.path("wal")).len() == 1);
+
+    assert_exit(&mut ask(&receiver, "CREATE_REPLICATION_SLOT late PHYSICAL"), 0, "late|");
+    assert_exit(&mut ask(&receiver, "START_REPLICATION SLOT late 0/100000"), 1, "");
+    assert_exit(&mut ask(&receiver, "READ_REPLICATION_SLOT late"), 0, "physical||");
 }
