@@ -31,6 +31,11 @@ impl<R: Read> Delimited<R> {
         self.reader.get_ref().is_in_quotes()
     }
 
+    /// After a failure, whether the unfinished record has a whole field in quotes.
+    pub(crate) fn has_read_quoted_field(&self) -> bool {
+        self.reader.get_ref().quoted.contains(&true)
+    }
+
     fn read_fields(&mut self) -> Result<bool> {
         self.reader.read_byte_record(&mut self.fields).map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error.into(),

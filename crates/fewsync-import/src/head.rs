@@ -58,14 +58,19 @@ impl Head {
         Ok(Self { bytes, rest: Some(Box::new(Piped { pieces, piece: Cursor::default() })) })
     }
 
-    /// Reads on until it holds a whole line that is not blank, or more than a record may.
-    pub(crate) fn finish_first_line(&mut self) -> io::Result<()> {
-        if !self.bytes.trim_ascii_start().contains(&b'\n')
+    /// Reads on until a whole line that is not blank follows those `skipped`, or more than a record may.
+    pub(crate) fn finish_first_line(&mut self, skipped: u64) -> io::Result<()> {
+        let lines = self.bytes.split_inclusive(|byte| *byte == b'\n');
+        let mut lines = lines.skip(usize::try_from(skipped).unwrap_or(usize::MAX));
+        if !lines.any(|line| line.ends_with(b"\n") && !line.trim_ascii().is_empty())
             && let Some(rest) = self.rest.take()
         {
             let mut rest = BufReader::new(rest);
-            rest.by_ref().take(MAX_RECORD_BYTES as u64).read_until(b'\n', &mut self.bytes)?;
-            self.rest = Some(Box::new(rest));
+            let mut line = rest.by_ref().take(MAX_RECORD_BYTES as u64);
+            let len = line.read_until(b'\n', &mut self.bytes)?;
+            if len == MAX_RECORD_BYTES || self.bytes.ends_with(b"\n") {
+                self.rest = Some(Box::new(rest));
+            }
         }
         Ok(())
     }

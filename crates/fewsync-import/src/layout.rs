@@ -42,7 +42,8 @@ impl Trial {
         let mut cells = records.iter().flat_map(|record| &record.cells);
         let is_cut_short = is_malformed
             && reader.is_in_quotes()
-            && cells.any(|cell| cell.form == Form::Field { in_quotes: true });
+            && (reader.has_read_quoted_field()
+                || cells.any(|cell| cell.form == Form::Field { in_quotes: true }));
         Self { dialect, records, width, agreeing, is_malformed, is_cut_short }
     }
 

@@ -68,8 +68,8 @@ impl Source {
     }
 
     fn json_lines(mut head: Head, charset: Charset, options: &ReadOptions) -> Result<Self> {
-        head.finish_first_line()?;
         let skipped = options.skip_lines.unwrap_or(0);
+        head.finish_first_line(skipped)?;
         let mut sample = JsonLines::new(whole_lines(&head), charset, skipped);
         let (mut guesses, failure) = guess(&mut sample);
         if sample.keys().is_empty() {

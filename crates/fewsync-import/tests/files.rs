@@ -187,7 +187,7 @@ fn declared_types_convert() {
 
 #[test]
 fn what_is_ambiguous_or_malformed_is_named() {
-    let cases: [(&[u8], &str); 16] = [
+    let cases: [(&[u8], &str); 17] = [
         (b"", "it is empty"),
         (
             b"a,b\n1,2\n\n3\n4,5\n",
@@ -197,6 +197,7 @@ fn what_is_ambiguous_or_malformed_is_named() {
         (b"a,b\nx,y,z\nu,v,w\n", "line 2: the row that begins \"x\" has 3 fields"),
         (b"a,b\n1,\"open\n2,x\n", "line 2: a quote is opened and never closed"),
         (b"\"a\"\t\"b\"\n\"1\"\t\"x\"\n\"2\"\t\"y", "line 3: a quote is opened and never closed"),
+        (b"a\tb\n\"1\"\t\"x", "line 2: a quote is opened and never closed"),
         (b"a,b\n1,\"x\"y\n", "line 2: text follows a closing quote"),
         (b"a,A\n1,2\n", "columns 1 and 2 are both named"),
         (b"a,b;c\n1,2;3\n", "--separator"),
@@ -262,6 +263,11 @@ fn a_first_object_may_be_longer_than_what_is_examined() {
     assert!(
         loaded(format!("\n{{\"a\":\"{text}\"}}\n{{\"a\":\"y\"}}")) == format!("a:text\n{text}\ny")
     );
+    let (object, table) = (format!("{{\"a\":\"{text}\"}}"), format!("a:text\n{text}"));
+    assert!(loaded(format!("\n{object}")) == table);
+    let mut fixture = Fixture::new();
+    fixture.read.skip_lines = Some(1);
+    assert!(fixture.load(format!("{{\"title\":1}}\n{object}\n")).unwrap() == table);
 }
 
 #[test]
