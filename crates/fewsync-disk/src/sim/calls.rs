@@ -136,7 +136,7 @@ impl Disk for SimDisk {
 
     fn sync_dir(&self, dir: &Path, site: SyncSite) -> io::Result<()> {
         let mut state = self.0.lock();
-        state.changing_call().inspect_err(|_| state.has_failed_sync = true)?;
+        state.changing_call().inspect_err(|_| state.has_failed_sync |= !state.halted)?;
         state.names.get(dir)?;
         if state.note_sync(site) {
             state.names.sync(dir);
@@ -222,8 +222,8 @@ impl SimFile {
     }
 
     fn fail_sync(&self, state: &mut State) {
-        state.has_failed_sync = true;
         if !state.halted {
+            state.has_failed_sync = true;
             self.content(&mut state.files).fail_sync(&mut state.rng);
         }
     }

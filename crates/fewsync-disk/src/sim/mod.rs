@@ -127,7 +127,7 @@ impl SimDisk {
         self.0.lock().calls
     }
 
-    /// Whether a sync has failed since the process began.
+    /// Whether a sync has failed since the process began. One that a halt ended has not.
     pub fn has_failed_sync(&self) -> bool {
         self.0.lock().has_failed_sync
     }
