@@ -30,6 +30,11 @@ pub(crate) trait Feed {
 
     /// The reader has made the WAL durable up to here.
     fn flushed(&mut self, _position: Lsn) {}
+
+    /// Whether the reader may take WAL without ever answering.
+    fn may_be_mute(&self) -> bool {
+        false
+    }
 }
 
 /// Which side ended a stream.
@@ -43,8 +48,9 @@ impl Wire {
     /// Returns once both sides have left the copy.
     pub(crate) fn stream(&mut self, feed: &mut dyn Feed) -> Result<StreamEnd> {
         self.begin_copy()?;
-        let (mut wal, mut last_asked, mut last_heard) =
-            (Vec::new(), Instant::now(), Instant::now());
+        let (mut wal, mut last_keepalive) = (Vec::new(), Instant::now());
+        // Silence counts from a question, so that a stall on this side is not the reader's fault.
+        let mut unanswered_since: Option<Instant> = None;
         loop {
             let mut owes_reply = false;
             while self.await_message(Duration::ZERO)? {
@@ -52,9 +58,9 @@ impl Wire {
                     self.put(b'c', |_| {});
                     return Ok(StreamEnd::Reader);
                 };
-                (owes_reply, last_heard) = (owes_reply || asks, Instant::now());
+                (owes_reply, unanswered_since) = (owes_reply || asks, None);
             }
-            if last_heard.elapsed() > self.timeout {
+            if unanswered_since.is_some_and(|asked| asked.elapsed() > self.timeout) {
                 return Err(Self::silence(self.timeout));
             }
             wal.clear();
@@ -67,14 +73,18 @@ impl Wire {
                 return Ok(StreamEnd::Feed);
             };
             self.send_wal(start, limit, &wal)?;
+            if !wal.is_empty() && feed.may_be_mute() {
+                unanswered_since = None;
+            }
             // Sends succeed long after a reader has gone, so it is asked while WAL flows too.
-            if owes_reply || last_asked.elapsed() >= KEEPALIVE_PERIOD.min(self.timeout / 2) {
+            if owes_reply || last_keepalive.elapsed() >= KEEPALIVE_PERIOD.min(self.timeout / 2) {
                 let fields = [limit.get(), timestamp()].map(u64::to_be_bytes);
                 self.put(COPY_DATA, |out| {
                     out.extend([b"k", fields.as_flattened(), &[u8::from(!owes_reply)]].concat())
                 });
                 self.send()?;
-                last_asked = Instant::now();
+                last_keepalive = Instant::now();
+                unanswered_since = unanswered_since.or((!owes_reply).then_some(last_keepalive));
             }
         }
     }

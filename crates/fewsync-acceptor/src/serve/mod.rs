@@ -213,9 +213,11 @@ impl Connection<'_> {
             )));
         }
         if fork != Some(from) {
-            // A start that has been removed will be refused, and must not hold back all that is left.
-            let reserved = Some(from).filter(|from| *from >= catalog.start());
-            let slot = slot.map(|name| self.slots.acquire(name, reserved)).transpose()?;
+            // The feed refuses a start that was removed or is in a gap, and that must not move a slot.
+            let is_held =
+                from == catalog.end() || catalog.holding(catalog.lineage.timeline, from).is_some();
+            let slot =
+                slot.filter(|_| is_held).map(|name| self.slots.acquire(name, from)).transpose()?;
             if self.wire.stream(&mut VaultFeed::new(self.shelf, timeline, from, slot))?
                 == StreamEnd::Reader
                 && fork.is_none()

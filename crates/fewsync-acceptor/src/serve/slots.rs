@@ -54,11 +54,11 @@ impl<'a> Slots<'a> {
     }
 
     /// A slot that has reserved nothing begins to at `from`.
-    pub(super) fn acquire(&self, word: &str, from: Option<Lsn>) -> Result<Held<'a>> {
+    pub(super) fn acquire(&self, word: &str, from: Lsn) -> Result<Held<'a>> {
         let name = own_name(word)?;
         self.shelf.with_ledger(|ledger| {
             let slot = self.unused(&name, ledger.slots.get_mut(&name));
-            slot.map(|slot| (slot.is_active, slot.position) = (true, slot.position.or(from)))
+            slot.map(|slot| (slot.is_active, slot.position) = (true, slot.position.or(Some(from))))
         })??;
         Ok(Held(self.shelf, name))
     }

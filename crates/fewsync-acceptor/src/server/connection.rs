@@ -39,6 +39,11 @@ impl Feed for TimelineFeed {
         }
         Ok(Fed::Wal { start, limit })
     }
+
+    /// Neon's proposer, which reads with a term, ignores keepalives.
+    fn may_be_mute(&self) -> bool {
+        self.term.is_some()
+    }
 }
 
 impl Connection<'_> {

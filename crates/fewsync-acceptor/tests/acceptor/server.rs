@@ -345,7 +345,7 @@ fn a_reader_that_takes_nothing_is_dropped() {
 }
 
 #[test]
-fn a_reader_that_says_nothing_is_dropped_though_wal_flows() {
+fn a_reader_that_says_nothing_while_wal_flows_is_dropped_unless_it_has_a_term() {
     let (sender, events) = std::sync::mpsc::channel();
     let options = ServerOptions::new().on_event(move |line| _ = sender.send(line.to_owned()));
     let (node, mut wal) =
@@ -359,6 +359,8 @@ fn a_reader_that_says_nothing_is_dropped_though_wal_flows() {
             .is_ok_and(|line| line.contains("no message for 1s"))
     };
     trickle();
+    let _proposer = stream(node.server.address(), id(), ORIGIN, Some(Term(1))).unwrap();
+    assert!(!(0..45).any(|_| trickle()));
     let _silent = stream(node.server.address(), id(), ORIGIN, None).unwrap();
     assert!((0..400).any(|_| trickle()));
 }

@@ -201,6 +201,14 @@ impl Site {
             .unwrap()
     }
 
+    /// Sends a replication command to a receiver that listens.
+    fn ask(&self, receiver: &Running, command: &str) -> Command {
+        let mut psql = self.primary.tool("psql");
+        let target = format!("host=127.0.0.1 port={} replication=true", receiver.port());
+        psql.args(["-XAt", &target, "-c", command]);
+        psql
+    }
+
     fn await_position(&self, dir: &str, wanted: Lsn) {
         let is_there =
             |status: Value| status["flush_lsn"].as_str().unwrap().parse::<Lsn>().unwrap() >= wanted;

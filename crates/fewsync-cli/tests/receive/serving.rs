@@ -128,18 +128,12 @@ fn a_slot_holds_wal_back_across_a_restart_and_bad_starts_are_refused() {
     let site = Site::new();
     let flags = "--listen 127.0.0.1:0 --keep-size 0";
     let receiver = site.receive(flags);
-    let ask = |receiver: &Running, command: &str| {
-        let mut psql = site.primary.tool("psql");
-        psql.args([
-            "-XAt",
-            &format!("host=127.0.0.1 port={} replication=true", receiver.port()),
-            "-c",
-            command,
-        ]);
-        psql
-    };
     insert(&site.primary, 1, 1);
-    assert_exit(&mut ask(&receiver, "CREATE_REPLICATION_SLOT s PHYSICAL (RESERVE_WAL)"), 0, "s|");
+    assert_exit(
+        &mut site.ask(&receiver, "CREATE_REPLICATION_SLOT s PHYSICAL (RESERVE_WAL)"),
+        0,
+        "s|",
+    );
     let held = segments(&site.path("wal")).pop().unwrap()[..24].to_owned();
     drop(receiver);
     let receiver = site.receive(flags);
@@ -149,16 +143,16 @@ fn a_slot_holds_wal_back_across_a_restart_and_bad_starts_are_refused() {
     let slot = &site.status("wal")["slots"][0];
     assert!(slot["name"] == "s" && slot["restart_lsn"].is_string(), "{slot}");
     assert_exit(
-        &mut ask(&receiver, "START_REPLICATION FF/0"),
+        &mut site.ask(&receiver, "START_REPLICATION FF/0"),
         1,
         "ahead of the WAL flush position",
     );
     assert_exit(
-        &mut ask(&receiver, "START_REPLICATION 0/0 TIMELINE 7"),
+        &mut site.ask(&receiver, "START_REPLICATION 0/0 TIMELINE 7"),
         1,
         "not in this server's history",
     );
-    assert_exit(&mut ask(&receiver, "select 1"), 1, "does not know the command");
+    assert_exit(&mut site.ask(&receiver, "select 1"), 1, "does not know the command");
     assert_exit(
         &mut site
             .fewsync(&format!("wal receive -h 127.0.0.1 -p {} --drop-slot -S s", receiver.port())),
@@ -167,7 +161,7 @@ fn a_slot_holds_wal_back_across_a_restart_and_bad_starts_are_refused() {
     );
     wait_until("old WAL is removed", || segments(&site.path("wal")).len() == 1);
 
-    assert_exit(&mut ask(&receiver, "CREATE_REPLICATION_SLOT late PHYSICAL"), 0, "late|");
-    assert_exit(&mut ask(&receiver, "START_REPLICATION SLOT late 0/100000"), 1, "");
-    assert_exit(&mut ask(&receiver, "READ_REPLICATION_SLOT late"), 0, "physical||");
+    assert_exit(&mut site.ask(&receiver, "CREATE_REPLICATION_SLOT late PHYSICAL"), 0, "late|");
+    assert_exit(&mut site.ask(&receiver, "START_REPLICATION SLOT late 0/100000"), 1, "");
+    assert_exit(&mut site.ask(&receiver, "READ_REPLICATION_SLOT late"), 0, "physical||");
 }

@@ -89,9 +89,12 @@ fn a_gap_is_named_and_recorded_only_when_accepted(release: Release) {
             &format!("no longer has the WAL from {end} to"),
         );
     }
-    let receiver = site.receive(&format!("--accept-gap {end}"));
+    let receiver = site.receive(&format!("--accept-gap {end} --listen 127.0.0.1:0"));
     let later = site.back_up();
     insert(&site.primary, 3, 10);
+    assert_exit(&mut site.ask(&receiver, "CREATE_REPLICATION_SLOT s PHYSICAL"), 0, "s|");
+    assert_exit(&mut site.ask(&receiver, &format!("START_REPLICATION SLOT s {end}")), 1, "");
+    assert_exit(&mut site.ask(&receiver, "READ_REPLICATION_SLOT s"), 0, "physical||");
     receiver.stop();
     assert_eq!(site.status("wal")["gaps"][0]["start_lsn"], end);
     assert!(
