@@ -172,8 +172,13 @@ impl Store {
     }
 
     fn grow_locked(&self, free_map: &mut FreeMap, pages: u64) -> Result<Extent> {
-        let (end, has_gap) = (self.file.size() / PAGE, self.gap.load(Relaxed) > 0);
+        let (size, has_gap) = (self.file.size(), self.gap.load(Relaxed) > 0);
+        // A crash may have left part of a page, which is written and so cannot be the gap.
+        let end = size.div_ceil(PAGE);
         let added = self.add_pages(free_map, end + u64::from(!has_gap), pages)?;
+        if !size.is_multiple_of(PAGE) {
+            free_map.free(Extent { start: end - 1, pages: 1 });
+        }
         if !has_gap {
             self.gap.store(end, Relaxed);
         }

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use fewsync::{
     Change, Database, Durability, ErrorKind, FeedPosition, FlushMethod, Index, Snapshot,
 };
-use fewsync_disk::{Fault, SimDisk};
+use fewsync_disk::{Fault, PAGE_BYTES, SimDisk};
 
 use crate::model::{Model, Stop, expect};
 use crate::{options, seeds};
@@ -391,4 +391,19 @@ fn the_unsafe_methods_are_caught() {
 #[test]
 fn a_seed_replays_the_same_history() {
     assert_eq!(run(PLAN), run(PLAN));
+}
+
+/// A cut between the halves of a short write-through can leave such a file.
+#[test]
+fn a_data_file_that_ends_within_a_page_still_grows_with_a_gap() {
+    let (disk, path) = (SimDisk::new(0), std::path::Path::new("/db/fewsync.data"));
+    crate::open(&disk).close().unwrap();
+    disk.damage(path, |bytes| bytes.resize(PAGE_BYTES + 512, 1)).unwrap();
+    let db = crate::open(&disk);
+    crate::put(&db, "key", [7; 50_000]).unwrap();
+    db.checkpoint().unwrap();
+    let is_blank = |page: &[u8]| page.iter().all(|byte| *byte == 0);
+    let blank: Vec<_> = disk.files()[path].chunks(PAGE_BYTES).map(is_blank).collect();
+    assert_eq!(blank[..4], [false, false, true, false]);
+    db.check().unwrap();
 }
