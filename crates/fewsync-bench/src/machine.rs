@@ -31,9 +31,7 @@ impl Disk {
     }
 
     fn numbered(device: u64) -> Option<Self> {
-        let major = (device >> 8) & 0xfff | (device >> 32) & !0xfff;
-        let minor = device & 0xff | (device >> 12) & 0xffff_ff00;
-        let path = fs::canonicalize(format!("/sys/dev/block/{major}:{minor}")).ok()?;
+        let path = block_device(device)?;
         // Flushes are counted for the disk, not for its partitions.
         Some(Self(if path.join("partition").exists() { path.parent()?.into() } else { path }))
     }
@@ -63,6 +61,20 @@ impl Disk {
     fn attribute(&self, name: &str) -> Option<String> {
         Some(fs::read_to_string(self.0.join(name)).ok()?.trim().into())
     }
+}
+
+/// The kernel's directory for a disk or a partition.
+fn block_device(number: u64) -> Option<PathBuf> {
+    let major = (number >> 8) & 0xfff | (number >> 32) & !0xfff;
+    let minor = number & 0xff | (number >> 12) & 0xffff_ff00;
+    fs::canonicalize(format!("/sys/dev/block/{major}:{minor}")).ok()
+}
+
+/// Whether the ext4 under a folder has a journal. `None` on any other file system.
+pub(crate) fn has_journal(dir: &Path) -> Option<bool> {
+    let device = block_device(fs::metadata(dir).ok()?.dev())?;
+    let task = Path::new("/sys/fs/ext4").join(device.file_name()?).join("journal_task");
+    Some(fs::read_to_string(task).ok()?.trim() != "<none>")
 }
 
 /// The traffic between two readings.

@@ -11,7 +11,7 @@ use serde::Serialize;
 pub use verdict::Verdict;
 pub use ways::Way;
 
-use crate::machine::{Disk, Mount};
+use crate::machine::{Disk, Mount, has_journal};
 use crate::{Error, Observer, Result, scratch_dir};
 
 /// What was found. Whatever could not be known is `None`.
@@ -22,6 +22,8 @@ pub struct Probe {
     pub file_system: Option<String>,
     /// What it is mounted with.
     pub mount_options: Option<Vec<String>>,
+    /// Whether it has a journal, which is asked only of ext4.
+    pub journal: Option<bool>,
     /// The kernel's name for the disk.
     pub device: Option<String>,
     /// `write back` or `write through`, as the kernel believes.
@@ -52,6 +54,7 @@ pub fn probe(dir: &Path, observer: &mut Observer<'_>) -> Result<Probe> {
     let mut probe = Probe {
         file_system: mount.clone().map(|mount| mount.file_system),
         mount_options: mount.map(|mount| mount.options),
+        journal: has_journal(dir),
         device: disk.as_ref().and_then(Disk::name),
         write_cache: disk.as_ref().and_then(Disk::write_cache),
         fua: disk.as_ref().and_then(Disk::has_fua),

@@ -61,6 +61,9 @@ fn on_syncs(method: FlushMethod, probe: &Probe) -> (Option<bool>, String) {
         _ if has_option("volatile") || has_option("fsync=volatile") => {
             (Some(false), "is mounted to ignore syncs")
         }
+        _ if probe.journal == Some(false) => {
+            (Some(false), "has no journal, so a power cut can lose files that were synced")
+        }
         _ if !KNOWN.contains(&kind) => (None, "may or may not pass a sync on to a device"),
         (None, _) => (None, "lies on a device that cannot be seen"),
         _ if is_device(&["zram", "ram"]) => (Some(false), "lies on a device in memory"),
@@ -101,6 +104,7 @@ mod tests {
             ("ext4", "rw", Some("write back"), Some(1.0), Some(true)),
             ("xfs", "rw", Some("write through"), Some(0.0), None),
             ("ext4", "nobarrier", Some("write back"), Some(1.0), Some(false)),
+            ("ext4", "no journal", Some("write back"), Some(1.0), Some(false)),
             ("tmpfs", "rw", None, None, Some(false)),
             ("overlay", "volatile", None, None, Some(false)),
             ("ext4", "rw", Some("write back"), Some(0.0), None),
@@ -112,6 +116,7 @@ mod tests {
             let probe = Probe {
                 file_system: Some(kind.into()),
                 mount_options: Some(vec![option.into()]),
+                journal: (kind == "ext4").then_some(option != "no journal"),
                 write_cache: cache.map(String::from),
                 direct_io: true,
                 commits: vec![Way {
