@@ -61,7 +61,7 @@ impl Batch {
         let mut policy = FilePolicy::BUFFERED;
         policy.permissions = match self.volume.disk.permissions(path) {
             Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => None,
-            found => found.map_err(|cause| Error::io("read the permissions", path, &cause))?,
+            found => found.map_err(|cause| Error::io("read the permissions", path, cause))?,
         };
         let draft = path.with_file_name(format!(".fewsync-{:016x}.tmp", self.volume.nonce()));
         let about_path = |error: Error| match error.kind() {

@@ -40,6 +40,10 @@ pub enum ErrorKind {
     Cut,
     /// No record of the log begins at the position.
     InvalidPosition,
+    /// The handle was inherited through `fork`. Only the process that opened it may use it.
+    Forked,
+    /// A background thread panicked. What is durable is safe; reopen to go on.
+    Panicked,
 }
 
 /// A failure, with the file that it concerns. Clones share one cause.
@@ -52,6 +56,7 @@ struct Details {
     path: PathBuf,
     offset: Option<u64>,
     message: String,
+    cause: Option<Arc<io::Error>>,
 }
 
 impl Error {
@@ -59,7 +64,22 @@ impl Error {
     #[cold]
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, path: &Path, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details { kind, path: path.into(), offset: None, message: message.into() }))
+        let message = message.into();
+        Self(Arc::new(Details { kind, path: path.into(), offset: None, message, cause: None }))
+    }
+
+    /// Another account of this failure, which keeps its cause.
+    #[cold]
+    #[must_use]
+    #[doc(hidden)]
+    pub fn restated(&self, kind: ErrorKind, path: &Path, message: impl Into<String>) -> Self {
+        let (message, cause) = (message.into(), self.0.cause.clone());
+        Self(Arc::new(Details { kind, path: path.into(), offset: None, message, cause }))
+    }
+
+    fn caused_by(kind: ErrorKind, path: &Path, message: String, cause: io::Error) -> Self {
+        let cause = Some(Arc::new(cause));
+        Self(Arc::new(Details { kind, path: path.into(), offset: None, message, cause }))
     }
 
     /// Damage at an offset of a file.
@@ -71,6 +91,7 @@ impl Error {
             path: path.into(),
             offset: Some(offset),
             message: format!("damaged at byte {offset}: {cause}"),
+            cause: None,
         }))
     }
 
@@ -89,27 +110,29 @@ impl Error {
     pub fn missing_is_damage(self) -> Self {
         match self.kind() {
             ErrorKind::NotFound => {
-                Self::new(ErrorKind::Damaged, self.path(), "damaged: the file is missing")
+                self.restated(ErrorKind::Damaged, self.path(), "damaged: the file is missing")
             }
             _ => self,
         }
     }
 
+    /// The system refused `action`, such as "open", on `path`.
     #[cold]
-    pub(crate) fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
+    #[doc(hidden)]
+    pub fn io(action: &str, path: &Path, cause: io::Error) -> Self {
         let kind = match cause.kind() {
             io::ErrorKind::NotFound => ErrorKind::NotFound,
             io::ErrorKind::AlreadyExists => ErrorKind::AlreadyExists,
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::Full,
             _ => ErrorKind::Io,
         };
-        Self::new(kind, path, format!("cannot {action}: {cause}"))
+        Self::caused_by(kind, path, format!("cannot {action}: {cause}"), cause)
     }
 
     #[cold]
-    pub(crate) fn sync_failed(path: &Path, cause: &io::Error) -> Self {
+    pub(crate) fn sync_failed(path: &Path, cause: io::Error) -> Self {
         let message = format!("sync failed: {cause}; check the device, then reopen");
-        Self::new(ErrorKind::SyncFailed, path, message)
+        Self::caused_by(ErrorKind::SyncFailed, path, message, cause)
     }
 
     /// What sort of thing went wrong.
@@ -126,6 +149,11 @@ impl Error {
     pub fn offset(&self) -> Option<u64> {
         self.0.offset
     }
+
+    /// The `errno` of the system call that failed, if one did.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        self.0.cause.as_ref()?.raw_os_error()
+    }
 }
 
 impl fmt::Display for Error {
@@ -134,7 +162,12 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    /// The [`io::Error`] of the system call that failed, if one did.
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.0.cause.as_deref()?)
+    }
+}
 
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
@@ -143,7 +176,7 @@ impl From<Error> for io::Error {
             ErrorKind::AlreadyExists => io::ErrorKind::AlreadyExists,
             ErrorKind::Full => io::ErrorKind::StorageFull,
             ErrorKind::Damaged => io::ErrorKind::InvalidData,
-            _ => io::ErrorKind::Other,
+            _ => error.0.cause.as_ref().map_or(io::ErrorKind::Other, |cause| cause.kind()),
         };
         Self::new(kind, error)
     }

@@ -31,7 +31,7 @@ impl File {
         policy: SyncPolicy,
         counters: Arc<Counters>,
     ) -> Result<Self> {
-        let size = raw.size().map_err(|cause| Error::io("read the size", path, &cause))?;
+        let size = raw.size().map_err(|cause| Error::io("read the size", path, cause))?;
         Ok(Self {
             raw,
             path: path.into(),
@@ -99,7 +99,7 @@ impl File {
                 Ok(count) => request.filled += count,
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
                 Err(cause) => {
-                    return Err(Error::io(&format!("read at byte {offset}"), &self.path, &cause));
+                    return Err(Error::io(&format!("read at byte {offset}"), &self.path, cause));
                 }
             }
         }
@@ -138,9 +138,9 @@ impl File {
                 Err(cause) => cause,
             };
             return Err(if through {
-                self.fail(&cause)
+                self.fail(cause)
             } else {
-                Error::io(&format!("write at byte {offset}"), &self.path, &cause)
+                Error::io(&format!("write at byte {offset}"), &self.path, cause)
             });
         }
         Ok(())
@@ -162,7 +162,7 @@ impl File {
         }
         self.counters.count_sync();
         let _span = site.enter(&self.path);
-        self.raw.sync(site).map_err(|cause| self.fail(&cause))
+        self.raw.sync(site).map_err(|cause| self.fail(cause))
     }
 
     /// Makes the file and all its metadata durable, whatever its policy, as `fsync` does.
@@ -171,7 +171,7 @@ impl File {
         self.check_usable()?;
         self.counters.count_sync();
         let _span = site.enter(&self.path);
-        self.raw.sync_all(site).map_err(|cause| self.fail(&cause))
+        self.raw.sync_all(site).map_err(|cause| self.fail(cause))
     }
 
     /// Makes durable what other handles or processes wrote, even if this one writes through.
@@ -185,7 +185,7 @@ impl File {
         let old = self.size();
         if size > old {
             let reserved = self.raw.reserve(old, size - old);
-            reserved.map_err(|cause| Error::io("grow the file", &self.path, &cause))?;
+            reserved.map_err(|cause| Error::io("grow the file", &self.path, cause))?;
             self.note_size(size);
         }
         Ok(())
@@ -197,14 +197,14 @@ impl File {
         match self.raw.punch(offset, len) {
             Ok(()) => Ok(true),
             Err(cause) if cause.kind() == io::ErrorKind::Unsupported => Ok(false),
-            Err(cause) => Err(Error::io("punch a hole", &self.path, &cause)),
+            Err(cause) => Err(Error::io("punch a hole", &self.path, cause)),
         }
     }
 
     /// Cuts the file to `size`. Without a journal, a power cut may then take synced bytes before
     /// the new end, unless what follows is durably [a hole](Self::punch_from).
     pub fn truncate(&self, size: u64) -> Result<()> {
-        self.raw.resize(size).map_err(|cause| Error::io("truncate", &self.path, &cause))?;
+        self.raw.resize(size).map_err(|cause| Error::io("truncate", &self.path, cause))?;
         self.size.store(size, SeqCst);
         Ok(())
     }
@@ -221,7 +221,7 @@ impl File {
         self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
     }
 
-    fn fail(&self, cause: &io::Error) -> Error {
+    fn fail(&self, cause: io::Error) -> Error {
         self.failure.get_or_init(|| Error::sync_failed(&self.path, cause)).clone()
     }
 }

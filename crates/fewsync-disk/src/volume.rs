@@ -58,7 +58,7 @@ impl Volume {
             write_through: policy.write_through && access != Access::Read,
             permissions: policy.permissions,
         };
-        let raw = self.disk.open(path, mode).map_err(|cause| Error::io("open", path, &cause))?;
+        let raw = self.disk.open(path, mode).map_err(|cause| Error::io("open", path, cause))?;
         File::new(raw, path, policy.sync, Arc::clone(&self.counters))
     }
 
@@ -82,7 +82,7 @@ impl Volume {
         }
         match made {
             Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {
-                Err(Error::io("create the directory", dir, &cause))
+                Err(Error::io("create the directory", dir, cause))
             }
             _ => Ok(()),
         }
@@ -91,14 +91,14 @@ impl Volume {
     /// The names in a directory, sorted.
     pub fn list(&self, dir: &Path) -> Result<Vec<String>> {
         let listed = self.disk.list(dir);
-        let mut names = listed.map_err(|cause| Error::io("list the directory", dir, &cause))?;
+        let mut names = listed.map_err(|cause| Error::io("list the directory", dir, cause))?;
         names.sort();
         Ok(names)
     }
 
     /// When a file was last written, where that is known.
     pub fn modified(&self, path: &Path) -> Result<Option<std::time::SystemTime>> {
-        self.disk.modified(path).map_err(|cause| Error::io("read the time", path, &cause))
+        self.disk.modified(path).map_err(|cause| Error::io("read the time", path, cause))
     }
 
     /// How much more this process may store in a directory, where that is known.
@@ -108,19 +108,19 @@ impl Volume {
 
     /// Renames a file, replacing `to`. Nothing is synced.
     pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {
-        self.disk.rename(from, to).map_err(|cause| Error::io("rename", from, &cause))
+        self.disk.rename(from, to).map_err(|cause| Error::io("rename", from, cause))
     }
 
     /// Removes a file. Nothing is synced.
     pub fn remove(&self, path: &Path) -> Result<()> {
-        self.disk.remove(path).map_err(|cause| Error::io("remove", path, &cause))
+        self.disk.remove(path).map_err(|cause| Error::io("remove", path, cause))
     }
 
     /// Makes a directory's entries durable.
     pub fn sync_dir(&self, dir: &Path, site: SyncSite) -> Result<()> {
         self.counters.count_sync();
         let _span = site.enter(dir);
-        self.disk.sync_dir(dir, site).map_err(|cause| Error::sync_failed(dir, &cause))
+        self.disk.sync_dir(dir, site).map_err(|cause| Error::sync_failed(dir, cause))
     }
 
     /// Makes the name `path` durable, by syncing the directory that holds it.
@@ -144,7 +144,7 @@ impl Volume {
                         PermissionDenied | ReadOnlyFilesystem | InvalidInput
                     ) =>
                 {
-                    return Err(Error::sync_failed(parent, &cause));
+                    return Err(Error::sync_failed(parent, cause));
                 }
                 _ => {}
             }
@@ -160,7 +160,7 @@ impl Volume {
                 dir,
                 "in use by another process or handle; close that one and try again",
             ),
-            _ => Error::io("open the directory", dir, &cause),
+            _ => Error::io("open the directory", dir, cause),
         })
     }
 }

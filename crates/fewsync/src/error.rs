@@ -39,6 +39,10 @@ pub enum ErrorKind {
     Closed,
     /// The change feed no longer holds the commits after a reader's position.
     FellBehind,
+    /// The handle was inherited through `fork`. Only the process that opened it may use it.
+    Forked,
+    /// A background thread panicked. What is durable is safe; reopen the database to go on.
+    Panicked,
 }
 
 /// A failure. Its message names the thing, the cause and, where there is one, the remedy.
@@ -89,6 +93,11 @@ impl Error {
     pub fn path(&self) -> Option<&Path> {
         self.0.file.as_ref().map(fewsync_disk::Error::path)
     }
+
+    /// The `errno` of the system call that failed, if one did.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        self.0.file.as_ref()?.raw_os_error()
+    }
 }
 
 impl From<fewsync_disk::Error> for Error {
@@ -107,6 +116,8 @@ impl From<fewsync_disk::Error> for Error {
             Disk::Closed => ErrorKind::Closed,
             Disk::Invalid => ErrorKind::Invalid,
             Disk::Limit => ErrorKind::Limit,
+            Disk::Forked => ErrorKind::Forked,
+            Disk::Panicked => ErrorKind::Panicked,
             _ => ErrorKind::Io,
         };
         Self(Arc::new(Details { kind, message: error.to_string(), file: Some(error) }))
@@ -125,7 +136,12 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    /// The [`std::io::Error`] of the system call that failed, if one did.
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.file.as_ref()?.source()
+    }
+}
 
 impl serde::ser::Error for Error {
     fn custom<T: fmt::Display>(message: T) -> Self {
