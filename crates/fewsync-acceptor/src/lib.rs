@@ -66,5 +66,11 @@ pub mod rig {
     pub use crate::wal::{Boundary, Flaw, Layout, Lineage, Parser, Records, Tli};
 }
 
+/// Fixes the meaning of a path that is used later, when the current directory may be another.
+/// Where there is no current directory, the first use of the path says so.
+fn absolute(path: &std::path::Path) -> std::path::PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.into())
+}
+
 /// The format version of the two-slot files and of an archive's catalog.
 const FORMAT_VERSION: u32 = 1;

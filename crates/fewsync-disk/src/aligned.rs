@@ -30,12 +30,17 @@ impl AlignedBuf {
     /// Zeros in one huge page, where the system gives one. A device then gets a write from it as
     /// one piece of memory and not as hundreds, which is quicker.
     pub fn huge() -> Self {
+        Self::try_huge().unwrap_or_else(|| Self::zeroed(Self::HUGE_BYTES))
+    }
+
+    /// The same, or `None` while memory is short.
+    pub fn try_huge() -> Option<Self> {
         let len = Self::HUGE_BYTES;
-        let Ok(map) = MmapMut::map_anon(2 * len) else { return Self::zeroed(len) };
+        let map = MmapMut::map_anon(2 * len).ok()?;
         let start = map.as_ptr().addr().wrapping_neg() % len;
         #[cfg(target_os = "linux")]
         let _ = map.advise_range(memmap2::Advice::HugePage, start, len);
-        Self { storage: Storage::Mapped(map), start, len }
+        Some(Self { storage: Storage::Mapped(map), start, len })
     }
 
     /// Zeros that take memory only where they are written, and give it back when dropped.

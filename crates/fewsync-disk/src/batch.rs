@@ -3,10 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use crate::volume::parent_of;
-use crate::{Access, Error, ErrorKind, FilePolicy, Result, SyncSite, Volume};
+use crate::{Access, DirId, Error, ErrorKind, FilePolicy, Result, SyncSite, Volume};
 
 const CONTENT: SyncSite = SyncSite("batch.content");
 const NAMES: SyncSite = SyncSite("batch.names");
+
+/// A batch keeps each directory that it changes open. At this many it syncs them early.
+const MAX_OPEN_DIRS: usize = 64;
 
 /// Changes to names that share one sync of each directory.
 ///
@@ -17,18 +20,30 @@ const NAMES: SyncSite = SyncSite("batch.names");
 #[must_use = "nothing is durable until the batch is committed"]
 pub struct Batch {
     volume: Volume,
-    /// The directories that a file was renamed into, and the others that changed.
-    targets: Vec<PathBuf>,
-    others: Vec<PathBuf>,
-    /// New directories, whose own names need syncs.
-    made: Vec<PathBuf>,
+    changed: Vec<Changed>,
 }
 
-fn note_parent(dirs: &mut Vec<PathBuf>, path: &Path) {
-    let parent = parent_of(path).unwrap_or(path);
-    if !dirs.iter().any(|dir| dir == parent) {
-        dirs.push(parent.into());
-    }
+/// A directory that needs a sync. It is held, so the commit finds it wherever it is by then.
+#[derive(Debug)]
+struct Changed {
+    id: DirId,
+    volume: Volume,
+    name: PathBuf,
+    need: Need,
+}
+
+/// What a directory's sync is for, in the order of the syncs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    /// It is new, so the directories above it need syncs.
+    OwnName,
+    /// A file moved into it, and must have its new name before it loses the old.
+    Arrival,
+    Entries,
+}
+
+fn dir_of(path: &Path) -> &Path {
+    parent_of(path).unwrap_or(path)
 }
 
 impl Batch {
@@ -38,7 +53,7 @@ impl Batch {
     }
 
     pub(crate) fn on(volume: Volume) -> Self {
-        Self { volume, targets: Vec::new(), others: Vec::new(), made: Vec::new() }
+        Self { volume, changed: Vec::new() }
     }
 
     /// Syncs the file `from`, and renames it, replacing any `to`. Flush any buffer of its writer first.
@@ -46,9 +61,12 @@ impl Batch {
     pub fn rename(&mut self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
         let (from, to) = (from.as_ref(), to.as_ref());
         self.volume.open(from, Access::Read, FilePolicy::BUFFERED)?.sync_all(CONTENT)?;
+        self.make_room()?;
+        let source = self.hold(dir_of(from), Need::Entries)?;
+        let target = self.hold(dir_of(to), Need::Arrival)?;
         self.volume.rename(from, to)?;
-        note_parent(&mut self.targets, to);
-        note_parent(&mut self.others, from);
+        self.note(target);
+        self.note(source);
         Ok(())
     }
 
@@ -58,20 +76,22 @@ impl Batch {
     /// symbolic link is itself replaced. A crash may leave a file named `.fewsync-*.tmp` beside it.
     pub fn replace(&mut self, path: impl AsRef<Path>, bytes: impl AsRef<[u8]>) -> Result<()> {
         let path = path.as_ref();
-        let mut policy = FilePolicy::BUFFERED;
-        policy.permissions = match self.volume.disk.permissions(path) {
-            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => None,
-            found => found.map_err(|cause| Error::io("read the permissions", path, cause))?,
-        };
-        let draft = path.with_file_name(format!(".fewsync-{:016x}.tmp", self.volume.nonce()));
         let about_path = |error: Error| match error.kind() {
             ErrorKind::SyncFailed => error,
-            kind => Error::new(kind, path, format!("cannot replace it: {error}")),
+            kind => error.restated(kind, path, format!("cannot replace it: {error}")),
         };
-        self.write_new(&draft, bytes.as_ref(), policy).map_err(about_path)?;
-        let renamed = self.volume.rename(&draft, path).map_err(about_path);
-        renamed.inspect_err(|_| _ = self.volume.remove(&draft))?;
-        note_parent(&mut self.others, path);
+        self.make_room()?;
+        let dir = self.hold(dir_of(path), Need::Entries).map_err(about_path)?;
+        let mut policy = FilePolicy::BUFFERED;
+        policy.permissions = match dir.volume.permissions(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            found => found.map_err(about_path)?,
+        };
+        let draft = path.with_file_name(format!(".fewsync-{:016x}.tmp", self.volume.nonce()));
+        write_new(&dir.volume, &draft, bytes.as_ref(), policy).map_err(about_path)?;
+        let renamed = dir.volume.rename(&draft, path).map_err(about_path);
+        renamed.inspect_err(|_| dir.volume.discard(&draft))?;
+        self.note(dir);
         Ok(())
     }
 
@@ -84,47 +104,80 @@ impl Batch {
     /// Makes a file that holds `bytes`, or fails with [`ErrorKind::AlreadyExists`]. A crash before
     /// the commit may leave a part of it; [`replace`](Self::replace) never does.
     pub fn create(&mut self, path: impl AsRef<Path>, bytes: impl AsRef<[u8]>) -> Result<()> {
-        self.write_new(path.as_ref(), bytes.as_ref(), FilePolicy::BUFFERED)?;
-        note_parent(&mut self.others, path.as_ref());
+        self.make_room()?;
+        let path = path.as_ref();
+        let dir = self.hold(dir_of(path), Need::Entries)?;
+        write_new(&dir.volume, path, bytes.as_ref(), FilePolicy::BUFFERED)?;
+        self.note(dir);
         Ok(())
     }
 
     /// Makes a directory and any missing ancestors. The commit syncs every directory above it,
     /// since a process that died may have made some of them.
     pub fn create_dir_all(&mut self, dir: impl AsRef<Path>) -> Result<()> {
+        self.make_room()?;
         self.volume.create_dirs(dir.as_ref())?;
-        self.volume.list(dir.as_ref())?;
-        self.made.push(dir.as_ref().into());
+        self.note(self.hold(dir.as_ref(), Need::OwnName)?);
         Ok(())
     }
 
     /// Removes a file. One that is gone already is no error, so a removal can be tried again.
     pub fn remove(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        self.make_room()?;
         let path = path.as_ref();
-        match self.volume.remove(path) {
+        let dir = match self.hold(dir_of(path), Need::Entries) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            held => held?,
+        };
+        match dir.volume.remove(path) {
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-            Err(_)
-                if parent_of(path).is_some_and(|dir| {
-                    self.volume.list(dir).is_err_and(|error| error.kind() == ErrorKind::NotFound)
-                }) => {}
-            _ => note_parent(&mut self.others, path),
+            _ => self.note(dir),
         }
         Ok(())
     }
 
     /// Syncs each directory that changed, once. After an error the changes may or may not survive.
-    pub fn commit(self) -> Result<()> {
-        self.made.iter().try_for_each(|dir| self.volume.sync_ancestors(dir, NAMES))?;
-        // A file that moves has its new name before it loses the old.
-        let others = self.others.iter().filter(|dir| !self.targets.contains(dir));
-        self.targets.iter().chain(others).try_for_each(|dir| self.volume.sync_dir(dir, NAMES))
+    pub fn commit(mut self) -> Result<()> {
+        self.sync_all()
     }
 
-    fn write_new(&self, path: &Path, bytes: &[u8], policy: FilePolicy) -> Result<()> {
-        let file = self.volume.open(path, Access::CreateNew, policy)?;
-        let written = file.write(bytes, 0).and_then(|()| file.sync_all(CONTENT));
-        written.inspect_err(|_| _ = self.volume.remove(path))
+    /// Opens a directory before it is changed, so that nothing is changed if that fails.
+    fn hold(&self, dir: &Path, need: Need) -> Result<Changed> {
+        let volume = self.volume.hold(dir)?;
+        Ok(Changed { id: volume.identify(dir)?, volume, name: dir.into(), need })
     }
+
+    fn note(&mut self, dir: Changed) {
+        let is_new_dir = |dir: &Changed| dir.need == Need::OwnName;
+        let mut known = self.changed.iter_mut();
+        match known.find(|known| known.id == dir.id && is_new_dir(known) == is_new_dir(&dir)) {
+            Some(known) => known.need = known.need.min(dir.need),
+            None => self.changed.push(dir),
+        }
+    }
+
+    fn make_room(&mut self) -> Result<()> {
+        if self.changed.len() >= MAX_OPEN_DIRS { self.sync_all() } else { Ok(()) }
+    }
+
+    /// After an error the directories stay listed, so that the commit reports a failed sync too.
+    fn sync_all(&mut self) -> Result<()> {
+        self.changed.sort_by_key(|dir| dir.need);
+        for Changed { volume, name, need, .. } in &self.changed {
+            match need {
+                Need::OwnName => volume.sync_ancestors(name, NAMES)?,
+                Need::Arrival | Need::Entries => volume.sync_dir(name, NAMES)?,
+            }
+        }
+        self.changed.clear();
+        Ok(())
+    }
+}
+
+fn write_new(volume: &Volume, path: &Path, bytes: &[u8], policy: FilePolicy) -> Result<()> {
+    let file = volume.open(path, Access::CreateNew, policy)?;
+    let written = file.write(bytes, 0).and_then(|()| file.sync_all(CONTENT));
+    written.inspect_err(|_| volume.discard(path))
 }
 
 fn alone(change: impl FnOnce(&mut Batch) -> Result<()>) -> Result<()> {

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fmt::Debug;
 use std::io::{self, IoSlice};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 /// The name of a place in the code that syncs. The simulator can leave one out.
@@ -63,8 +64,20 @@ impl<'a> ReadRequest<'a> {
 /// Holds a directory's lock until it is dropped or the process ends.
 pub type DirLock = Box<dyn Any + Send + Sync>;
 
-/// A file system. Each method is one system call, with all of that call's ways to fail.
+/// Tells directories apart, whatever they are called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DirId {
+    pub(crate) device: u64,
+    pub(crate) inode: u64,
+}
+
+/// A file system, as seen from one directory: at first the current one. Each method is one system
+/// call, with all of that call's ways to fail.
 pub trait Disk: Debug + Send + Sync {
+    /// The same file system, on which relative paths begin at `dir`, even after that has moved.
+    fn open_dir(&self, dir: &Path) -> io::Result<Arc<dyn Disk>>;
+    /// Which directory a path leads to.
+    fn identify(&self, dir: &Path) -> io::Result<DirId>;
     /// Opens a file.
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn DiskFile>>;
     /// Makes one directory, whose parent exists.
@@ -91,8 +104,8 @@ pub trait Disk: Debug + Send + Sync {
     fn available_bytes(&self, _dir: &Path) -> Option<u64> {
         None
     }
-    /// Makes a directory's entries durable.
-    fn sync_dir(&self, dir: &Path, site: SyncSite) -> io::Result<()>;
+    /// Makes durable the entries of the directory that [`open_dir`](Self::open_dir) opened.
+    fn sync_dir(&self, site: SyncSite) -> io::Result<()>;
     /// Locks a directory, or fails at once with [`io::ErrorKind::WouldBlock`].
     fn lock(&self, dir: &Path, exclusive: bool) -> io::Result<DirLock>;
     /// A number that is unlikely ever to be given again. It is not secret.

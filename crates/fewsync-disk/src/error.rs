@@ -1,5 +1,6 @@
 use std::fmt;
 use std::io;
+use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -42,7 +43,7 @@ pub enum ErrorKind {
     InvalidPosition,
     /// The handle was inherited through `fork`. Only the process that opened it may use it.
     Forked,
-    /// A background thread panicked. What is durable is safe; reopen to go on.
+    /// Background work, or a future's waker, panicked. What is durable is safe.
     Panicked,
 }
 
@@ -56,7 +57,8 @@ struct Details {
     path: PathBuf,
     offset: Option<u64>,
     message: String,
-    cause: Option<Arc<io::Error>>,
+    /// It is only ever read, so a panic cannot leave it half changed.
+    cause: Option<Arc<AssertUnwindSafe<io::Error>>>,
 }
 
 impl Error {
@@ -78,7 +80,7 @@ impl Error {
     }
 
     fn caused_by(kind: ErrorKind, path: &Path, message: String, cause: io::Error) -> Self {
-        let cause = Some(Arc::new(cause));
+        let cause = Some(Arc::new(AssertUnwindSafe(cause)));
         Self(Arc::new(Details { kind, path: path.into(), offset: None, message, cause }))
     }
 
@@ -129,6 +131,13 @@ impl Error {
         Self::caused_by(kind, path, format!("cannot {action}: {cause}"), cause)
     }
 
+    /// The same, of the kind `Io` whatever the cause. An archive's `NotFound` need not be about `path`.
+    #[cold]
+    #[doc(hidden)]
+    pub fn io_only(action: &str, path: &Path, cause: io::Error) -> Self {
+        Self::caused_by(ErrorKind::Io, path, format!("cannot {action}: {cause}"), cause)
+    }
+
     #[cold]
     pub(crate) fn sync_failed(path: &Path, cause: io::Error) -> Self {
         let message = format!("sync failed: {cause}; check the device, then reopen");
@@ -140,7 +149,7 @@ impl Error {
         self.0.kind
     }
 
-    /// The file or directory.
+    /// The file or directory. It is empty if the failure concerns none.
     pub fn path(&self) -> &Path {
         &self.0.path
     }
@@ -154,18 +163,34 @@ impl Error {
     pub fn raw_os_error(&self) -> Option<i32> {
         self.0.cause.as_ref()?.raw_os_error()
     }
+
+    /// Whether the process was short of descriptors, threads or memory, which says nothing about the file.
+    #[doc(hidden)]
+    pub fn is_shortage(&self) -> bool {
+        self.kind() == ErrorKind::Io
+            && self.0.cause.as_ref().is_some_and(|cause| is_shortage(cause))
+    }
+}
+
+/// Whether a call failed for want of descriptors, threads or memory.
+pub fn is_shortage(cause: &io::Error) -> bool {
+    use libc::{EAGAIN, EMFILE, ENFILE, ENOBUFS, ENOMEM};
+    matches!(cause.raw_os_error(), Some(EMFILE | ENFILE | EAGAIN | ENOMEM | ENOBUFS))
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.0.path.display(), self.0.message)
+        if !self.0.path.as_os_str().is_empty() {
+            write!(f, "{}: ", self.0.path.display())?;
+        }
+        f.write_str(&self.0.message)
     }
 }
 
 impl std::error::Error for Error {
     /// The [`io::Error`] of the system call that failed, if one did.
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(self.0.cause.as_deref()?)
+        Some(&self.0.cause.as_ref()?.0)
     }
 }
 

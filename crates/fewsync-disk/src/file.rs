@@ -2,10 +2,17 @@ use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 
 use crate::counters::Counters;
+use crate::error::is_shortage;
 use crate::sync::Mutex;
-use crate::{DiskFile, Error, PAGE_BYTES, ReadRequest, Result, SyncPolicy, SyncSite};
+use crate::{DiskFile, Error, PAGE_BYTES, Process, ReadRequest, Result, SyncPolicy, SyncSite};
+
+/// A write for which the kernel has no memory is tried again for ten seconds. Its caller may have
+/// promised the bytes a place already, and could only give up for good.
+const SHORTAGE_RETRIES: u32 = 1000;
+const SHORTAGE_PAUSE: Duration = Duration::from_millis(10);
 
 /// An open file whose reads and writes are whole or fail, and whose failed sync is final.
 ///
@@ -15,6 +22,7 @@ use crate::{DiskFile, Error, PAGE_BYTES, ReadRequest, Result, SyncPolicy, SyncSi
 pub struct File {
     raw: Box<dyn DiskFile>,
     path: PathBuf,
+    process: Process,
     policy: SyncPolicy,
     counters: Arc<Counters>,
     size: AtomicU64,
@@ -35,6 +43,7 @@ impl File {
         Ok(Self {
             raw,
             path: path.into(),
+            process: Process::current(),
             policy,
             counters,
             size: size.into(),
@@ -47,6 +56,11 @@ impl File {
     /// Where the file was opened.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The same file, after it was renamed to `path`.
+    pub(crate) fn renamed(self, path: &Path) -> Self {
+        Self { path: path.into(), ..self }
     }
 
     /// The size at opening, as changed through this handle since.
@@ -70,10 +84,15 @@ impl File {
     }
 
     /// Fills `buf` from the start of a buffered file, but for the pages that cannot be read.
-    pub fn read_remains(&self, buf: &mut [u8]) {
+    /// It fails only in a shortage, which is no fault of theirs.
+    pub fn read_remains(&self, buf: &mut [u8]) -> Result<()> {
         for (page, offset) in buf.chunks_mut(PAGE_BYTES).zip((0..).step_by(PAGE_BYTES)) {
-            let _ = self.read(page, offset);
+            match self.read(page, offset) {
+                Err(error) if error.is_shortage() => return Err(error),
+                _ => {}
+            }
         }
+        Ok(())
     }
 
     /// Fills every request, in parallel where the system allows.
@@ -115,7 +134,7 @@ impl File {
     pub fn write_gathered(&self, mut bufs: &mut [IoSlice<'_>], mut offset: u64) -> Result<()> {
         self.check_usable()?;
         self.counters.count_write(bufs.iter().map(|buf| buf.len()).sum());
-        let through = self.raw.writes_through();
+        let (through, mut retries) = (self.raw.writes_through(), 0);
         IoSlice::advance_slices(&mut bufs, 0);
         while !bufs.is_empty() {
             let _span = through.then(|| {
@@ -135,6 +154,11 @@ impl File {
                     continue;
                 }
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
+                Err(cause) if !through && is_shortage(&cause) && retries < SHORTAGE_RETRIES => {
+                    retries += 1;
+                    std::thread::sleep(SHORTAGE_PAUSE);
+                    continue;
+                }
                 Err(cause) => cause,
             };
             return Err(if through {
@@ -182,6 +206,7 @@ impl File {
 
     /// Grows the file to `size` and sets the space aside, so that a full disk shows now.
     pub fn reserve(&self, size: u64) -> Result<()> {
+        self.process.check(&self.path)?;
         let old = self.size();
         if size > old {
             let reserved = self.raw.reserve(old, size - old);
@@ -193,6 +218,7 @@ impl File {
 
     /// Turns all from `offset` on into a hole, and says whether the file system can.
     pub fn punch_from(&self, offset: u64) -> Result<bool> {
+        self.process.check(&self.path)?;
         let Some(len @ 1..) = self.size().checked_sub(offset) else { return Ok(true) };
         match self.raw.punch(offset, len) {
             Ok(()) => Ok(true),
@@ -204,6 +230,7 @@ impl File {
     /// Cuts the file to `size`. Without a journal, a power cut may then take synced bytes before
     /// the new end, unless what follows is durably [a hole](Self::punch_from).
     pub fn truncate(&self, size: u64) -> Result<()> {
+        self.process.check(&self.path)?;
         self.raw.resize(size).map_err(|cause| Error::io("truncate", &self.path, cause))?;
         self.size.store(size, SeqCst);
         Ok(())
@@ -216,8 +243,9 @@ impl File {
         }
     }
 
-    /// Fails once a sync has, or a write that stood for one.
+    /// Fails once a sync has, or a write that stood for one, and in a forked child.
     pub fn check_usable(&self) -> Result<()> {
+        self.process.check(&self.path)?;
         self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
     }
 

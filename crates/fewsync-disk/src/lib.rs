@@ -14,7 +14,8 @@
 //!
 //! The hidden items are the disk layer of fewsync's other crates, and have no stable API. A `Disk` is
 //! the raw device, real or simulated. A `Volume` and its `File`s wrap one, and add whole reads and
-//! writes, errors that name the file, counters, and syncs whose failure is final.
+//! writes, errors that name the file, counters, and syncs whose failure is final. The rest guards
+//! against the host program: its forks, its shortages, and panics where no caller waits.
 //!
 //! # Fault model
 //!
@@ -24,6 +25,7 @@
 
 mod aligned;
 mod archive;
+mod background;
 mod batch;
 mod checksum;
 #[doc(hidden)]
@@ -33,17 +35,22 @@ mod disk;
 mod error;
 mod file;
 mod flush;
+mod memory;
 mod os;
+mod process;
 #[cfg(feature = "sim")]
 mod sim;
 mod slot_file;
 #[doc(hidden)]
 pub mod sync;
 mod volume;
+mod worker;
 
 #[doc(hidden)]
 pub use aligned::AlignedBuf;
 pub use archive::{Archive, ArchivedFile};
+#[doc(hidden)]
+pub use background::{BackgroundErrors, catch_panic};
 pub use batch::{
     Batch, durable_create, durable_create_dir_all, durable_remove, durable_rename, durable_replace,
 };
@@ -51,7 +58,9 @@ pub use batch::{
 pub use checksum::checksum;
 pub use counters::IoCounts;
 #[doc(hidden)]
-pub use disk::{Access, DirLock, Disk, DiskFile, OpenMode, ReadRequest, SyncSite};
+pub use disk::{Access, DirId, DirLock, Disk, DiskFile, OpenMode, ReadRequest, SyncSite};
+#[doc(hidden)]
+pub use error::is_shortage;
 pub use error::{Error, ErrorKind, Result};
 #[doc(hidden)]
 pub use file::File;
@@ -59,7 +68,11 @@ pub use file::File;
 pub use flush::{Buffering, FilePolicy, SyncPolicy};
 pub use flush::{FlushMethod, FlushSettings, UnknownName};
 #[doc(hidden)]
+pub use memory::{check_memory, reserve_memory};
+#[doc(hidden)]
 pub use os::OsDisk;
+#[doc(hidden)]
+pub use process::{PerProcess, Process};
 #[cfg(feature = "sim")]
 #[doc(hidden)]
 pub use sim::{Fault, SimDisk, seeds};
@@ -67,6 +80,8 @@ pub use sim::{Fault, SimDisk, seeds};
 pub use slot_file::{SlotFile, SlotFormat};
 #[doc(hidden)]
 pub use volume::Volume;
+#[doc(hidden)]
+pub use worker::{Answer, Worker};
 
 /// The unit that a power cut leaves either wholly old or wholly new.
 #[doc(hidden)]

@@ -67,19 +67,8 @@ impl SlotFile {
         policy: FilePolicy,
         record: &[u8],
     ) -> Result<Self> {
-        let mut draft = path.as_os_str().to_owned();
-        draft.push(".new");
-        let draft = PathBuf::from(draft);
         let stamp = Stamp::of(path, format, 1, record)?;
-        let sectors = record.len().div_ceil(BODY_BYTES);
-        let slot_bytes = (sectors * SECTOR_BYTES).next_power_of_two().max(PAGE_BYTES);
-        let file = volume.open(&draft, Access::Create, policy)?;
-        write_slot(&file, slot_bytes, Stamp::of(path, format, 0, record)?, record)?;
-        write_slot(&file, slot_bytes, stamp, record)?;
-        file.sync(SyncSite("slots.create"))?;
-        volume.rename(&draft, path)?;
-        volume.sync_parent(path, SyncSite("slots.name"))?;
-        let file = volume.open(path, Access::Write, policy)?;
+        let file = fill_draft(volume, open_draft(volume, path, policy)?, path, stamp, record)?;
         let (volume, record) = (volume.clone(), record.to_vec());
         Ok(Self { volume, policy, file, format, stamp, record, failure: None })
     }
@@ -113,7 +102,7 @@ impl SlotFile {
         let file = volume.open(path, Access::Read, FilePolicy::BUFFERED);
         let file = file.map_err(Error::missing_is_damage)?;
         let mut bytes = vec![0; file.size().min(2 * MAX_SLOT_BYTES as u64) as usize];
-        file.read_remains(&mut bytes);
+        file.read_remains(&mut bytes)?;
         let offsets = (0..).step_by(SECTOR_BYTES);
         let good = bytes.chunks_exact(SECTOR_BYTES).zip(offsets).filter_map(|(sector, offset)| {
             let stamp = Stamp::decode(sector, offset).filter(|stamp| stamp.format == format)?;
@@ -139,28 +128,55 @@ impl SlotFile {
     }
 
     /// Replaces the record durably. After a failure either record may be the one on the device,
-    /// so every later update fails too.
+    /// so every later update fails too, unless [`has_failed`](Self::has_failed) says otherwise.
     pub fn update(&mut self, record: &[u8], site: SyncSite) -> Result<()> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let stamp = Stamp::of(self.file.path(), self.format, self.stamp.generation + 1, record)?;
-        self.replace(stamp, record, site)
-            .inspect_err(|failure| self.failure = Some(failure.clone()))
-    }
-
-    fn replace(&mut self, stamp: Stamp, record: &[u8], site: SyncSite) -> Result<()> {
-        let slot_bytes = slot_bytes_of(&self.file)?;
-        if record.len() > capacity_of(slot_bytes) {
-            *self = Self::create(&self.volume, self.file.path(), self.format, self.policy, record)?;
-            return Ok(());
-        }
-        write_slot(&self.file, slot_bytes, stamp, record)?;
-        self.file.sync(site)?;
+        let (path, slot_bytes) = (self.file.path(), slot_bytes_of(&self.file)?);
+        let outgrows = record.len() > capacity_of(slot_bytes);
+        let generation = if outgrows { 1 } else { self.stamp.generation + 1 };
+        let stamp = Stamp::of(path, self.format, generation, record)?;
+        let updated = if outgrows {
+            let draft = open_draft(&self.volume, path, self.policy)?;
+            fill_draft(&self.volume, draft, path, stamp, record).map(|file| self.file = file)
+        } else {
+            write_slot(&self.file, slot_bytes, stamp, record).and_then(|()| self.file.sync(site))
+        };
+        updated.inspect_err(|failure| self.failure = Some(failure.clone()))?;
         self.stamp = stamp;
         self.record = record.to_vec();
         Ok(())
     }
+
+    /// Whether an update failed after it began to write. Any other failure changed nothing.
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+}
+
+fn open_draft(volume: &Volume, path: &Path, policy: FilePolicy) -> Result<File> {
+    let mut draft = path.as_os_str().to_owned();
+    draft.push(".new");
+    volume.open(&PathBuf::from(draft), Access::Create, policy)
+}
+
+/// Writes the record to both slots of `draft`, and durably makes that the file `path`.
+fn fill_draft(
+    volume: &Volume,
+    draft: File,
+    path: &Path,
+    stamp: Stamp,
+    record: &[u8],
+) -> Result<File> {
+    let sectors = record.len().div_ceil(BODY_BYTES);
+    let slot_bytes = (sectors * SECTOR_BYTES).next_power_of_two().max(PAGE_BYTES);
+    write_slot(&draft, slot_bytes, Stamp::of(path, stamp.format, 0, record)?, record)?;
+    write_slot(&draft, slot_bytes, stamp, record)?;
+    draft.sync(SyncSite("slots.create"))?;
+    volume.rename(draft.path(), path)?;
+    volume.sync_parent(path, SyncSite("slots.name"))?;
+    Ok(draft.renamed(path))
 }
 
 const fn capacity_of(slot_bytes: usize) -> usize {

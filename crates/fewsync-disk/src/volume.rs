@@ -1,19 +1,33 @@
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::counters::Counters;
+use crate::sync::Mutex;
 use crate::{
-    Access, Batch, Buffering, DirLock, Disk, Error, ErrorKind, File, FilePolicy, IoCounts,
-    OpenMode, OsDisk, Result, SyncSite,
+    Access, Batch, Buffering, DirId, DirLock, Disk, Error, ErrorKind, File, FilePolicy, IoCounts,
+    OpenMode, OsDisk, Process, Result, SyncSite,
 };
 
 /// A [`Disk`] with counters. Clones share both.
+///
+/// Whatever keeps files for longer than one call must use a volume that [holds](Self::hold) their directory.
 #[derive(Clone, Debug)]
 #[doc(hidden)]
 pub struct Volume {
-    pub(crate) disk: Arc<dyn Disk>,
+    disk: Arc<dyn Disk>,
     counters: Arc<Counters>,
+    held: Option<Arc<HeldDir>>,
+}
+
+/// The directory at which the disk's relative paths begin.
+#[derive(Debug)]
+struct HeldDir {
+    /// What it was called when it was opened. Paths and errors go on using that.
+    name: PathBuf,
+    process: Process,
+    /// Why a sync of it failed. Held across each sync, because the kernel reports a failure only once.
+    failure: Mutex<Option<Error>>,
 }
 
 impl Default for Volume {
@@ -26,13 +40,54 @@ impl Default for Volume {
 impl Volume {
     /// Wraps `disk`, counting from zero.
     pub fn new(disk: impl Disk + 'static) -> Self {
-        Self { disk: Arc::new(disk), counters: Arc::default() }
+        Self { disk: Arc::new(disk), counters: Arc::default(), held: None }
     }
 
     /// The same disk, with counters of its own.
     #[must_use]
     pub fn counted_apart(&self) -> Self {
-        Self { disk: Arc::clone(&self.disk), counters: Arc::default() }
+        Self { counters: Arc::default(), ..self.clone() }
+    }
+
+    /// A volume that keeps `dir` open, and takes only paths that begin with `dir`. They lead into
+    /// that very directory, even after it is renamed or the process changes its current directory.
+    pub fn hold(&self, dir: &Path) -> Result<Self> {
+        let opened = self.disk.open_dir(self.locate(dir)?);
+        let disk = opened.map_err(|cause| Error::io("open the directory", dir, cause))?;
+        let held =
+            HeldDir { name: dir.into(), process: Process::current(), failure: Mutex::new(None) };
+        Ok(Self { disk, counters: Arc::clone(&self.counters), held: Some(Arc::new(held)) })
+    }
+
+    /// Makes `dir` if need be, and holds it. Nothing is synced.
+    pub fn create_and_hold(&self, dir: &Path) -> Result<Self> {
+        self.create_dirs(dir)?;
+        self.hold(dir)
+    }
+
+    /// `path` as the disk takes it.
+    fn locate<'a>(&self, path: &'a Path) -> Result<&'a Path> {
+        let Some(held) = &self.held else { return Ok(path) };
+        held.process.check(path)?;
+        match path.strip_prefix(&held.name) {
+            Ok(inside) if inside.as_os_str().is_empty() => Ok(Path::new(".")),
+            Ok(inside) => Ok(inside),
+            Err(_) if held.name == Path::new(".") && path.is_relative() => Ok(path),
+            Err(_) => {
+                let message = format!("it lies outside {}", held.name.display());
+                Err(Error::new(ErrorKind::Invalid, path, message))
+            }
+        }
+    }
+
+    /// Makes one call about `path`, and names `action` if that fails.
+    fn call<T>(
+        &self,
+        action: &str,
+        path: &Path,
+        call: impl FnOnce(&dyn Disk, &Path) -> io::Result<T>,
+    ) -> Result<T> {
+        call(&*self.disk, self.locate(path)?).map_err(|cause| Error::io(action, path, cause))
     }
 
     /// An empty batch of durable changes to files on this disk.
@@ -58,27 +113,26 @@ impl Volume {
             write_through: policy.write_through && access != Access::Read,
             permissions: policy.permissions,
         };
-        let raw = self.disk.open(path, mode).map_err(|cause| Error::io("open", path, cause))?;
+        let raw = self.call("open", path, |disk, path| disk.open(path, mode))?;
         File::new(raw, path, policy.sync, Arc::clone(&self.counters))
     }
 
     /// Makes `dir` and any missing ancestors. Nothing is synced.
     pub fn create_dirs(&self, dir: &Path) -> Result<()> {
-        if parent_of(dir).is_some_and(|parent| self.disk.is_unreadable(parent))
-            && self.disk.list(dir).is_err()
+        let located = self.locate(dir)?;
+        if parent_of(located).is_some_and(|parent| self.disk.is_unreadable(parent))
+            && self.disk.identify(located).is_err()
         {
-            return Err(Error::new(
-                ErrorKind::Io,
-                dir,
-                "its parent cannot be read, and so cannot be synced",
-            ));
+            let message = "its parent cannot be read, and so cannot be synced";
+            return Err(Error::new(ErrorKind::Io, dir, message));
         }
-        let mut made = self.disk.create_dir(dir);
+        let mut made = self.disk.create_dir(located);
         if made.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound)
-            && let Some(parent) = dir.parent().filter(|parent| !parent.as_os_str().is_empty())
+            && located.components().count() > 1
+            && let Some(parent) = dir.parent()
         {
             self.create_dirs(parent)?;
-            made = self.disk.create_dir(dir);
+            made = self.disk.create_dir(located);
         }
         match made {
             Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {
@@ -90,37 +144,65 @@ impl Volume {
 
     /// The names in a directory, sorted.
     pub fn list(&self, dir: &Path) -> Result<Vec<String>> {
-        let listed = self.disk.list(dir);
-        let mut names = listed.map_err(|cause| Error::io("list the directory", dir, cause))?;
+        let mut names = self.call("list the directory", dir, |disk, dir| disk.list(dir))?;
         names.sort();
         Ok(names)
     }
 
     /// When a file was last written, where that is known.
     pub fn modified(&self, path: &Path) -> Result<Option<std::time::SystemTime>> {
-        self.disk.modified(path).map_err(|cause| Error::io("read the time", path, cause))
+        self.call("read the time", path, |disk, path| disk.modified(path))
+    }
+
+    pub(crate) fn permissions(&self, path: &Path) -> Result<Option<u32>> {
+        self.call("read the permissions", path, |disk, path| disk.permissions(path))
+    }
+
+    pub(crate) fn identify(&self, dir: &Path) -> Result<DirId> {
+        self.call("look at the directory", dir, |disk, dir| disk.identify(dir))
     }
 
     /// How much more this process may store in a directory, where that is known.
     pub fn available_bytes(&self, dir: &Path) -> Option<u64> {
-        self.disk.available_bytes(dir)
+        self.disk.available_bytes(self.locate(dir).ok()?)
     }
 
     /// Renames a file, replacing `to`. Nothing is synced.
     pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {
-        self.disk.rename(from, to).map_err(|cause| Error::io("rename", from, cause))
+        let to = self.locate(to)?;
+        self.call("rename", from, |disk, from| disk.rename(from, to))
     }
 
     /// Removes a file. Nothing is synced.
     pub fn remove(&self, path: &Path) -> Result<()> {
-        self.disk.remove(path).map_err(|cause| Error::io("remove", path, cause))
+        self.call("remove", path, |disk, path| disk.remove(path))
     }
 
-    /// Makes a directory's entries durable.
+    /// Removes a file that a failed call left, where that call's own error is the one to report.
+    pub fn discard(&self, path: &Path) {
+        match self.remove(path) {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                tracing::warn!(%error, "an unfinished file was left behind");
+            }
+            _ => {}
+        }
+    }
+
+    /// Makes a directory's entries durable. The one that this volume holds needs no new descriptor,
+    /// and after one failed sync of that, all fail.
     pub fn sync_dir(&self, dir: &Path, site: SyncSite) -> Result<()> {
+        let Some(held) = self.held.as_ref().filter(|held| held.name == dir) else {
+            return self.hold(dir)?.sync_dir(dir, site);
+        };
+        held.process.check(dir)?;
+        let mut failure = held.failure.lock();
+        if let Some(failure) = &*failure {
+            return Err(failure.clone());
+        }
         self.counters.count_sync();
         let _span = site.enter(dir);
-        self.disk.sync_dir(dir, site).map_err(|cause| Error::sync_failed(dir, cause))
+        let synced = self.disk.sync_dir(site);
+        synced.map_err(|cause| failure.insert(Error::sync_failed(dir, cause)).clone())
     }
 
     /// Makes the name `path` durable, by syncing the directory that holds it.
@@ -128,39 +210,47 @@ impl Volume {
         self.sync_dir(parent_of(path).unwrap_or(path), site)
     }
 
-    /// Makes each name in `path` durable, since a process that died may have made any of them.
-    /// A directory that cannot be read or synced at all holds no name that fewsync made.
-    pub fn sync_ancestors(&self, path: &Path, site: SyncSite) -> Result<()> {
+    /// Makes the names of `dir` and of each directory above it durable, since a process that died
+    /// may have made any of them. One that cannot be read or synced at all holds no name that fewsync made.
+    pub fn sync_ancestors(&self, dir: &Path, site: SyncSite) -> Result<()> {
         use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
-        // A path such as `.` has names above it too.
-        let whole = std::path::absolute(path);
-        for parent in whole.as_deref().unwrap_or(path).ancestors().filter_map(parent_of) {
+        // The way up is by `..`, since the names above may have changed or be symbolic links.
+        let (mut located, mut name) = (self.locate(dir)?.to_owned(), dir.to_owned());
+        let mut below = self.identify(dir)?;
+        loop {
+            located.push("..");
+            name.push("..");
+            let id = match self.disk.identify(&located) {
+                Err(cause) if cause.kind() == PermissionDenied => return Ok(()),
+                found => found.map_err(|cause| Error::io("look at the directory", &name, cause))?,
+            };
+            // Only the root is its own parent.
+            if std::mem::replace(&mut below, id) == id {
+                return Ok(());
+            }
+            let parent = match self.disk.open_dir(&located) {
+                Err(cause) if cause.kind() == PermissionDenied => continue,
+                opened => opened.map_err(|cause| Error::io("open the directory", &name, cause))?,
+            };
             self.counters.count_sync();
-            let _span = site.enter(parent);
-            match self.disk.sync_dir(parent, site) {
-                Err(cause)
-                    if !matches!(
-                        cause.kind(),
-                        PermissionDenied | ReadOnlyFilesystem | InvalidInput
-                    ) =>
-                {
-                    return Err(Error::sync_failed(parent, cause));
-                }
-                _ => {}
+            let _span = site.enter(&name);
+            if let Err(cause) = parent.sync_dir(site)
+                && !matches!(cause.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput)
+            {
+                return Err(Error::sync_failed(&name, cause));
             }
         }
-        Ok(())
     }
 
     /// Locks a directory for one writer or for any number of readers, without waiting.
     pub fn lock(&self, dir: &Path, exclusive: bool) -> Result<DirLock> {
-        self.disk.lock(dir, exclusive).map_err(|cause| match cause.kind() {
+        self.disk.lock(self.locate(dir)?, exclusive).map_err(|cause| match cause.kind() {
             io::ErrorKind::WouldBlock => Error::new(
                 ErrorKind::InUse,
                 dir,
                 "in use by another process or handle; close that one and try again",
             ),
-            _ => Error::io("open the directory", dir, cause),
+            _ => Error::io("lock the directory", dir, cause),
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Copies records into the pending buffers, and holds appenders back while those are full.
 
 use fewsync_disk::sync::MutexGuard;
-use fewsync_disk::{AlignedBuf, Error, ErrorKind, Result, checksum};
+use fewsync_disk::{AlignedBuf, Error, ErrorKind, Result, check_memory, checksum};
 
 use crate::frame::{Frame, HEADER_BYTES};
 use crate::segments::{MAX_PENDING_BYTES, STREAM_BYTES};
@@ -14,6 +14,9 @@ use crate::{MAX_RECORD_BYTES, Position};
 /// little is ever in their way.
 const PENDING_BYTES_AFTER_SYNC: u64 = AlignedBuf::HUGE_BYTES as u64;
 const AFTER_SYNC_BYTES: u64 = 24 << 20;
+
+/// Enough for all the buffers that one append can fill, in small ones.
+const APPEND_MEMORY_BYTES: usize = 2 * MAX_PENDING_BYTES as usize;
 
 /// Where a record was put. Only the [`Log`](crate::Log) value that gave it can commit it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +64,7 @@ impl Shared {
 
     /// What it takes for `record` to be durable. After a reopening, another may have its position.
     pub(crate) fn goal_of(&self, record: Appended) -> Result<Goal> {
+        self.check_process()?;
         let foreign = "the record was appended to another log, or before this one was reopened";
         (record.opening == self.opening)
             .then_some(record.goal)
@@ -74,7 +78,10 @@ impl Shared {
     ) -> Result<()> {
         let bytes = batch.iter().map(|record| (HEADER_BYTES + record.0.len()) as u64).sum();
         let mut state = self.admit(bytes)?;
-        let in_pieces = bytes > STREAM_BYTES;
+        let (in_pieces, was_stream) = (bytes > STREAM_BYTES, state.pending.is_stream());
+        if in_pieces || !state.pending.has_buffers_for(bytes as usize) {
+            check_memory(&self.dir, APPEND_MEMORY_BYTES)?;
+        }
         state.reserved = state.pending.end() + bytes;
         state.is_held = in_pieces;
         let pushed = batch.iter().enumerate().try_for_each(|(number, Summed(record, sum))| {
@@ -108,7 +115,7 @@ impl Shared {
         if std::mem::take(&mut state.is_held) {
             self.admitting.notify_all();
         }
-        if state.pending.is_stream() {
+        if state.pending.is_stream() && (in_pieces || !was_stream) {
             self.stream_due.notify_one();
         }
         pushed

@@ -22,22 +22,35 @@ pub(crate) fn start(shared: &Arc<Shared>, threads: &mut Vec<thread::JoinHandle<(
         ("fewsync-spare", keep_spares),
     ];
     for (name, work) in all {
-        let (own, builder) = (Arc::clone(shared), thread::Builder::new().name(name.into()));
-        threads.push(builder.spawn(move || work(&own, &mut own.state.lock())).map_err(
-            |cause| {
-                Error::new(ErrorKind::Io, &shared.dir, format!("cannot start a thread: {cause}"))
-            },
-        )?);
+        let own = Arc::clone(shared);
+        let spawned = thread::Builder::new().name(name.into()).spawn(move || run(&own, work));
+        threads.push(spawned.map_err(|cause| Error::io("start a thread", &shared.dir, cause))?);
     }
     Ok(())
 }
 
-// These loops drop their errors, because a failure is kept and reported to everyone who waits.
+fn run(shared: &Shared, work: Work) {
+    if let Err(panic) = shared.errors.catch("the log", || work(shared, &mut shared.state.lock())) {
+        shared.errors.note(&panic);
+        shared.fail(panic);
+    }
+    // A failure leaves the futures to these threads, which hold no locks now.
+    shared.wake_all();
+}
+
+/// Runs one step without the lock. A failed write or sync ends the log's life, so every later call
+/// reports it. Here it is only counted and logged.
+fn step(shared: &Shared, state: &mut MutexGuard<'_, State>, work: impl FnOnce() -> Result<()>) {
+    MutexGuard::unlocked(state, || match work() {
+        Err(error) if error.kind() != ErrorKind::Closed => shared.errors.note(&error),
+        _ => {}
+    });
+}
 
 fn write_streams(shared: &Shared, state: &mut MutexGuard<'_, State>) {
     while state.is_running() {
         if state.pending.is_stream() {
-            let _ = MutexGuard::unlocked(state, || shared.write_out(Purpose::Stream));
+            step(shared, state, || shared.write_out(Purpose::Stream));
         } else {
             shared.stream_due.wait(state);
         }
@@ -58,12 +71,11 @@ fn sync_for_others(shared: &Shared, state: &mut MutexGuard<'_, State>) {
             if end == state.durable {
                 state.pending.pool().shrink();
             }
-            let _ = MutexGuard::unlocked(state, || shared.sync(end));
+            step(shared, state, || shared.sync(end));
         } else {
             shared.sync_due.wait_until(state, next_sync);
         }
     }
-    MutexGuard::unlocked(state, || shared.wake_all());
 }
 
 fn keep_spares(shared: &Shared, state: &mut MutexGuard<'_, State>) {
@@ -78,7 +90,8 @@ fn keep_spares(shared: &Shared, state: &mut MutexGuard<'_, State>) {
             }
             Ok(_) => {}
             // An append that needs the room tries again, and reports the error.
-            Err(_) => {
+            Err(error) => {
+                MutexGuard::unlocked(state, || shared.errors.note(&error));
                 let deadline = now() + SYNC_PERIOD;
                 shared.spare_due.wait_while_until(state, |state| state.is_running(), deadline);
             }

@@ -52,7 +52,7 @@ impl Shared {
                 let durable = state.durable;
                 let wakers = state.wakers.take_through(durable);
                 drop(state);
-                wakers.into_iter().for_each(std::task::Waker::wake);
+                self.errors.wake(wakers);
                 return Ok(());
             }
         }
@@ -64,7 +64,7 @@ impl Shared {
         // split the writers into two groups that take turns, and double the flushes.
         while let Some(deadline) = state.group.gather_until
             && state.group.joined < state.group.expected
-            && !self.gathered.wait_until(state, deadline).timed_out()
+            && !self.gathered.wait_until(state, deadline)
         {}
 
         let began = now();
@@ -75,8 +75,8 @@ impl Shared {
 
         let (written, dirty) = (state.written, std::mem::take(&mut state.dirty));
         MutexGuard::unlocked(state, || {
-            let synced = dirty.iter().try_for_each(|file| file.sync(SyncSite("log.commit")));
-            synced.map_err(|error| self.fail(error))
+            let sync = || dirty.iter().try_for_each(|file| file.sync(SyncSite("log.commit")));
+            self.guarded(sync).map_err(|error| self.fail(error))
         })?;
 
         let ended = now();

@@ -1,4 +1,4 @@
-//! What fewsync's engine needs of a log that is part of a database. None of it is stable.
+//! What a store that is built on the log needs of it, as fewsync's engine does.
 
 use fewsync_disk::Result;
 
@@ -27,7 +27,7 @@ impl Host {
 impl Log {
     /// Commits every record before `end`.
     pub fn commit_to(&self, end: Position, level: Durability) -> Result<()> {
-        let state = self.shared.state.lock();
+        let state = self.own()?.state.lock();
         let end = end.min(state.pending.whole());
         match level {
             _ if end <= state.durable => return Ok(()),
@@ -43,19 +43,21 @@ impl Log {
 
     /// Whether commits to these positions would need no I/O.
     pub fn has_reached(&self, durable: Position, written: Position) -> bool {
-        let state = self.shared.state.lock();
+        let Ok(shared) = self.own() else { return false };
+        let state = shared.state.lock();
         durable <= state.durable && written <= state.written
     }
 
     /// Whether a record of this size would be appended now without a wait.
     pub fn has_room(&self, bytes: usize) -> bool {
-        self.shared.state.lock().has_room(bytes)
+        self.own().is_ok_and(|shared| shared.state.lock().has_room(bytes))
     }
 
     /// A position at which a record begins, from the log's start up to `position`, and within
     /// about a segment of that.
     pub fn boundary_before(&self, position: Position) -> Position {
-        let state = self.shared.state.lock();
+        let Ok(shared) = self.own() else { return Position::START };
+        let state = shared.state.lock();
         let boundaries = state.live.iter().map(|segment| segment.durable);
         boundaries.filter(|boundary| *boundary <= position).fold(state.start, Position::max)
     }
@@ -68,13 +70,23 @@ impl Log {
         checked.map(|_| reader).map_err(|error| self.read_from(position).err().unwrap_or(error))
     }
 
-    /// Reuses the space before `start`, which the host has stored durably.
+    /// Reuses the space of the durable records before `start`.
+    ///
+    /// This is [`drop_before`](Self::drop_before), but [`close`](Self::close) reports any error.
     pub fn release(&self, start: Position) {
-        self.shared.release(start);
+        let Ok(shared) = self.own() else { return };
+        // A host has stored the new start itself.
+        if shared.options.host.is_some() {
+            return shared.release(start);
+        }
+        let durable = shared.state.lock().durable;
+        if let Err(error) = shared.drop_before(start.min(durable)) {
+            shared.errors.keep(error);
+        }
     }
 
     /// Removes every file that holds no wanted record.
     pub fn shrink(&self) -> Result<()> {
-        self.shared.shrink()
+        self.own()?.shrink()
     }
 }

@@ -62,7 +62,7 @@ impl LogOptions {
         Self { read_only, ..self }
     }
 
-    /// For fewsync's engine, which holds the directory's lock and stores where the log starts.
+    /// For fewsync's engine, which holds the directory and its lock, and stores where the log starts.
     #[doc(hidden)]
     pub fn hosted(self, host: Host) -> Self {
         Self { host: Some(host), ..self }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fewsync_disk::sync::now;
-use fewsync_disk::{Buffering, Error, ErrorKind, FilePolicy, Result};
+use fewsync_disk::{Buffering, Error, ErrorKind, FilePolicy, PerProcess, Result};
 
 use crate::frames::Frames;
 use crate::segment::Segment;
@@ -31,8 +31,8 @@ pub struct Record<'a> {
 /// before its position are cut, with [`ErrorKind::Cut`].
 #[derive(Debug)]
 pub struct Reader {
-    shared: Arc<Shared>,
-    frames: Frames,
+    shared: PerProcess<Arc<Shared>>,
+    frames: PerProcess<Frames>,
     /// How much was durable when `frames` last looked.
     end: Position,
 }
@@ -58,8 +58,8 @@ impl Reader {
         let state = shared.state.lock();
         shared.check_within(&state, position)?;
         Ok(Self {
-            shared: Arc::clone(shared),
-            frames: shared.frames(&state, position),
+            shared: PerProcess::new(Arc::clone(shared)),
+            frames: PerProcess::new(shared.frames(&state, position)),
             end: state.durable,
         })
     }
@@ -99,6 +99,7 @@ impl Reader {
     /// Blocks until another record is durable, and says whether one came in time. At the end of a
     /// log that has closed or failed, it gives that error.
     pub fn wait(&self, timeout: Duration) -> Result<bool> {
+        self.shared.check_process()?;
         let (deadline, mut state) = (now().checked_add(timeout), self.shared.state.lock());
         loop {
             if let Some(outcome) = self.shared.outcome(&state, self.goal()) {
@@ -122,6 +123,7 @@ impl Reader {
     }
 
     fn catch_up(&mut self) -> Result<()> {
+        self.shared.check_process()?;
         let (state, position) = (self.shared.state.lock(), self.position());
         self.shared.check_not_cut(&state, position, self.frames.identity.epoch)?;
         self.shared.check_within(&state, position)?;

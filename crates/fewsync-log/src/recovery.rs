@@ -34,7 +34,9 @@ pub(crate) fn recover(dir: &Path, options: &LogOptions) -> Result<Recovered> {
     let header = |number: &FileNumber| read_header(dir, options, control.log_id, *number);
     let all = control.files.iter().map(header).collect::<Result<Vec<_>>>()?;
     let strays: Vec<_> = present.into_iter().filter(|n| !control.files.contains(n)).collect();
-    let unlisted: Vec<_> = strays.iter().flat_map(header).collect();
+    // A crash may have left a stray without a header.
+    let is_telling = |read: &Result<_>| read.as_ref().err().is_none_or(Error::is_shortage);
+    let unlisted = strays.iter().map(header).filter(is_telling).collect::<Result<Vec<_>>>()?;
 
     let stream =
         Stream::new(&options.volume, dir, FilePolicy::BUFFERED, chain(&all, &control, start));

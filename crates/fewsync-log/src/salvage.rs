@@ -33,18 +33,26 @@ pub struct Remains {
 }
 
 /// A segment whose header is gone, as its first frame from `start` on gives it away.
-fn infer(file: &File, number: FileNumber, log_id: u64, start: Position) -> Option<Segment> {
+fn infer(file: &File, number: FileNumber, log_id: u64, start: Position) -> Result<Option<Segment>> {
     let size = file.size().min(MAX_SEGMENT_BYTES) / PAGE_BYTES as u64 * PAGE_BYTES as u64;
     let mut bytes = vec![0; size as usize];
-    file.read_remains(&mut bytes);
-    bytes.windows(HEADER_BYTES).enumerate().skip(PAGE_BYTES).find_map(|(offset, header)| {
+    file.read_remains(&mut bytes)?;
+    Ok(bytes.windows(HEADER_BYTES).enumerate().skip(PAGE_BYTES).find_map(|(offset, header)| {
         let position = Frame::position_from(header, log_id, start)?;
         let frame = Frame::decode(header, position, log_id)?;
         let base = Position::new(position.get().checked_sub((offset - PAGE_BYTES) as u64)?);
         // If its first page begins no frame, the stretch begins with that page.
         let start = if offset < 2 * PAGE_BYTES { position } else { base };
         Some(Segment { epoch: frame.epoch, start, ..Segment::unused(SegmentFile { number, size }) })
-    })
+    }))
+}
+
+/// A file that a shortage kept from being read is not lost.
+fn check_for_shortage(errors: &[Error]) -> Result<()> {
+    match errors.iter().find(|error| error.is_shortage()) {
+        Some(shortage) => Err(shortage.clone()),
+        None => Ok(()),
+    }
 }
 
 impl Remains {
@@ -65,7 +73,7 @@ impl Remains {
             let file = volume.open(&number.path(dir), Access::Read, FilePolicy::BUFFERED);
             let read = file.map_err(Error::missing_is_damage).and_then(|file| {
                 Segment::read_header(&file, number, log_id).or_else(|error| {
-                    let inferred = infer(&file, number, log_id, start);
+                    let inferred = infer(&file, number, log_id, start)?;
                     let may_be_cut_short = error.offset() != Some(0);
                     unreadable
                         .extend((inferred.is_some() && may_be_cut_short).then(|| error.clone()));
@@ -77,6 +85,7 @@ impl Remains {
                 Err(error) => unreadable.push(error),
             }
         }
+        check_for_shortage(&unreadable)?;
         // A crash abandoned any segment whose positions a later epoch gave out again.
         let epochs = all.iter().map(|segment| (segment.epoch, segment.start));
         let epochs: Vec<_> = epochs.chain([(control.epoch, control.epoch_start)]).collect();
@@ -109,11 +118,11 @@ impl Remains {
     }
 
     /// `None` at the end, which may be a torn tail.
-    pub fn find_next(&mut self) -> Option<Found<'_>> {
+    pub fn find_next(&mut self) -> Result<Option<Found<'_>>> {
         let broken = self.position;
         if let Some(frame) = self.read_frame() {
             (self.position, self.epoch) = (frame.end(), frame.epoch);
-            return Some(Found::Record(&self.bytes));
+            return Ok(Some(Found::Record(&self.bytes)));
         }
         let headers = self.stream.segments().iter().map(|segment| segment.durable);
         let (mut durable, mut next) = (headers.fold(self.control.confirmed, Position::max), None);
@@ -125,10 +134,11 @@ impl Remains {
                 break;
             }
         }
-        (durable > broken).then(|| {
+        check_for_shortage(&self.unreadable)?;
+        Ok((durable > broken).then(|| {
             self.position = next.unwrap_or(durable);
             Found::Gap(broken, self.position)
-        })
+        }))
     }
 
     fn header_in(&self, bytes: &[u8], position: Position) -> Option<Frame> {
@@ -148,8 +158,8 @@ impl Remains {
     /// Says whether it got all. A read that fails leaves what it got, and is no torn tail.
     fn read(&mut self, position: Position, len: usize) -> bool {
         self.stream.read(position, len, &mut self.bytes).unwrap_or_else(|error| {
-            let is_new = self.unreadable.iter().all(|known| known.path() != error.path());
-            self.unreadable.extend(is_new.then_some(error));
+            let is_known = self.unreadable.iter().any(|known| known.path() == error.path());
+            self.unreadable.extend((error.is_shortage() || !is_known).then_some(error));
             false
         })
     }

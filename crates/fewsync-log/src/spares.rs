@@ -1,11 +1,12 @@
-//! Makes, reuses and removes segment files, off the commit path.
+//! Makes, opens, reuses and removes segment files, off the commit path.
 
+use fewsync_disk::sync::MutexGuard;
 use fewsync_disk::{Access, AlignedBuf, Buffering, Error, ErrorKind, Result, SyncSite};
 
 use crate::Position;
 use crate::control::{ControlFile, MAX_FILES};
 use crate::segment::{FileNumber, MIN_SEGMENT_BYTES, Segment, SegmentFile};
-use crate::state::{Shared, State};
+use crate::state::{OpenSpare, Shared, State};
 
 /// Groups larger than this hardly notice a metadata flush, and would notice writing twice.
 const SMALL_GROUP_BYTES: u64 = 256 << 10;
@@ -21,13 +22,15 @@ impl Shared {
         let is_near = |tail: &Segment| {
             tail.limit() - state.filed < tail.file.size / 2 || tail.file.size > MAX_ZEROED_BYTES
         };
-        state.spares.is_empty() && state.live.back().is_some_and(is_near)
+        state.ready.is_empty() && state.live.back().is_some_and(is_near)
     }
 
     pub(crate) fn has_surplus(&self, state: &State) -> bool {
-        let bytes: u64 = state.spares.iter().map(|spare| spare.size).sum();
+        let bytes: u64 = state.all_spares().map(|spare| spare.size).sum();
         let needed = (state.reserved - state.filed) + self.options.segment_bytes;
-        state.spares.len() > 1 && bytes > self.options.spare_bytes.max(needed)
+        !state.spares.is_empty()
+            && state.all_spares().count() > 1
+            && bytes > self.options.spare_bytes.max(needed)
     }
 
     /// Prepares or removes one file, and says whether there was such work.
@@ -39,7 +42,7 @@ impl Shared {
         state.check()?;
         if self.wants_spare(&state) {
             drop(state);
-            self.prepare(control, 0)?;
+            self.open_spare(control, 0)?;
         } else if self.has_surplus(&state) && state.filed == state.reserved {
             let (smallest, durable) = (state.spares.remove(0), state.durable);
             drop(state);
@@ -52,20 +55,45 @@ impl Shared {
 
     /// Makes sure that the files can hold `bytes` more than is pending.
     pub(crate) fn make_room(&self, bytes: u64) -> Result<()> {
+        match self.open_spares(bytes) {
+            // Segments that await their sync hold descriptors too.
+            Err(error) if error.is_shortage() && self.state.lock().dirty.len() > 1 => {
+                self.sync(Position::new(u64::MAX))?;
+                self.open_spares(bytes)
+            }
+            opened => opened,
+        }
+    }
+
+    fn open_spares(&self, bytes: u64) -> Result<()> {
         let mut control = self.control.lock();
         self.state.lock().check()?;
         let control = control.as_mut().ok_or_else(|| self.closed_error())?;
         loop {
-            let shortfall = {
-                let state = self.state.lock();
-                state.check()?;
-                state.shortfall(state.reserved + bytes)
-            };
+            let mut state = self.state.lock();
+            state.check()?;
+            let shortfall = state.shortfall(state.reserved + bytes);
             if shortfall == 0 {
                 return Ok(());
             }
+            let opened = MutexGuard::unlocked(&mut state, || self.open_spare(control, shortfall));
+            // A large batch that is refused must not keep the descriptors that it got.
+            opened.inspect_err(|_| state.close_unneeded_spares())?;
+        }
+    }
+
+    /// Opens the largest spare, or else a new one.
+    fn open_spare(&self, control: &mut ControlFile, shortfall: u64) -> Result<()> {
+        if self.state.lock().spares.is_empty() {
             self.prepare(control, shortfall)?;
         }
+        // Only the holder of `control` takes spares away, but a release may add one meanwhile.
+        let largest = *self.state.lock().spares.last().expect("there was one, or one was made");
+        let opened = OpenSpare::open(&self.dir, &self.options, largest)?;
+        let mut state = self.state.lock();
+        state.spares.retain(|spare| *spare != largest);
+        state.ready.push_back(opened);
+        Ok(())
     }
 
     /// Turns the segments before `start` into spares.
@@ -90,7 +118,7 @@ impl Shared {
         let control = control.as_mut().ok_or_else(|| self.closed_error())?;
         let (unwanted, durable) = {
             let (mut writer, mut state) = (self.writer.lock(), self.state.lock());
-            let mut unwanted = std::mem::take(&mut state.spares);
+            let mut unwanted = state.take_all_spares();
             if state.start == state.durable {
                 *writer = Default::default();
                 unwanted.extend(state.live.drain(..).map(|segment| segment.file));
@@ -150,8 +178,8 @@ impl Shared {
             made = self.create_file(file, zeroed);
         }
         if let Err(error) = made {
-            // Best effort: the next opening removes any file that the control file does not list.
-            let _ = self.options.volume.remove(&number.path(&self.dir));
+            // If this fails, the next opening removes the file, since the control file does not list it.
+            self.options.volume.discard(&number.path(&self.dir));
             let is_final = error.kind() == ErrorKind::SyncFailed;
             return Err(if is_final { self.fail(error) } else { error });
         }

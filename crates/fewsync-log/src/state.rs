@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use fewsync_disk::sync::{Condvar, Mutex};
-use fewsync_disk::{Error, ErrorKind, File, Result};
+use fewsync_disk::sync::{Condvar, FairMutex, Mutex};
+use fewsync_disk::{BackgroundErrors, Error, ErrorKind, File, Process, Result};
 
 use crate::commit::Group;
 use crate::control::ControlFile;
@@ -23,7 +23,10 @@ use crate::{LogOptions, Position};
 #[derive(Debug)]
 pub(crate) struct Shared {
     pub(crate) dir: PathBuf,
+    /// Its volume holds `dir`.
     pub(crate) options: LogOptions,
+    pub(crate) process: Process,
+    pub(crate) errors: BackgroundErrors<Error>,
     pub(crate) log_id: u64,
     /// Unlike that of any other opening in this process.
     pub(crate) opening: u64,
@@ -31,7 +34,7 @@ pub(crate) struct Shared {
     /// read-only or closed.
     pub(crate) control: Mutex<Option<ControlFile>>,
     /// Held across a write.
-    pub(crate) writer: Mutex<Writer>,
+    pub(crate) writer: FairMutex<Writer>,
     pub(crate) state: Mutex<State>,
     /// A sync has ended.
     pub(crate) synced: Condvar,
@@ -43,6 +46,12 @@ pub(crate) struct Shared {
     pub(crate) stream_due: Condvar,
     pub(crate) sync_due: Condvar,
     pub(crate) spare_due: Condvar,
+}
+
+#[derive(Debug)]
+pub(crate) struct OpenSpare {
+    pub(crate) file: SegmentFile,
+    pub(crate) handle: File,
 }
 
 #[derive(Debug)]
@@ -69,7 +78,10 @@ pub(crate) struct State {
     /// Records before this are no longer wanted.
     pub(crate) start: Position,
     pub(crate) live: VecDeque<Segment>,
-    /// Smallest first.
+    /// The spares that come next, in order. An append is admitted only once its files are open, so
+    /// a shortage of descriptors refuses that append and cannot fail a write.
+    pub(crate) ready: VecDeque<OpenSpare>,
+    /// The other spares, smallest first.
     pub(crate) spares: Vec<SegmentFile>,
     /// Files with writes that no sync has begun to cover, oldest first.
     pub(crate) dirty: Vec<Arc<File>>,
@@ -99,6 +111,7 @@ impl State {
             forgotten: Epoch::NONE,
             start: recovered.start,
             live: recovered.live.iter().copied().collect(),
+            ready: VecDeque::new(),
             spares: Vec::new(),
             dirty: Vec::new(),
             group: Group::default(),
@@ -118,18 +131,46 @@ impl State {
     }
 
     pub(crate) fn files(&self) -> impl Iterator<Item = &SegmentFile> {
-        self.live.iter().map(|segment| &segment.file).chain(&self.spares)
+        self.live.iter().map(|segment| &segment.file).chain(self.all_spares())
     }
 
-    pub(crate) fn spare_room(&self) -> u64 {
-        self.spares.iter().map(|spare| spare.sure_room()).sum()
+    pub(crate) fn all_spares(&self) -> impl Iterator<Item = &SegmentFile> {
+        self.ready.iter().map(|spare| &spare.file).chain(&self.spares)
     }
 
-    /// The bytes by which the files fall short of holding the stream up to `end`.
+    pub(crate) fn take_all_spares(&mut self) -> Vec<SegmentFile> {
+        self.ready.drain(..).map(|spare| spare.file).chain(self.spares.drain(..)).collect()
+    }
+
+    /// For a closed log, which readers may keep alive for long.
+    pub(crate) fn close_files(&mut self) {
+        self.dirty.clear();
+        for spare in std::mem::take(&mut self.ready) {
+            self.add_spare(spare.file);
+        }
+    }
+
+    /// Closes the ready spares that no admitted append needs, but for one.
+    pub(crate) fn close_unneeded_spares(&mut self) {
+        while self.ready.len() > 1
+            && let Some(last) = self.ready.pop_back()
+        {
+            if self.shortfall(self.reserved) > 0 {
+                return self.ready.push_back(last);
+            }
+            self.add_spare(last.file);
+        }
+    }
+
+    pub(crate) fn ready_room(&self) -> u64 {
+        self.ready.iter().map(|spare| spare.file.sure_room()).sum()
+    }
+
+    /// The bytes by which the open files fall short of holding the stream up to `end`.
     pub(crate) fn shortfall(&self, end: Position) -> u64 {
         match end - self.live.back().map_or(self.filed, Segment::limit) {
             0 => 0,
-            beyond => beyond.saturating_sub(self.spare_room()),
+            beyond => beyond.saturating_sub(self.ready_room()),
         }
     }
 
@@ -140,6 +181,18 @@ impl State {
 }
 
 impl Shared {
+    /// Fails in a forked child, which must not even take a lock.
+    #[inline]
+    pub(crate) fn check_process(&self) -> Result<()> {
+        self.process.check(&self.dir)
+    }
+
+    /// Runs `work`, which holds none of the log's locks when it begins. A panic in it may leave
+    /// bytes half written, and so ends the log's life.
+    pub(crate) fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.errors.catch("the log", work).map_err(|panic| self.fail(panic))?
+    }
+
     /// Ends the log's life, and gives the first cause.
     pub(crate) fn fail(&self, error: Error) -> Error {
         let mut state = self.state.lock();
@@ -166,7 +219,7 @@ impl Shared {
     pub(crate) fn wake_all(&self) {
         self.wake_threads();
         let wakers = self.state.lock().wakers.take_through(Position::new(u64::MAX));
-        wakers.into_iter().for_each(std::task::Waker::wake);
+        self.errors.wake(wakers);
     }
 
     pub(crate) fn closed_error(&self) -> Error {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use fewsync_disk::{
     Access, AlignedBuf, Error, ErrorKind, File, FilePolicy, PAGE_BYTES, Result, Volume,
+    reserve_memory,
 };
 
 use crate::Position;
@@ -84,9 +85,8 @@ impl Stream {
     ) -> Result<bool> {
         out.clear();
         // The length may come from a header that is nonsense.
-        out.reserve_exact(
-            len.min(self.segments.last().map_or(0, |last| last.limit() - position) as usize),
-        );
+        let held = self.segments.last().map_or(0, |last| last.limit() - position);
+        reserve_memory(&self.dir, out, (len as u64).min(held) as usize)?;
         while out.len() < len {
             let bytes = self.bytes_at(position + out.len() as u64)?;
             if bytes.is_empty() {

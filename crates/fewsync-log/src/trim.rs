@@ -8,6 +8,7 @@ use crate::recovery::read_last_page;
 use crate::segment::Link;
 use crate::segments::Pending;
 use crate::state::{Shared, State};
+use crate::writer::Writer;
 
 /// A cut, and the epoch that it began.
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +59,7 @@ impl Shared {
         let mut frames = self.frames_at_boundary(position)?;
         frames.stream.retarget(tail.into_iter().collect(), position);
         let last_page = read_last_page(&mut frames.stream, tail.as_ref(), position)?;
+        let resumed = Writer::resume(&self.dir, &self.options, tail.as_ref())?;
         let epoch = control.current.epoch.next(&self.dir)?;
         let updated = control.update(SyncSite("log.cut"), |control| {
             control.begin_epoch(epoch, position, Link::to(tail.as_ref()));
@@ -65,7 +67,7 @@ impl Shared {
         updated.map_err(|error| self.fail(error))?;
 
         let mut writer = self.writer.lock();
-        *writer = Default::default();
+        *writer = resumed;
         let mut state = self.state.lock();
         state.identity = Identity::of(&control.current);
         state.pending = Pending::new(state.pending.pool(), position, &last_page);

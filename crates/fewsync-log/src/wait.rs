@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use fewsync_disk::Result;
+use fewsync_disk::{PerProcess, Result};
 
 use crate::Position;
 use crate::position::Epoch;
@@ -60,14 +60,14 @@ impl Shared {
 #[derive(Debug)]
 #[must_use = "a future does nothing until it is awaited"]
 pub struct Wait {
-    shared: Arc<Shared>,
+    shared: PerProcess<Arc<Shared>>,
     goal: Result<Goal>,
     key: Option<Key>,
 }
 
 impl Wait {
-    pub(crate) fn new(shared: &Arc<Shared>, goal: Result<Goal>) -> Self {
-        Self { shared: Arc::clone(shared), goal, key: None }
+    pub(crate) fn new(shared: &PerProcess<Arc<Shared>>, goal: Result<Goal>) -> Self {
+        Self { shared: shared.clone(), goal, key: None }
     }
 }
 
@@ -76,6 +76,7 @@ impl Future for Wait {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
         let Self { shared, goal, key } = self.get_mut();
+        shared.check_process()?;
         let goal = goal.clone()?;
         let waker = context.waker().clone();
         let mut state = shared.state.lock();
@@ -103,6 +104,10 @@ impl Future for Wait {
 
 impl Drop for Wait {
     fn drop(&mut self) {
-        let _waker = self.key.map(|key| self.shared.state.lock().wakers.waiting.remove(&key));
+        if let Some(key) = self.key
+            && self.shared.process.is_current()
+        {
+            let _waker = self.shared.state.lock().wakers.waiting.remove(&key);
+        }
     }
 }

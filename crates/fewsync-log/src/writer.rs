@@ -1,15 +1,15 @@
 //! Moves pending bytes into segment files.
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
-use fewsync_disk::sync::MutexGuard;
 use fewsync_disk::{Access, Buffering, File, PAGE_BYTES, Result};
 
-use crate::Position;
-use crate::segment::{Link, Segment};
+use crate::segment::{Link, Segment, SegmentFile};
 use crate::segments::{Chunk, write_chunks};
-use crate::state::{Shared, State};
+use crate::state::{OpenSpare, Shared, State};
+use crate::{LogOptions, Position};
 
 /// A stream is synced each time that this much is written, so that its last sync is short.
 pub(crate) const SYNC_BEHIND_BYTES: u64 = 96 << 20;
@@ -22,6 +22,7 @@ const DIRECT_BYTES: u64 = 256 << 10;
 
 #[derive(Debug, Default)]
 pub(crate) struct Writer {
+    /// The last of the live segments, if there is any.
     tail: Option<Tail>,
     chunks: Vec<Chunk>,
 }
@@ -56,6 +57,22 @@ struct Manner {
     direct: bool,
 }
 
+impl Writer {
+    /// One that goes on in the segment `last`.
+    pub(crate) fn resume(dir: &Path, options: &LogOptions, last: Option<&Segment>) -> Result<Self> {
+        let Some(&segment) = last else { return Ok(Self::default()) };
+        let handle = OpenSpare::open(dir, options, segment.file)?.handle;
+        Ok(Self { tail: Some(Tail::new(dir, options, segment, handle)?), chunks: Vec::new() })
+    }
+}
+
+impl OpenSpare {
+    pub(crate) fn open(dir: &Path, options: &LogOptions, file: SegmentFile) -> Result<Self> {
+        let handle = options.volume.open(&file.number.path(dir), Access::Write, options.policy)?;
+        Ok(Self { file, handle })
+    }
+}
+
 impl Shared {
     pub(crate) fn write_out(&self, purpose: Purpose) -> Result<()> {
         let mut writer = self.writer.lock();
@@ -76,13 +93,9 @@ impl Shared {
         let is_large =
             span.end - span.start >= DIRECT_BYTES && !matches!(purpose, Purpose::Written(_));
         let mut touched = Vec::new();
-        let written = self.write_span(
-            tail,
-            chunks,
-            span.clone(),
-            Manner { alone, direct: alone || is_large },
-            &mut touched,
-        );
+        let manner = Manner { alone, direct: alone || is_large };
+        let write = || self.write_span(tail, chunks, span.clone(), manner, &mut touched);
+        let written = self.errors.catch("the log", write).flatten();
         chunks.clear();
         let mut state = self.state.lock();
         if let Err(error) = written {
@@ -106,7 +119,7 @@ impl Shared {
         drop(state);
         if purpose == Purpose::Stream {
             // A stream comes straight back for this lock, and would keep a commit out for ever.
-            MutexGuard::unlock_fair(writer);
+            self.writer.unlock_fair(writer);
         }
         Ok(())
     }
@@ -120,19 +133,12 @@ impl Shared {
         touched: &mut Vec<Arc<File>>,
     ) -> Result<()> {
         while from < end {
-            let tail = match tail {
-                Some(tail) if end <= tail.segment.limit() => tail,
-                _ => {
-                    let may_skip = manner.alone && touched.is_empty();
-                    let (segment, is_new) = self.segment_for(from, end, may_skip);
-                    let kept = tail.take().filter(|tail| tail.segment == segment);
-                    let tail = tail.insert(kept.map_or_else(|| self.open_tail(segment), Ok)?);
-                    if is_new {
-                        segment.write_header(tail.handle(manner.direct), self.log_id)?;
-                    }
-                    tail
-                }
-            };
+            let may_skip = manner.alone && touched.is_empty();
+            if let Some((segment, handle)) = self.next_segment(tail.as_ref(), from..end, may_skip) {
+                let new = tail.insert(Tail::new(&self.dir, &self.options, segment, handle)?);
+                segment.write_header(new.handle(manner.direct), self.log_id)?;
+            }
+            let tail = tail.as_mut().expect("a segment was begun if there was none");
             let to = end.min(tail.segment.limit());
             tail.write(chunks, from, to, manner.direct)?;
             touched.push(Arc::clone(&tail.file));
@@ -141,37 +147,34 @@ impl Shared {
         Ok(())
     }
 
-    /// The segment for the bytes at `from`, and whether it starts there.
-    fn segment_for(&self, from: Position, to: Position, may_skip: bool) -> (Segment, bool) {
-        let mut state = self.state.lock();
-        let last = state.live.back().copied();
-        if let Some(last) = last
-            && from < last.limit()
-            && !(may_skip && to > last.limit() && can_skip_rest(&state, &last, from))
-        {
-            return (last, false);
+    /// The segment that `span` begins, unless it begins in `tail`.
+    fn next_segment(
+        &self,
+        tail: Option<&Tail>,
+        span: Range<Position>,
+        may_skip: bool,
+    ) -> Option<(Segment, File)> {
+        let last = tail.map(|tail| &tail.segment);
+        if last.is_some_and(|last| span.end <= last.limit()) {
+            return None;
         }
+        let mut state = self.state.lock();
+        if let Some(last) = last
+            && span.start < last.limit()
+            && !(may_skip && can_skip_rest(&state, last, span.start))
+        {
+            return None;
+        }
+        let spare = state.ready.pop_front().expect("each append made room for itself");
         let segment = Segment {
-            file: state.spares.pop().expect("each append made room for itself"),
+            file: spare.file,
             epoch: state.identity.epoch,
-            start: from,
-            previous: Link::to(last.as_ref()),
+            start: span.start,
+            previous: Link::to(last),
             durable: state.durable,
         };
         state.live.push_back(segment);
-        (segment, true)
-    }
-
-    fn open_tail(&self, segment: Segment) -> Result<Tail> {
-        let path = segment.file.number.path(&self.dir);
-        let mut policy = self.options.policy;
-        let file = Arc::new(self.options.volume.open(&path, Access::Write, policy)?);
-        let mut direct = None;
-        if policy.buffering == Buffering::Auto {
-            policy.buffering = Buffering::Off;
-            direct = Some(self.options.volume.open(&path, Access::Write, policy)?);
-        }
-        Ok(Tail { segment, file, direct, cached_to: Position::START })
+        Some((segment, spare.handle))
     }
 }
 
@@ -179,10 +182,23 @@ impl Shared {
 fn can_skip_rest(state: &State, last: &Segment, from: Position) -> bool {
     from > last.start
         && last.limit() - from <= MAX_SKIPPED_BYTES.min(last.file.size / 4)
-        && state.spare_room() >= state.reserved - from
+        && state.ready_room() >= state.reserved - from
 }
 
 impl Tail {
+    fn new(dir: &Path, options: &LogOptions, segment: Segment, handle: File) -> Result<Self> {
+        let (mut policy, mut direct) = (options.policy, None);
+        if policy.buffering == Buffering::Auto {
+            policy.buffering = Buffering::Off;
+            match options.volume.open(&segment.file.number.path(dir), Access::Write, policy) {
+                // The second handle is only quicker, so this segment does without.
+                Err(error) if error.is_shortage() => tracing::debug!(%error, "writes are buffered"),
+                opened => direct = Some(opened?),
+            }
+        }
+        Ok(Self { segment, file: Arc::new(handle), direct, cached_to: Position::START })
+    }
+
     fn handle(&self, direct: bool) -> &File {
         self.direct.as_ref().filter(|_| direct).unwrap_or(&self.file)
     }

@@ -4,10 +4,10 @@
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
+use fewsync_disk::sync::{Mutex, RwLock};
 use fewsync_disk::{FilePolicy, SlotFile, SlotFormat, SyncSite, Volume};
 use fewsync_log::{Error, ErrorKind, Log, LogOptions, Position, Result};
 use openraft::{LogId, NodeId, RaftLogId, RaftTypeConfig, Vote};
-use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +26,7 @@ pub(crate) struct State<Id: NodeId> {
 
 #[derive(Debug)]
 pub(crate) struct Store<C: RaftTypeConfig> {
-    dir: PathBuf,
+    pub(crate) dir: PathBuf,
     log: Log,
     /// Held across each change, and taken before the others.
     slots: Mutex<SlotFile>,
@@ -64,10 +64,9 @@ fn split<'a>(dir: &Path, record: &'a [u8]) -> Result<(u64, &'a [u8])> {
 
 impl<C: RaftTypeConfig> Store<C> {
     pub(crate) fn open(volume: Volume, dir: &Path) -> Result<Self> {
-        let path = dir.join(STATE_FILE);
+        let (volume, path) = (volume.create_and_hold(dir)?, dir.join(STATE_FILE));
         // The log is made first, so a state with no log has lost it.
-        let has_state =
-            volume.list(dir).is_ok_and(|names| names.iter().any(|name| name == STATE_FILE));
+        let has_state = volume.list(dir)?.iter().any(|name| name == STATE_FILE);
         let log = LogOptions::new().volume(volume.clone()).create(!has_state).open(dir);
         let log = log.map_err(Error::missing_is_damage)?;
         let slots = match SlotFile::open(&volume, &path, FORMAT, FilePolicy::DIRECT) {
@@ -98,10 +97,10 @@ impl<C: RaftTypeConfig> Store<C> {
         Ok(Self {
             dir: dir.into(),
             log,
-            slots: slots.into(),
+            slots: Mutex::new(slots),
             removal: RwLock::new(()),
-            state: state.into(),
-            entries: entries.into(),
+            state: Mutex::new(state),
+            entries: Mutex::new(entries),
         })
     }
 

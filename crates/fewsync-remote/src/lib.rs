@@ -20,6 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use fewsync_disk::PerProcess;
 pub use fewsync_disk::{Archive, ArchivedFile};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
@@ -43,11 +44,24 @@ const CREDENTIALS: [&str; 6] = [
 ];
 
 /// The objects under one prefix. Its calls must not be made from an async task.
+///
+/// A forked child must open its own, since it would share the parent's connections.
 pub struct Bucket {
     url: String,
-    store: Box<dyn ObjectStore>,
+    store: PerProcess<Box<dyn ObjectStore>>,
     prefix: Path,
-    runtime: Arc<Runtime>,
+    runtime: Blocking,
+}
+
+/// Runs the client's futures on the caller's thread.
+#[derive(Clone)]
+struct Blocking(PerProcess<Arc<Runtime>>);
+
+impl Blocking {
+    fn run<T>(&self, future: impl Future<Output = T>) -> io::Result<T> {
+        PerProcess::owner(&self.0).check("".as_ref())?;
+        Ok(self.0.block_on(future))
+    }
 }
 
 fn invalid(message: impl fmt::Display) -> io::Error {
@@ -102,11 +116,12 @@ impl Bucket {
                 ));
             }
         };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         Ok(Self {
             url: url.trim_end_matches('/').into(),
-            store,
+            store: PerProcess::new(store),
             prefix: Path::from_url_path(path).map_err(invalid)?,
-            runtime: Arc::new(tokio::runtime::Builder::new_current_thread().enable_all().build()?),
+            runtime: Blocking(PerProcess::new(Arc::new(runtime))),
         })
     }
 }
@@ -119,7 +134,7 @@ fn next_part(content: &mut dyn Read) -> io::Result<Vec<u8>> {
 impl Archive for Bucket {
     fn put(&self, name: &str, content: &mut dyn Read) -> io::Result<()> {
         let (path, mut part) = (self.prefix.clone().join(name), next_part(content)?);
-        self.runtime.block_on(async {
+        self.runtime.run(async {
             if (part.len() as u64) < PART_BYTES {
                 return Ok(self.store.put(&path, part.into()).await.map(drop)?);
             }
@@ -136,14 +151,14 @@ impl Archive for Bucket {
                 let _ = upload.abort().await;
             }
             outcome
-        })
+        })?
     }
 
     fn get(&self, name: &str) -> io::Result<Option<Box<dyn Read + Send>>> {
-        let (path, runtime) = (self.prefix.clone().join(name), Arc::clone(&self.runtime));
-        match self.runtime.block_on(self.store.get(&path)) {
+        let (path, runtime) = (self.prefix.clone().join(name), self.runtime.clone());
+        match self.runtime.run(async { self.store.get(&path).await })? {
             Ok(found) => Ok(Some(Box::new(Download {
-                pieces: found.into_stream(),
+                pieces: PerProcess::new(found.into_stream()),
                 piece: Bytes::new(),
                 runtime,
             }))),
@@ -153,7 +168,8 @@ impl Archive for Bucket {
     }
 
     fn list(&self) -> io::Result<Vec<ArchivedFile>> {
-        let listed = self.runtime.block_on(self.store.list_with_delimiter(Some(&self.prefix)))?;
+        let list = async { self.store.list_with_delimiter(Some(&self.prefix)).await };
+        let listed = self.runtime.run(list)??;
         let objects = listed.objects.iter();
         Ok(objects
             .filter_map(|one| Some(ArchivedFile::new(one.location.filename()?, one.size)))
@@ -161,7 +177,8 @@ impl Archive for Bucket {
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        match self.runtime.block_on(self.store.delete(&self.prefix.clone().join(name))) {
+        let path = self.prefix.clone().join(name);
+        match self.runtime.run(async { self.store.delete(&path).await })? {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
             Err(error) => Err(error.into()),
         }
@@ -169,15 +186,15 @@ impl Archive for Bucket {
 }
 
 struct Download {
-    pieces: BoxStream<'static, object_store::Result<Bytes>>,
+    pieces: PerProcess<BoxStream<'static, object_store::Result<Bytes>>>,
     piece: Bytes,
-    runtime: Arc<Runtime>,
+    runtime: Blocking,
 }
 
 impl Read for Download {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
         while self.piece.is_empty() {
-            let Some(piece) = self.runtime.block_on(self.pieces.next()) else { return Ok(0) };
+            let Some(piece) = self.runtime.run(self.pieces.next())? else { return Ok(0) };
             self.piece = piece?;
         }
         (&mut self.piece).reader().read(buf)

@@ -37,6 +37,11 @@ impl Budget {
         (self.total - buffers).saturating_sub(memtable_bytes).max(self.total / 16)
     }
 
+    /// What the system must have to spare for a write to go ahead: enough for merges, a checkpoint and the log.
+    pub(crate) fn spare_bytes(self) -> usize {
+        (self.total / 4).min(32 * MIB) + 16 * MIB
+    }
+
     pub(crate) fn dead_span_bytes(self) -> usize {
         self.total / 64
     }

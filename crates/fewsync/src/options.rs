@@ -99,6 +99,10 @@ impl Options {
         Self { background_threads, ..self }
     }
 
+    pub(crate) fn may_create(&self) -> bool {
+        self.create && !self.read_only
+    }
+
     /// Opens the database in the directory `path`, and recovers it if it was not closed.
     pub fn open(self, path: impl AsRef<Path>) -> Result<Database> {
         if self.memory_bytes < MIN_MEMORY_BYTES {

@@ -10,18 +10,26 @@ impl Draft {
     pub(crate) fn build(
         self,
         dir: &Path,
-        options: Options,
+        mut options: Options,
         fill: impl FnOnce(&Database) -> Result<()>,
     ) -> Result<Database> {
+        // The three openings below must all be of the same directory.
+        options.volume = options.volume.create_and_hold(dir)?;
         let mut filling = options.clone().create(true).read_only(false);
         filling.draft = Some(self);
         let filled = filling.durability(Durability::Buffered).open(dir).and_then(|db| {
-            let done = fill(&db).and_then(|()| db.engine().finish_draft(options.feed_bytes));
+            let engine = db.engine()?;
+            let done = fill(&db).and_then(|()| engine.finish_draft(options.feed_bytes));
             // This spares closing its checkpoint.
-            done.inspect_err(|error| _ = db.engine().fail(error.clone()))?;
+            done.inspect_err(|error| _ = engine.fail(error.clone()))?;
             db.close()
         });
-        filled.inspect_err(|_| _ = Draft::discard(&options.volume, dir))?;
+        if let Err(error) = filled {
+            if let Err(error) = Draft::discard(&options.volume, dir) {
+                tracing::warn!(%error, "an unfinished restore was left behind");
+            }
+            return Err(error);
+        }
         options.create(false).open(dir)
     }
 }

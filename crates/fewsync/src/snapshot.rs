@@ -16,11 +16,13 @@ impl Snapshot {
 
     /// A tree of byte keys and values.
     pub fn tree(&self, name: &str) -> Result<Tree> {
+        self.0.readers.store.check_process()?;
         Ok(Tree::new(Arc::clone(&self.0), self.0.catalog.tree(name)?))
     }
 
     /// A table.
     pub fn table(&self, name: &str) -> Result<Table> {
+        self.0.readers.store.check_process()?;
         Ok(Table::new(Arc::clone(&self.0), Arc::clone(self.0.catalog.table(name)?)))
     }
 

@@ -52,9 +52,44 @@ pub struct Stats {
     pub memtable_bytes: u64,
     /// Memory in cached blocks and block indexes.
     pub cache_bytes: u64,
+    /// Errors and panics in work that no caller waited for, such as checkpoints and merges.
+    pub background_errors: u64,
+    /// The message of one of the last of those.
+    pub last_background_error: Option<String>,
 }
 
 impl Stats {
+    /// For a forked child, which cannot look at the parent's figures.
+    pub(crate) fn of_failure(error: &crate::Error) -> Self {
+        Self {
+            format_version: crate::FORMAT_VERSION,
+            direct_io: false,
+            data_io: IoCounts::default(),
+            log_io: IoCounts::default(),
+            commits: 0,
+            committed_bytes: 0,
+            checkpoints: 0,
+            stalls: 0,
+            stall_time: Duration::ZERO,
+            cache_hits: 0,
+            cache_misses: 0,
+            old_snapshots: 0,
+            pinned_memory_bytes: 0,
+            pinned_disk_bytes: 0,
+            spills: 0,
+            data_file_bytes: 0,
+            free_bytes: 0,
+            log_file_bytes: 0,
+            reserve_bytes: 0,
+            replay_bytes: 0,
+            feed_bytes: 0,
+            memtable_bytes: 0,
+            cache_bytes: 0,
+            background_errors: 1,
+            last_background_error: Some(error.to_string()),
+        }
+    }
+
     /// The syncs of all files.
     pub fn syncs(&self) -> u64 {
         self.data_io.syncs + self.log_io.syncs

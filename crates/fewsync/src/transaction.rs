@@ -32,6 +32,7 @@ impl Transaction {
 
     /// A tree of byte keys and values, which is created if the name is free.
     pub fn tree(&mut self, name: &str) -> Result<TreeMut<'_>> {
+        self.turn.check_process()?;
         if !self.turn.view.catalog.contains(name) {
             let id = self.turn.view.catalog.new_ids(1)?[0];
             self.define(name, &Definition::Tree(id, Compression::None), &[])?;
@@ -51,6 +52,7 @@ impl Transaction {
 
     /// A table that exists.
     pub fn table(&mut self, name: &str) -> Result<TableMut<'_>> {
+        self.turn.check_process()?;
         let table = Arc::clone(self.turn.view.catalog.table(name)?);
         Ok(TableMut::new(self, table))
     }

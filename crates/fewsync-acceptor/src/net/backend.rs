@@ -181,7 +181,7 @@ impl Wire {
 
     /// Tells the peer and the log of an error. After one that is not `FATAL`, commands go on.
     pub(crate) fn refuse(&mut self, severity: &str, error: &Error, events: &Events) {
-        events.tell(error);
+        events.warn(error);
         self.put_error(severity, error.sqlstate(), &error.to_string());
     }
 

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use fewsync_disk::sync::{Condvar, Mutex, join_unless_current};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{Socket, Stream};
-use crate::events::{Events, spawn};
+use crate::events::Events;
 use crate::{Error, Result, Stopper};
 
 /// How soon it notices a stop, and how long it rests after an error.
@@ -70,6 +70,7 @@ impl Listener {
         let own = Arc::clone(&seats);
         let take = move |port: &TcpListener, number: u64, events: &Events| -> io::Result<()> {
             let (stream, peer) = port.accept()?;
+            let threads = events;
             let (stream, events) = (Arc::new(Stream::Tcp(stream)), events.about(peer));
             let socket = Socket::new(Arc::clone(&stream), None)?;
             if own.taken.lock().len() >= most {
@@ -80,9 +81,9 @@ impl Listener {
             let (seat, serve) = (Seat(Arc::clone(&own), number), Arc::clone(&serve));
             // The seat goes last, so that a stop waits for whatever `serve` holds.
             let work = move || drop((serve(socket, &events), serve, seat));
-            spawn("fewsync-peer", work).map(drop).map_err(io::Error::other)
+            threads.spawn("fewsync-peer", work).map(drop).map_err(io::Error::other)
         };
-        let stopper = seats.stopper.clone();
+        let (stopper, threads) = (seats.stopper.clone(), events.clone());
         let listen = move || {
             for number in (0..).take_while(|_| !stopper.is_stopped()) {
                 match take(&port, number, &events) {
@@ -94,22 +95,26 @@ impl Listener {
                         );
                     }
                     Err(cause) => {
-                        events.tell(format_args!("cannot take a connection: {cause}"));
+                        events.warn(format_args!("cannot take a connection: {cause}"));
                         stopper.sleep(ACCEPT_PERIOD);
                     }
                 }
             }
         };
-        Ok(Self { address, seats, thread: Some(spawn("fewsync-listen", listen)?) })
+        Ok(Self { address, seats, thread: Some(threads.spawn("fewsync-listen", listen)?) })
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
         self.seats.stopper.stop();
-        let _ = self.thread.take().map(JoinHandle::join);
+        if let Some(thread) = self.thread.take() {
+            join_unless_current(thread);
+        }
         let mut taken = self.seats.taken.lock();
         taken.values().for_each(|stream| stream.shut_down(Shutdown::Both));
-        self.seats.freed.wait_while(&mut taken, |taken| !taken.is_empty());
+        while !taken.is_empty() {
+            self.seats.freed.wait(&mut taken);
+        }
     }
 }

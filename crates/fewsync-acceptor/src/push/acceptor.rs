@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use fewsync_disk::sync::Mutex;
 use fewsync_disk::{DirLock, IoCounts, SlotFile, SlotFormat, SyncPolicy, SyncSite, Volume};
 use fewsync_log::segments::Pool;
-use parking_lot::Mutex;
 
 use super::message::{Greeting, NodeId};
 use super::{Id, State, Term, Timeline, TimelineId};
@@ -56,11 +56,10 @@ impl Acceptor {
         if options.node == Some(NodeId(0)) {
             return Err(Error::Settings("a node's id cannot be 0".into()));
         }
-        let mut root = Place::new(&options.volume, dir);
+        let mut root = Place::new(&options.volume.create_and_hold(dir)?, dir);
         if options.without_syncs {
             root.policy.sync = SyncPolicy::Never;
         }
-        root.volume.create_dirs(dir)?;
         let lock = root.volume.lock(dir, true)?;
         root.volume.sync_ancestors(dir, SyncSite("acceptor.create.name"))?;
         Ok(Self {
@@ -74,6 +73,10 @@ impl Acceptor {
             slots: Mutex::default(),
             _lock: lock,
         })
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        &self.root.dir
     }
 
     /// Its id.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use fewsync_disk::ErrorKind;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use fewsync_disk::sync::{Condvar, FairMutex, Mutex, MutexGuard};
 
 use super::message::{Append, Ballot, Elected, Greeting, NodeId, Reply};
 use super::rules::{Admission, Truncation};
@@ -21,7 +21,7 @@ pub(super) struct Election(u64);
 
 #[derive(Debug)]
 pub(crate) struct Timeline {
-    core: Mutex<Core>,
+    core: FairMutex<Core>,
     pub(crate) wal: Arc<Shared>,
     saved_commit: AtomicU64,
     /// A copy, so that readers and replies never wait for an append.
@@ -91,7 +91,7 @@ impl Timeline {
             saved_commit: state.commit.get().into(),
             view: Mutex::new(View::of(&state)),
             moved: Condvar::new(),
-            core: Mutex::new(Core { state, store, election: Election(0) }),
+            core: FairMutex::new(Core { state, store, election: Election(0) }),
         }
     }
 
@@ -186,7 +186,7 @@ impl Timeline {
         }
         let last_commit = core.store.last_commit();
         // A stream comes straight back for this lock, and would keep a vote out for ever.
-        MutexGuard::unlock_fair(guard);
+        self.core.unlock_fair(guard);
         Ok(Some(last_commit))
     }
 

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use fewsync_disk::ErrorKind;
+
 use super::Complaints;
 use super::metrics::{Chore, Metrics};
 use crate::events::spawn;
 use crate::vault::{Shelf, Uploader, Vault};
-use crate::{Lsn, ReceiverOptions, Result, Stopper};
+use crate::{Error, Lsn, ReceiverOptions, Result, Stopper};
 
 const PERIOD: Duration = Duration::from_secs(1);
 const SLOWEST_UPLOAD_RETRY: Duration = Duration::from_secs(16);
@@ -26,9 +28,10 @@ struct Context {
     abandoned: Stopper,
 }
 
+/// Dropping it stops the threads, so that none changes the directory once that is unlocked.
 pub(super) struct Chores {
     context: Arc<Context>,
-    local: [JoinHandle<Result<()>>; 2],
+    local: Vec<JoinHandle<Result<()>>>,
     upload: Option<JoinHandle<Result<()>>>,
 }
 
@@ -53,18 +56,19 @@ impl Chores {
             pool.shrink();
             context.save(&mut segment)
         };
-        let local = [
-            spawn("fewsync-save", move || saving.repeat(Chore::Save, save))?,
-            spawn("fewsync-tidy", move || tidying.repeat(Chore::Tidy, Context::tidy))?,
-        ];
-        let upload = context.uploader.is_some().then(|| {
-            spawn("fewsync-upload", move || uploading.repeat(Chore::Upload, Context::upload))
-        });
-        Ok(Self { context, local, upload: upload.transpose()? })
+        let mut chores = Self { context, local: Vec::new(), upload: None };
+        chores.local.push(spawn("fewsync-save", move || saving.repeat(Chore::Save, save))?);
+        let tidy = move || tidying.repeat(Chore::Tidy, Context::tidy);
+        chores.local.push(spawn("fewsync-tidy", tidy)?);
+        if chores.context.uploader.is_some() {
+            let upload = move || uploading.repeat(Chore::Upload, Context::upload);
+            chores.upload = Some(spawn("fewsync-upload", upload)?);
+        }
+        Ok(chores)
     }
 
     /// A receiver that `has_succeeded` without being stopped waits for all that is left, and reports a failure of it.
-    pub(super) fn finish(self, has_succeeded: bool, stopper: &Stopper) -> Result<()> {
+    pub(super) fn finish(mut self, has_succeeded: bool, stopper: &Stopper) -> Result<()> {
         self.context.ending.stop();
         let (is_patient, mut began) = (|| has_succeeded && !stopper.is_stopped(), Instant::now());
         while began.elapsed() < GRACE
@@ -73,11 +77,28 @@ impl Chores {
             std::thread::sleep(Duration::from_millis(5));
             began = if is_patient() { Instant::now() } else { began };
         }
+        let ended = self.join();
+        if is_patient() { ended } else { Ok(()) }
+    }
+
+    /// Ends the threads, and gives the first failure of their last rounds, which they have logged.
+    fn join(&mut self) -> Result<()> {
+        self.context.ending.stop();
         self.context.abandoned.stop();
         // An upload only reads, so one that hangs can be left behind.
-        let ended = self.local.into_iter().chain(self.upload.filter(JoinHandle::is_finished));
-        let outcomes: Vec<_> = ended.filter_map(|thread| thread.join().ok()).collect();
-        if is_patient() { outcomes.into_iter().collect() } else { Ok(()) }
+        let upload = self.upload.take().filter(JoinHandle::is_finished);
+        let (events, mut ended) = (&self.context.options.events, Ok(()));
+        for thread in self.local.drain(..).chain(upload) {
+            let join = || thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            ended = ended.and(events.catch("a chore", join).flatten());
+        }
+        ended
+    }
+}
+
+impl Drop for Chores {
+    fn drop(&mut self) {
+        let _logged = self.join();
     }
 }
 
@@ -85,7 +106,8 @@ impl Context {
     fn repeat(&self, chore: Chore, mut work: impl FnMut(&Self) -> Result<()>) -> Result<()> {
         let (mut complaints, mut pause) = (Complaints::default(), PERIOD);
         loop {
-            let (is_last, outcome) = (!self.ending.sleep(pause), work(self));
+            let is_last = !self.ending.sleep(pause);
+            let outcome = self.options.events.catch("a chore", || work(self)).flatten();
             self.metrics.note(chore, &outcome);
             outcome
                 .as_ref()
@@ -114,9 +136,12 @@ impl Context {
             ));
             return Ok(());
         }
-        // The receiving thread reports a store that has failed, and recovers it.
-        let _ = self.shelf.save().and_then(|()| self.shelf.rest_if_idle());
-        Ok(())
+        match self.shelf.save().and_then(|()| self.shelf.rest_if_idle()) {
+            // The receiving thread reports a store that has failed, and recovers it.
+            Err(_) if self.shelf.is_out_of_order() => Ok(()),
+            Err(Error::Store(error)) if error.kind() == ErrorKind::Closed => Ok(()),
+            saved => saved,
+        }
     }
 
     fn tidy(&self) -> Result<()> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fewsync_disk::Volume;
-use parking_lot::Mutex;
+use fewsync_disk::sync::Mutex;
 
 use crate::events::Events;
 use crate::net::{Listener, Socket, Transport};

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fewsync_disk::ErrorKind;
+use fewsync_disk::{ErrorKind, PerProcess};
 
 pub use options::ReceiverOptions;
 pub use primary::{create_slot, drop_slot};
@@ -33,9 +33,12 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 /// A failure that goes on is logged this often.
 const REPEAT_PERIOD: Duration = Duration::from_secs(60);
 
-/// A directory that is ready to receive.
+/// A directory that is ready to receive. A forked child cannot run it, and dropping it there changes nothing.
 #[derive(Debug)]
-pub struct Receiver {
+pub struct Receiver(PerProcess<Service>);
+
+#[derive(Debug)]
+struct Service {
     /// These come first, so that they are dropped before the directory's lock is.
     listener: Option<Listener>,
     monitor: Option<Listener>,
@@ -53,7 +56,7 @@ struct Complaints(Option<(String, Instant)>);
 impl Complaints {
     fn raise(&mut self, line: String, options: &ReceiverOptions) {
         if self.0.as_ref().is_none_or(|(last, at)| *last != line || at.elapsed() >= REPEAT_PERIOD) {
-            options.events.tell(&line);
+            options.events.warn(&line);
             self.0 = Some((line, Instant::now()));
         }
     }
@@ -70,7 +73,10 @@ fn may_pass(error: &Error) -> bool {
 }
 
 impl Receiver {
-    fn open(dir: &Path, options: ReceiverOptions) -> Result<Self> {
+    fn open(dir: &Path, mut options: ReceiverOptions) -> Result<Self> {
+        options.events = options.events.of_service(dir);
+        options.details = options.events.with_listener_of(&options.details);
+        options.retention.from_file = options.retention.from_file.as_deref().map(crate::absolute);
         options.slot.as_deref().map(crate::net::check_slot_name).transpose()?;
         if options.timeout.is_zero() {
             return Err(Error::Settings("the timeout must be above zero".into()));
@@ -100,31 +106,41 @@ impl Receiver {
             listener.transpose()?,
             port.map(|port| metrics.serve(port, &options.events)).transpose()?,
         );
-        Ok(Self { listener, monitor, options, dialer, vault, metrics, stopper: Stopper::default() })
+        let stopper = Stopper::default();
+        let service = Service { listener, monitor, options, dialer, vault, metrics, stopper };
+        Ok(Self(PerProcess::new(service)))
     }
 
     /// Where it serves WAL.
     pub fn address(&self) -> Option<SocketAddr> {
-        self.listener.as_ref().map(|listener| listener.address)
+        self.0.listener.as_ref().map(|listener| listener.address)
     }
 
     /// Where it serves metrics.
     pub fn metrics_address(&self) -> Option<SocketAddr> {
-        self.monitor.as_ref().map(|monitor| monitor.address)
+        self.0.monitor.as_ref().map(|monitor| monitor.address)
     }
 
     /// What makes [`run`](Self::run) return.
     pub fn stopper(&self) -> Stopper {
-        self.stopper.clone()
+        self.0.stopper.clone()
     }
 
     /// Receives until it is stopped, reaches its end, or meets what trying again cannot mend.
-    pub fn run(mut self) -> Result<()> {
+    /// It also fails, in the end, if any of its threads has panicked.
+    pub fn run(self) -> Result<()> {
+        let dir = self.0.vault.dir().to_owned();
+        PerProcess::into_inner(self.0, &dir)?.run()
+    }
+}
+
+impl Service {
+    fn run(mut self) -> Result<()> {
         let chores = Chores::start(&self.options, &self.vault, &self.metrics)?;
         let received = self.receive();
         let closed = self.vault.close();
         let finished = chores.finish(received.is_ok(), &self.stopper);
-        received.and(closed).and(finished)
+        received.and(closed).and(finished).and(self.options.events.check())
     }
 
     fn receive(&mut self) -> Result<()> {

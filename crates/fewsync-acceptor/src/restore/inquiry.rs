@@ -2,6 +2,8 @@
 
 use std::sync::mpsc;
 
+use fewsync_disk::catch_panic;
+
 use super::source::{Opened, Source};
 use crate::events::spawn;
 use crate::vault::Offer;
@@ -33,7 +35,9 @@ impl Inquiry {
             sources.iter().map(|source| (source.clone(), name.to_owned(), sender.clone()))
         {
             spawn("fewsync-ask", move || {
-                let answer = source.ask(&name);
+                let asked = catch_panic("".as_ref(), "a source", || source.ask(&name));
+                let answer = asked.map_err(Error::from).flatten();
+                // Nobody listens once the others have answered well enough.
                 let _ = sender.send((source, answer));
             })?;
         }

@@ -42,7 +42,7 @@ impl Restore {
 
     /// Adds a receiver's directory. The receiver may be running.
     pub fn directory(self, dir: impl AsRef<Path>) -> Self {
-        self.with(Source::Directory(dir.as_ref().into()))
+        self.with(Source::Directory(crate::absolute(dir.as_ref())))
     }
 
     /// Adds a receiver that listens. A list of hosts is refused, since each must be asked.
@@ -67,6 +67,7 @@ impl Restore {
     }
 
     /// Whether WAL from before all that is held is just absent, because another archive has it.
+    /// If that archive fails to give it, the recovery ends early in silence.
     pub fn older_elsewhere(self, has_older_elsewhere: bool) -> Self {
         Self { has_older_elsewhere, ..self }
     }
@@ -76,7 +77,7 @@ impl Restore {
         Self { stops_at_gap, ..self }
     }
 
-    /// Whether to withhold the unfinished segment, as suits a standby that goes on to stream.
+    /// Whether to withhold the unfinished segment. A standby that is promoted loses the commits in it.
     pub fn finished_only(self, is_finished_only: bool) -> Self {
         Self { is_finished_only, ..self }
     }
@@ -196,7 +197,7 @@ fn is_longer_beside(target: &Path, name: &str, offer: &Offer) -> bool {
 /// The target appears whole or not at all. PostgreSQL syncs what it keeps.
 fn deliver(opened: Opened, name: &str, offer: &Offer, target: &Path) -> Result<()> {
     let (place, draft) =
-        (place_of(target), format!(".fewsync-restore.{}", Volume::default().nonce()));
+        (place_of(target).hold()?, format!(".fewsync-restore.{}", Volume::default().nonce()));
     let file = place.open_buffered(&draft, Access::CreateNew)?;
     let (segment, has_travelled) =
         (offer.cluster.layout.parse_name(name), matches!(opened, Opened::Client(_)));
@@ -217,5 +218,5 @@ fn deliver(opened: Opened, name: &str, offer: &Offer, target: &Path) -> Result<(
             }
             Ok(place.volume.rename(file.path(), target)?)
         });
-    delivered.inspect_err(|_| _ = place.volume.remove(file.path()))
+    delivered.inspect_err(|_| place.volume.discard(file.path()))
 }

@@ -10,7 +10,10 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use crate::events::{Events, spawn};
+use fewsync_disk::PerProcess;
+use fewsync_disk::sync::join_unless_current;
+
+use crate::events::Events;
 use crate::net::{Gate, Listener, Transport};
 use crate::push::message::{MAX_APPEND_BYTES, NodeId};
 use crate::push::{Acceptor, AcceptorOptions};
@@ -68,26 +71,36 @@ impl ServerOptions {
     }
 }
 
-/// A running acceptor. Dropping it stops it.
+/// A running acceptor. Dropping it stops it, but in a forked child changes nothing.
 #[derive(Debug)]
 pub struct Server {
-    acceptor: Arc<Acceptor>,
     address: SocketAddr,
+    service: PerProcess<Service>,
+}
+
+#[derive(Debug)]
+struct Service {
+    acceptor: Arc<Acceptor>,
     stopper: Stopper,
+    events: Events,
     running: Option<(Listener, JoinHandle<()>)>,
 }
 
 impl Server {
     fn start(acceptor: Arc<Acceptor>, gate: Gate, events: Events) -> Result<Self> {
+        let events = events.of_service(acceptor.dir());
         let (serving, kept, stopper) =
             (Arc::clone(&acceptor), Arc::clone(&acceptor), Stopper::default());
         let listener = gate.open(&events, move |wire, startup, events| {
             Connection { wire, acceptor: &serving, most_wal: MAX_APPEND_BYTES, events }
                 .converse(startup)
         })?;
-        let own_stopper = stopper.clone();
-        let upkeep = spawn("fewsync-upkeep", move || keep_up(&kept, &own_stopper, &events))?;
-        Ok(Self { acceptor, address: listener.address, stopper, running: Some((listener, upkeep)) })
+        let (own_stopper, own_events, address) =
+            (stopper.clone(), events.clone(), listener.address);
+        let upkeep =
+            events.spawn("fewsync-upkeep", move || keep_up(&kept, &own_stopper, &own_events))?;
+        let service = Service { acceptor, stopper, events, running: Some((listener, upkeep)) };
+        Ok(Self { address, service: PerProcess::new(service) })
     }
 
     /// Where it listens.
@@ -97,31 +110,37 @@ impl Server {
 
     /// Its node's id.
     pub fn node_id(&self) -> u64 {
-        self.acceptor.node().0
+        self.service.acceptor.node().0
     }
 
     /// Ends every connection, and makes all the WAL and the positions that it has durable.
+    /// It also fails if any of its threads has panicked.
     pub fn stop(mut self) -> Result<()> {
-        self.shut_down()
-    }
-
-    fn shut_down(&mut self) -> Result<()> {
-        self.stopper.stop();
-        if let Some((listener, upkeep)) = self.running.take() {
-            drop((listener, upkeep.join()));
-        }
-        self.acceptor.close()
+        PerProcess::owner(&self.service).check(self.service.acceptor.dir())?;
+        self.service.shut_down()
     }
 }
 
-impl Drop for Server {
+impl Service {
+    fn shut_down(&mut self) -> Result<()> {
+        let Some((listener, upkeep)) = self.running.take() else { return Ok(()) };
+        self.stopper.stop();
+        drop(listener);
+        join_unless_current(upkeep);
+        self.acceptor.close().and(self.events.check())
+    }
+}
+
+impl Drop for Service {
     fn drop(&mut self) {
-        let _ = self.shut_down();
+        if let Err(error) = self.shut_down() {
+            self.events.warn(error);
+        }
     }
 }
 
 fn keep_up(acceptor: &Acceptor, stopper: &Stopper, events: &Events) {
-    let report = |error| events.tell(error);
+    let report = |error| events.warn(error);
     let mut sweep = acceptor.sweep().map_err(report).into_iter().flatten();
     for round in 1.. {
         // Thousands of timelines take long to sweep, and those in use need their upkeep meanwhile.

@@ -33,6 +33,11 @@ impl Place {
         Self { volume: volume.clone(), dir: dir.into(), policy }
     }
 
+    /// The same directory, wherever it is moved to. A failed sync of it is final for this value alone.
+    pub(crate) fn hold(&self) -> Result<Self> {
+        Ok(Self { volume: self.volume.hold(&self.dir)?, ..self.clone() })
+    }
+
     /// Opens a file through the page cache, for reads and writes of any size.
     pub(crate) fn open_buffered(&self, name: &str, access: Access) -> Result<File> {
         let mut policy = self.policy;
@@ -46,16 +51,17 @@ impl Place {
         name: &str,
         fill: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<()>) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
+        let volume = self.volume.hold(&self.dir)?;
         // A crash may have left the draft's name on a finished file too, so it is never written over.
         let name_of_draft = format!("{DRAFT}{:x}", self.volume.nonce());
         let (draft, file) =
             (self.dir.join(&name_of_draft), self.open_buffered(&name_of_draft, Access::CreateNew)?);
         let made = fill(&mut |bytes| file.write(bytes, file.size())).and_then(|()| {
             file.sync(SyncSite("wal.file"))?;
-            Ok(self.volume.rename(&draft, &self.dir.join(name))?)
+            Ok(volume.rename(&draft, &self.dir.join(name))?)
         });
-        made.inspect_err(|_| _ = self.volume.remove(&draft))?;
-        Ok(self.volume.sync_dir(&self.dir, SyncSite("wal.file.name"))?)
+        made.inspect_err(|_| volume.discard(&draft))?;
+        Ok(volume.sync_dir(&self.dir, SyncSite("wal.file.name"))?)
     }
 
     /// The timelines that have a history file.
@@ -168,7 +174,7 @@ impl Folder {
     /// A file's bytes as they are stored, if there is such a file.
     pub(crate) fn open_stored(&self, name: &str) -> Result<Option<Box<dyn Read + Send>>> {
         if let Some(archive) = &self.archive {
-            return archive.get(name).map_err(|cause| self.unreadable(name, &cause));
+            return archive.get(name).map_err(|cause| self.unreadable(name, cause));
         }
         match self.place.open_buffered(name, Access::Read) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -183,12 +189,12 @@ impl Folder {
         stored
             .take(MAX_HISTORY_BYTES)
             .read_to_end(&mut history)
-            .map_err(|cause| self.unreadable(&name, &cause))?;
+            .map_err(|cause| self.unreadable(&name, cause))?;
         Ok(Some(history))
     }
 
-    fn unreadable(&self, name: &str, cause: &std::io::Error) -> Error {
-        Error::new(ErrorKind::Io, &self.path(name), format!("cannot read: {cause}"))
+    fn unreadable(&self, name: &str, cause: std::io::Error) -> Error {
+        Error::io_only("read", &self.path(name), cause)
     }
 
     pub(crate) fn rename(&self, from: &str, to: &str) -> Result<()> {

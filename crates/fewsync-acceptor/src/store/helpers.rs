@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fewsync_disk::Result;
-use parking_lot::MutexGuard;
+use fewsync_disk::sync::MutexGuard;
+use fewsync_disk::{ErrorKind, Result};
 
 use super::state::{Shared, State};
 
@@ -65,12 +65,17 @@ impl Shared {
         while state.failure.is_none() {
             if helper.has_work(&state) {
                 // A failure is kept, and reported to whoever uses the store next.
-                let _ = MutexGuard::unlocked(&mut state, || self.step(helper));
+                MutexGuard::unlocked(&mut state, || match self.or_fail(|| self.step(helper)) {
+                    Err(error) if error.kind() != ErrorKind::Closed => {
+                        tracing::warn!(%error, "the WAL store failed");
+                    }
+                    _ => {}
+                });
                 was_idle = false;
             } else if was_idle {
                 break;
             } else {
-                was_idle = self.due[helper as usize].wait_for(&mut state, IDLE_LIFE).timed_out();
+                was_idle = self.due[helper as usize].wait_for(&mut state, IDLE_LIFE);
             }
         }
         state.running[helper as usize] = false;
@@ -89,9 +94,15 @@ impl Shared {
         } else {
             let turn = self.syncing.lock();
             self.sync_full_segments()?;
-            MutexGuard::unlock_fair(turn);
+            self.syncing.unlock_fair(turn);
         }
         // The write that needs a spare tries again, and reports the error.
-        if wanted.1 && self.make_spares().is_err() { self.check() } else { Ok(()) }
+        if wanted.1
+            && let Err(error) = self.make_spares()
+        {
+            self.check()?;
+            tracing::warn!(%error, "cannot prepare the next segment");
+        }
+        Ok(())
     }
 }

@@ -20,8 +20,8 @@ mod writer;
 use std::sync::Arc;
 
 use fewsync_disk::SyncSite;
+use fewsync_disk::sync::{Condvar, FairMutex, Mutex, MutexGuard};
 use fewsync_log::segments::{MAX_PENDING_BYTES, Pending, Pool};
-use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub(crate) use control::{CONTROL_NAME, Control, NODE_NAME, Role};
 pub(crate) use folder::{FileName, Folder, Place, SPARE};
@@ -63,12 +63,14 @@ pub(crate) struct Store {
 
 impl Store {
     pub(crate) fn create(place: &Place, resources: &Resources, control: Control) -> Result<Self> {
+        let place = &place.hold()?;
         let parser = control.folder(place).parser(control.confirmed);
         Ok(Self::with(place, resources, ControlFile::create(place, control)?, parser, &[]))
     }
 
     /// Recovers a store. All the WAL that it then has is durable.
     pub(crate) fn open(place: &Place, resources: &Resources) -> Result<Self> {
+        let place = &place.hold()?;
         let mut control = ControlFile::open(place)?;
         let (parser, last_page) = recovery::recover(&control.current.folder(place), &mut control)?;
         Ok(Self::with(place, resources, control, parser, &last_page))
@@ -87,8 +89,8 @@ impl Store {
             folder: control.current.folder(place),
             has_threads: resources.has_threads,
             control: Mutex::new(control),
-            syncing: Mutex::default(),
-            tail: Mutex::default(),
+            syncing: FairMutex::default(),
+            tail: FairMutex::default(),
             naming: Mutex::default(),
             state: Mutex::new(State::new(start, confirmed, pending)),
             room: Condvar::new(),
@@ -254,7 +256,7 @@ impl Saver<'_> {
         };
         let start = old_start.max(layout.segment_of(keep_from.min(confirmed.end)));
         let next = Control { start, confirmed, annex, ..self.control.current.clone() };
-        self.control.save(next, SyncSite("wal.state")).map_err(|error| shared.fail(error))?;
+        shared.or_fail(|| self.control.save(next, SyncSite("wal.state")))?;
         if start == old_start {
             return Ok(());
         }

@@ -62,7 +62,7 @@ impl Scanner {
                 *at = segment + self.folder.layout.segment_bytes;
                 let read = io::copy(&mut bytes.take(skipped), &mut io::sink())
                     .and_then(|_| bytes.read_exact(wanted));
-                read.map_err(|cause| unreadable(&self.folder.path(name), from - segment, &cause))?;
+                read.map_err(|cause| unreadable(&self.folder.path(name), from - segment, cause))?;
                 *at = to;
                 return Ok(Some(wanted));
             }
@@ -163,11 +163,15 @@ fn missing(at: Lsn) -> Flaw {
     Flaw { at, cause: "the segment is missing".into() }
 }
 
-fn unreadable(path: &Path, offset: u64, cause: &io::Error) -> Error {
+fn unreadable(path: &Path, offset: u64, cause: io::Error) -> Error {
+    let cause = match cause.downcast::<Error>() {
+        Ok(of_the_file) => return of_the_file,
+        Err(cause) => cause,
+    };
     match cause.kind() {
         io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput => {
             Error::damaged(path, offset, cause)
         }
-        _ => Error::new(ErrorKind::Io, path, format!("cannot read: {cause}")),
+        _ => Error::io_only("read", path, cause),
     }
 }

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use fewsync_disk::{Error, ErrorKind, File, Result};
+use fewsync_disk::sync::{Condvar, FairMutex, Mutex};
+use fewsync_disk::{Error, ErrorKind, File, Result, catch_panic};
 use fewsync_log::segments::Pending;
-use parking_lot::{Condvar, Mutex};
 
 use super::control::ControlFile;
 use super::folder::Folder;
@@ -22,9 +22,9 @@ pub(crate) struct Shared {
     pub(super) has_threads: bool,
     pub(super) control: Mutex<ControlFile>,
     /// Held across a sync of segments, so that they become durable in order.
-    pub(super) syncing: Mutex<()>,
+    pub(super) syncing: FairMutex<()>,
     /// Held across a write.
-    pub(super) tail: Mutex<Option<Tail>>,
+    pub(super) tail: FairMutex<Option<Tail>>,
     /// Held while spares are made or removed. It counts them.
     pub(super) naming: Mutex<u64>,
     /// Never held across I/O.
@@ -110,8 +110,15 @@ impl Shared {
     /// Ends the store's life, and gives the first cause.
     pub(super) fn fail(&self, error: Error) -> Error {
         let first = self.state.lock().failure.get_or_insert(error).clone();
-        self.due.iter().chain([&self.room]).for_each(|waiters| _ = waiters.notify_all());
+        self.due.iter().chain([&self.room]).for_each(Condvar::notify_all);
         first
+    }
+
+    /// Runs a write or a sync, under the lock that orders those. A panic in it has lost the bytes
+    /// that it took, so the store fails before anyone else can go on from there.
+    pub(super) fn or_fail<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let done = catch_panic(&self.folder.place.dir, "the WAL store", work);
+        done.flatten().map_err(|error| self.fail(error))
     }
 
     /// Once this returns, the store touches no file again, and another may open them.

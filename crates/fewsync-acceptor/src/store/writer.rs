@@ -5,7 +5,6 @@ use std::time::Instant;
 
 use fewsync_disk::{Access, AlignedBuf, File, Result, SyncSite};
 use fewsync_log::segments::{Chunk, write_chunks};
-use parking_lot::MutexGuard;
 
 use super::IO_PAGE;
 use super::helpers::Helper;
@@ -48,12 +47,12 @@ impl Shared {
         self.room.notify_all();
 
         for segment in self.folder.layout.segments(start, end) {
-            let written = self.write_segment(&mut tail, &chunks, start.max(segment), end, zeros);
-            written.map_err(|error| self.fail(error))?;
+            let from = start.max(segment);
+            self.or_fail(|| self.write_segment(&mut tail, &chunks, from, end, zeros))?;
         }
         let file = tail.as_ref().map(|tail| Arc::clone(&tail.file));
         // A stream comes straight back for this lock, and would keep a flush out for ever.
-        MutexGuard::unlock_fair(tail);
+        self.tail.unlock_fair(tail);
         Ok((whole, file))
     }
 
@@ -107,7 +106,7 @@ impl Shared {
         let (whole, tail) = self.write_out(true)?;
         self.sync_full_segments()?;
         if let Some(file) = tail.filter(|_| self.durable() < whole.end) {
-            file.sync(SyncSite("wal.flush")).map_err(|error| self.fail(error))?;
+            self.or_fail(|| file.sync(SyncSite("wal.flush")))?;
             self.state.lock().durable = whole;
         }
         Ok(())
@@ -119,10 +118,10 @@ impl Shared {
         let _turn = self.syncing.lock();
         let (whole, tail) = self.write_out(true)?;
         self.sync_full_segments()?;
-        let synced = tail.iter().try_for_each(|file| file.sync(SyncSite("wal.flush")));
-        synced
-            .and_then(|()| self.folder.sync_names(SyncSite("wal.unfinished")))
-            .map_err(|error| self.fail(error))?;
+        self.or_fail(|| {
+            tail.iter().try_for_each(|file| file.sync(SyncSite("wal.flush")))?;
+            self.folder.sync_names(SyncSite("wal.unfinished"))
+        })?;
         let durable = &mut self.state.lock().durable;
         *durable = if durable.end < whole.end { whole } else { *durable };
         Ok(())
@@ -138,10 +137,10 @@ impl Shared {
             drop(state);
             let (partial, done) =
                 (self.folder.partial_name(segment), self.folder.final_name(segment));
-            let finished = file
-                .sync(SyncSite("wal.segment"))
-                .and_then(|()| self.folder.rename(&partial, &done));
-            finished.map_err(|error| self.fail(error))?;
+            self.or_fail(|| {
+                file.sync(SyncSite("wal.segment"))?;
+                self.folder.rename(&partial, &done)
+            })?;
             self.state.lock().durable = whole;
             self.room.notify_all();
         }

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fewsync_disk::codec::Decoder;
+use fewsync_disk::sync::Mutex;
 use fewsync_disk::{Archive, ErrorKind, checksum};
-use parking_lot::Mutex;
 
 use super::Shelf;
 use super::catalog::{Catalog, Cluster, DirectoryId, Stretch, put_stretches, take_stretches};
@@ -54,11 +54,14 @@ fn decode(fields: &mut Decoder<'_>) -> Option<Catalog> {
     Some(Catalog { directory, cluster: Cluster { system_id, layout }, stretches, lineage })
 }
 
+fn io_failure(archive: &dyn Archive, name: &str, action: &str, cause: std::io::Error) -> Error {
+    let path = std::path::Path::new(&archive.to_string()).join(name);
+    fewsync_disk::Error::io_only(action, &path, cause).into()
+}
+
 fn read_catalog(archive: &dyn Archive) -> Result<Option<Catalog>> {
-    let (unreadable, mut bytes) = (
-        |cause| failure(archive, CATALOG_NAME, ErrorKind::Io, format_args!("cannot read: {cause}")),
-        Vec::new(),
-    );
+    let (unreadable, mut bytes) =
+        (|cause| io_failure(archive, CATALOG_NAME, "read", cause), Vec::new());
     let Some(stored) = archive.get(CATALOG_NAME).map_err(unreadable)? else { return Ok(None) };
     stored.take(MAX_CATALOG_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
     let sound = bytes
@@ -230,9 +233,7 @@ impl Uploader {
 
     fn put(&self, name: &str, content: &mut dyn Read) -> Result<()> {
         let put = self.archive.put(name, content);
-        put.map_err(|cause| {
-            failure(&*self.archive, name, ErrorKind::Io, format_args!("cannot upload: {cause}"))
-        })
+        put.map_err(|cause| io_failure(&*self.archive, name, "upload", cause))
     }
 }
 

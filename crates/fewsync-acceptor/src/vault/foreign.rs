@@ -38,7 +38,8 @@ pub(super) fn unpack_partials(place: &Place) -> Result<()> {
                     offset += file.write(&buf[..count], offset).map(|()| count as u64)?
                 }
                 Err(cause) if cause.kind() != std::io::ErrorKind::UnexpectedEof => {
-                    return Err(Error::damaged(&place.dir.join(name), offset, cause).into());
+                    let damage = |cause| Error::damaged(&place.dir.join(name), offset, cause);
+                    return Err(cause.downcast().unwrap_or_else(damage).into());
                 }
                 _ => break,
             }
@@ -56,9 +57,13 @@ fn cluster_of(place: &Place, names: &[String]) -> Result<Option<Cluster>> {
     for name in names.iter().rev().filter(|name| FileName::parse(name).is_some()) {
         let mut header = Vec::new();
         let read = unpacked(place, name)?.take(512).read_to_end(&mut header);
+        let is_unpacked = match read.map_err(std::io::Error::downcast::<Error>) {
+            Err(Ok(of_the_file)) => return Err(of_the_file.into()),
+            read => read.is_ok(),
+        };
         match Layout::of_first_page(&header) {
             Some((layout, system_id)) => return Ok(Some(Cluster { system_id, layout })),
-            None if read.is_ok()
+            None if is_unpacked
                 && name.ends_with(".partial")
                 && header.iter().all(|byte| *byte == 0) => {}
             None => {

@@ -35,13 +35,13 @@ impl Library {
 
     /// Reads a directory, and writes nothing. If only one file is `wanted`, it looks no further than that takes.
     pub(crate) fn of_directory(volume: &Volume, dir: &Path, wanted: Option<&str>) -> Result<Self> {
-        let place = Place::new(volume, dir);
+        let place = Place::new(volume, dir).hold()?;
         let (mut catalog, mut in_spares, mut slots) = (None, None, Vec::new());
         let fail = |message: String| {
             Err(fewsync_disk::Error::new(ErrorKind::NotFound, dir, message).into())
         };
         if let Some(name) =
-            volume.list(dir)?.into_iter().find(|name| foreign::is_packed_partial(name))
+            place.volume.list(dir)?.into_iter().find(|name| foreign::is_packed_partial(name))
         {
             return fail(format!("{name} is compressed; run `wal receive` here once to unpack it"));
         }

@@ -87,7 +87,7 @@ pub struct Vault {
 impl Vault {
     /// Makes `dir` if need be, and locks it.
     pub fn lock(volume: &Volume, dir: &Path, has_threads: bool) -> Result<Self> {
-        volume.create_dirs(dir)?;
+        let volume = &volume.create_and_hold(dir)?;
         Ok(Self {
             _lock: volume.lock(dir, true)?,
             shelf: Arc::new(Shelf::new(Place::new(volume, dir))),
@@ -100,6 +100,10 @@ impl Vault {
     /// The side that other threads use.
     pub fn shelf(&self) -> &Arc<Shelf> {
         &self.shelf
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        &self.shelf.place.dir
     }
 
     pub(crate) fn pool(&self) -> &Arc<Pool> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use fewsync_disk::sync::{Condvar, FairMutex, Mutex, MutexGuard};
 
 use super::catalog::{Catalog, Cluster, clip};
 use super::ledger::Ledger;
@@ -16,7 +16,7 @@ use crate::{Error, Lsn, Result};
 pub struct Shelf {
     pub(super) place: Place,
     /// Held while files are made or removed beside the store, which may take long, and by a recovery.
-    tidying: Mutex<()>,
+    pub(super) tidying: FairMutex<()>,
     /// Held while the store is saved or replaced. It is taken second.
     turn: Mutex<()>,
     contents: Mutex<Option<Contents>>,
@@ -35,7 +35,7 @@ impl Shelf {
     pub(super) fn new(place: Place) -> Self {
         Self {
             place,
-            tidying: Mutex::default(),
+            tidying: FairMutex::default(),
             turn: Mutex::default(),
             contents: Mutex::default(),
             moved: Condvar::new(),

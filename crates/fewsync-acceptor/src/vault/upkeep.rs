@@ -155,8 +155,13 @@ impl Shelf {
         })?;
         self.place.volume.remove(&self.place.dir.join(name))?;
         // A backlog comes straight back for this lock, and would keep a recovery out.
-        parking_lot::MutexGuard::unlock_fair(tidying);
+        self.tidying.unlock_fair(tidying);
         Ok(())
+    }
+
+    /// Whether the store has failed, or is being replaced.
+    pub(crate) fn is_out_of_order(&self) -> bool {
+        self.wal().is_some_and(|wal| wal.check().is_err())
     }
 
     /// Gives up the spares, if nothing has been written for a while.

@@ -233,7 +233,7 @@ fn whichever_call_fails_nothing_is_lost() {
     };
     let mut runs = 0;
     for seed in seeds(1) {
-        for fault in [Fault::Io, Fault::Full, Fault::Short] {
+        for fault in [Fault::Io, Fault::Full, Fault::Short, Fault::NoDescriptors] {
             let blame =
                 |calls, finding| panic!("seed {seed}, {fault:?} at call {calls}: {finding}");
             runs += (0..)

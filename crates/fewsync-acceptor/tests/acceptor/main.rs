@@ -3,6 +3,7 @@
 mod crashes;
 mod damage;
 mod fixtures;
+mod panics;
 mod parser;
 mod postgres;
 mod rules;

@@ -82,6 +82,7 @@ fn with_the_smallest_segments() {
 }
 
 #[test]
+#[ignore = "needs conda-forge; scripts/test-extra runs it"]
 fn with_the_usual_segments() {
     pg_waldump_reads_the_same_records(Release::Newest, 16);
 }

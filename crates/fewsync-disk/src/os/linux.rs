@@ -2,22 +2,17 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, FallocateFlags, OFlags, StatxFlags};
 use rustix::io::Errno;
 
-use super::OsFile;
-pub(super) use super::uring::read_parallel;
+use super::{OsDisk, OsFile};
 use crate::{OpenMode, PAGE_BYTES};
 
-pub(super) fn open(path: &Path, mode: OpenMode) -> io::Result<OsFile> {
-    let mut options = OsFile::plain_options(mode);
-    if mode.write_through {
-        options.custom_flags(OFlags::DSYNC.bits() as i32);
-    }
-    let file = options.open(path)?;
+pub(super) fn open(disk: &OsDisk, path: &Path, mode: OpenMode) -> io::Result<OsFile> {
+    let flags = if mode.write_through { OFlags::DSYNC } else { OFlags::empty() };
+    let file = disk.open_file(path, mode, flags)?;
     let alignment = if mode.direct { go_direct(&file) } else { None };
     Ok(OsFile {
         file,

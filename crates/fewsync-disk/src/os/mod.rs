@@ -1,30 +1,48 @@
 //! The real disk.
 
+pub(crate) mod fork;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(any(test, not(target_os = "linux")))]
 mod portable;
-#[cfg(target_os = "linux")]
-mod uring;
+
+std::cfg_select! {
+    all(
+        target_os = "linux",
+        any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64")
+    ) => {
+        mod uring;
+        use uring::read_parallel;
+    }
+    _ => {
+        fn read_parallel(_file: &fs::File, _requests: &mut [ReadRequest<'_>]) {}
+    }
+}
 
 use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSlice};
-use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
-use std::time::SystemTime;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{AtFlags, Mode, OFlags, RawMode, Stat};
 
 #[cfg(target_os = "linux")]
 use linux as platform;
 #[cfg(not(target_os = "linux"))]
 use portable as platform;
 
-use crate::{Access, DirLock, Disk, DiskFile, OpenMode, ReadRequest, SyncSite};
+use crate::{Access, DirId, DirLock, Disk, DiskFile, OpenMode, ReadRequest, SyncSite};
 
 /// The operating system's files.
 #[derive(Clone, Debug)]
 pub struct OsDisk {
     io_uring: bool,
+    /// Where relative paths begin, if not in the current directory.
+    dir: Option<Arc<fs::File>>,
 }
 
 impl Default for OsDisk {
@@ -36,12 +54,41 @@ impl Default for OsDisk {
 impl OsDisk {
     /// Serves batched reads through io_uring where that is allowed, and else through `pread`.
     pub fn new() -> Self {
-        Self { io_uring: true }
+        Self { io_uring: true, dir: None }
     }
 
     /// Behaves as where io_uring is not allowed, so that tests can reach that path.
     pub fn without_io_uring() -> Self {
-        Self { io_uring: false }
+        Self { io_uring: false, dir: None }
+    }
+
+    fn base(&self) -> BorrowedFd<'_> {
+        self.dir.as_ref().map_or(rustix::fs::CWD, |dir| dir.as_fd())
+    }
+
+    fn open_at(&self, path: &Path, flags: OFlags, bits: u32) -> io::Result<fs::File> {
+        let (flags, mode) = (flags | OFlags::CLOEXEC, Mode::from_raw_mode(bits as RawMode));
+        let opened =
+            rustix::io::retry_on_intr(|| rustix::fs::openat(self.base(), path, flags, mode));
+        Ok(opened?.into())
+    }
+
+    fn open_file(&self, path: &Path, mode: OpenMode, more: OFlags) -> io::Result<fs::File> {
+        let flags = match mode.access {
+            Access::Read => OFlags::RDONLY,
+            Access::Write => OFlags::RDWR,
+            Access::Create => OFlags::RDWR | OFlags::CREATE | OFlags::TRUNC,
+            Access::CreateNew => OFlags::RDWR | OFlags::CREATE | OFlags::EXCL,
+        };
+        self.open_at(path, flags | more, mode.permissions.unwrap_or(0o666))
+    }
+
+    fn open_directory(&self, dir: &Path) -> io::Result<fs::File> {
+        self.open_at(dir, OFlags::RDONLY | OFlags::DIRECTORY, 0)
+    }
+
+    fn stat(&self, path: &Path) -> io::Result<Stat> {
+        Ok(rustix::fs::statat(self.base(), path, AtFlags::empty())?)
     }
 }
 
@@ -53,19 +100,20 @@ struct OsFile {
     io_uring: bool,
 }
 
-impl OsFile {
-    fn plain_options(mode: OpenMode) -> fs::OpenOptions {
-        let (mut options, access) = (fs::OpenOptions::new(), mode.access);
-        options.create_new(access == Access::CreateNew).mode(mode.permissions.unwrap_or(0o666));
-        let create = access == Access::Create;
-        options.read(true).write(access != Access::Read).create(create).truncate(create);
-        options
-    }
-}
-
+#[allow(clippy::unnecessary_cast, reason = "the fields of `Stat` differ from system to system")]
 impl Disk for OsDisk {
+    fn open_dir(&self, dir: &Path) -> io::Result<Arc<dyn Disk>> {
+        let dir = Some(Arc::new(self.open_directory(dir)?));
+        Ok(Arc::new(Self { io_uring: self.io_uring, dir }))
+    }
+
+    fn identify(&self, dir: &Path) -> io::Result<DirId> {
+        let stat = self.stat(dir)?;
+        Ok(DirId { device: stat.st_dev as u64, inode: stat.st_ino as u64 })
+    }
+
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn DiskFile>> {
-        let mut file = platform::open(path, mode)?;
+        let mut file = platform::open(self, path, mode)?;
         file.io_uring &= self.io_uring;
         if let (Some(bits), Access::CreateNew) = (mode.permissions, mode.access) {
             // The umask may have taken some away.
@@ -75,60 +123,62 @@ impl Disk for OsDisk {
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        fs::create_dir(path)
+        Ok(rustix::fs::mkdirat(self.base(), path, Mode::from_raw_mode(0o777))?)
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
+        let mut names = Vec::new();
+        for entry in rustix::fs::Dir::new(self.open_directory(dir)?)? {
+            let name = entry?.file_name().to_string_lossy().into_owned();
+            if name != "." && name != ".." {
+                names.push(name);
+            }
+        }
+        Ok(names)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        fs::rename(from, to)
+        Ok(rustix::fs::renameat(self.base(), from, self.base(), to)?)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        fs::remove_file(path)
+        Ok(rustix::fs::unlinkat(self.base(), path, AtFlags::empty())?)
     }
 
     fn is_unreadable(&self, dir: &Path) -> bool {
-        fs::File::open(dir).is_err_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied)
+        self.open_directory(dir).is_err_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied)
     }
 
     fn permissions(&self, path: &Path) -> io::Result<Option<u32>> {
-        Ok(Some(fs::metadata(path)?.permissions().mode() & 0o777))
+        Ok(Some(self.stat(path)?.st_mode as u32 & 0o777))
     }
 
     fn modified(&self, path: &Path) -> io::Result<Option<SystemTime>> {
-        Ok(fs::metadata(path)?.modified().ok())
+        let stat = self.stat(path)?;
+        let since = Duration::new((stat.st_mtime as i64).max(0) as u64, stat.st_mtime_nsec as u32);
+        Ok(SystemTime::UNIX_EPOCH.checked_add(since))
     }
 
     #[cfg(target_os = "linux")]
     fn available_bytes(&self, dir: &Path) -> Option<u64> {
-        rustix::fs::statvfs(dir).ok().map(|volume| volume.f_bavail.saturating_mul(volume.f_frsize))
+        let volume = match &self.dir {
+            Some(held) => rustix::fs::fstatvfs(held),
+            None => rustix::fs::statvfs(dir),
+        };
+        volume.ok().map(|volume| volume.f_bavail.saturating_mul(volume.f_frsize))
     }
 
-    fn sync_dir(&self, dir: &Path, _site: SyncSite) -> io::Result<()> {
-        fs::File::open(dir)?.sync_all()
+    fn sync_dir(&self, _site: SyncSite) -> io::Result<()> {
+        self.dir.as_ref().ok_or(io::ErrorKind::InvalidInput)?.sync_all()
     }
 
     fn lock(&self, dir: &Path, exclusive: bool) -> io::Result<DirLock> {
         // Locking the directory itself needs no lock file, so it works on read-only media.
-        let handle = fs::File::open(dir)?;
-        if exclusive { handle.try_lock() } else { handle.try_lock_shared() }?;
-        Ok(Box::new(HeldLock(handle)))
+        Ok(Box::new(fork::Lock::take(|| self.open_directory(dir), exclusive)?))
     }
 
     fn nonce(&self) -> u64 {
         RandomState::new().hash_one((SystemTime::now(), std::process::id()))
-    }
-}
-
-struct HeldLock(fs::File);
-
-impl Drop for HeldLock {
-    fn drop(&mut self) {
-        // Closing is not enough while a child that was just forked holds a copy of the descriptor.
-        let _ = self.0.unlock();
     }
 }
 
@@ -182,7 +232,7 @@ impl DiskFile for OsFile {
 
     fn read_parallel(&self, requests: &mut [ReadRequest<'_>]) {
         if self.io_uring {
-            platform::read_parallel(&self.file, requests);
+            read_parallel(&self.file, requests);
         }
     }
 }

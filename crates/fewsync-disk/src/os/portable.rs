@@ -4,11 +4,13 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
-use super::OsFile;
-use crate::{OpenMode, ReadRequest};
+use rustix::fs::OFlags;
 
-pub(super) fn open(path: &Path, mode: OpenMode) -> io::Result<OsFile> {
-    let file = OsFile::plain_options(mode).open(path)?;
+use super::{OsDisk, OsFile};
+use crate::OpenMode;
+
+pub(super) fn open(disk: &OsDisk, path: &Path, mode: OpenMode) -> io::Result<OsFile> {
+    let file = disk.open_file(path, mode, OFlags::empty())?;
     // On macOS `O_DSYNC` leaves the device's cache alone, so only a real sync will do.
     Ok(OsFile { file, alignment: 1, writes_through: false, io_uring: false })
 }
@@ -25,8 +27,6 @@ pub(super) fn write_gathered(
     std::os::unix::fs::FileExt::write_at(file, &bufs[0], offset)
 }
 
-pub(super) fn read_parallel(_file: &fs::File, _requests: &mut [ReadRequest<'_>]) {}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -41,15 +41,11 @@ mod tests {
             write_through: true,
             permissions: None,
         };
-        let file = open(&dir.path().join("f"), mode).unwrap();
+        let file = open(&OsDisk::new(), &dir.path().join("f"), mode).unwrap();
         assert_eq!((file.alignment(), file.writes_through()), (1, false));
 
         reserve(&file.file, 0, 100).unwrap();
         assert_eq!(file.size().unwrap(), 100);
         assert_eq!(write_gathered(&file.file, &[io::IoSlice::new(b"abc")], 0).unwrap(), 3);
-        let mut buf = [0; 10];
-        let mut requests = [ReadRequest::new(0, &mut buf)];
-        read_parallel(&file.file, &mut requests);
-        assert_eq!(requests[0].filled, 0);
     }
 }

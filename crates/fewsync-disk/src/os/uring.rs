@@ -3,28 +3,52 @@
 
 use std::cell::RefCell;
 use std::fs;
+use std::io;
 use std::os::fd::AsRawFd;
 
 use io_uring::{IoUring, opcode, types};
 
-use crate::ReadRequest;
+use crate::{PerProcess, ReadRequest};
 
 const DEPTH: usize = 64;
 
+/// A thread's ring. Its queues are shared memory, so a forked child must not touch its parent's.
+enum Ring {
+    Unopened,
+    Open(Box<PerProcess<IoUring>>),
+    /// As it is in many containers.
+    Forbidden,
+}
+
 thread_local! {
-    /// `None` where io_uring is forbidden, as it is in many containers.
-    static RING: RefCell<Option<IoUring>> = RefCell::new(IoUring::new(DEPTH as u32).ok());
+    static RING: RefCell<Ring> = const { RefCell::new(Ring::Unopened) };
+}
+
+impl Ring {
+    fn get(&mut self) -> Option<&mut IoUring> {
+        let is_stale = |ring| !PerProcess::owner(ring).is_current();
+        if matches!(self, Self::Unopened) || matches!(self, Self::Open(ring) if is_stale(ring)) {
+            *self = match IoUring::builder().dontfork().build(DEPTH as u32) {
+                Ok(ring) => Self::Open(Box::new(PerProcess::new(ring))),
+                // A shortage passes, so the next batch tries again.
+                Err(cause) if crate::error::is_shortage(&cause) => Self::Unopened,
+                Err(_) => Self::Forbidden,
+            };
+        }
+        match self {
+            Self::Open(ring) => Some(ring),
+            _ => None,
+        }
+    }
 }
 
 /// Fills what it can. The caller reads the rest with `pread`, which also reports any error.
 pub(super) fn read_parallel(file: &fs::File, requests: &mut [ReadRequest<'_>]) {
-    let _ = RING.try_with(|ring| {
-        let mut ring = ring.borrow_mut();
-        for group in requests.chunks_mut(DEPTH) {
-            if !ring.as_mut().is_some_and(|ring| read_group(ring, file, group)) {
-                *ring = None;
-                return;
-            }
+    let _ = RING.try_with(|own| {
+        let mut own = own.borrow_mut();
+        let Some(ring) = own.get() else { return };
+        if !requests.chunks_mut(DEPTH).all(|group| read_group(ring, file, group)) {
+            *own = Ring::Unopened;
         }
     });
 }
@@ -49,7 +73,7 @@ fn read_group(ring: &mut IoUring, file: &fs::File, requests: &mut [ReadRequest<'
         if healthy {
             healthy = match ring.submit_and_wait(requests.len() - completed) {
                 Ok(_) => true,
-                Err(cause) => cause.kind() == std::io::ErrorKind::Interrupted,
+                Err(cause) => cause.kind() == io::ErrorKind::Interrupted,
             };
         } else {
             // Completions arrive without a call into the ring.

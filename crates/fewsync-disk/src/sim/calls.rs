@@ -1,12 +1,13 @@
 //! The simulated system calls.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Content, Fault, Node, SimDisk, State};
 use crate::sync::MutexGuard;
-use crate::{Access, DirLock, Disk, DiskFile, OpenMode, SyncSite};
+use crate::{Access, DirId, DirLock, Disk, DiskFile, OpenMode, SyncSite};
 
 impl State {
     /// Counts a call, and fails it if that was planned.
@@ -14,14 +15,27 @@ impl State {
         if self.halted {
             return Err(io::Error::other("the simulated machine has stopped"));
         }
+        let is_own = |(name, _): &mut (&str, Fault)| std::thread::current().name() == Some(name);
         let fault = self.planned.take_if(|(at, _)| *at == self.calls).map(|(_, fault)| fault);
+        let fault = fault.or_else(|| Some(self.planned_for_thread.take_if(is_own)?.1));
         self.calls += 1;
         self.halted = fault == Some(Fault::Halt);
         self.is_short = fault == Some(Fault::Short);
+        self.lacks_descriptors |= fault == Some(Fault::NoDescriptors);
         match fault {
-            None | Some(Fault::Short) => Ok(()),
+            None | Some(Fault::Short | Fault::NoDescriptors) => Ok(()),
+            Some(Fault::NoMemory) => Err(io::Error::from_raw_os_error(libc::ENOMEM)),
+            Some(Fault::Panic) => panic!("simulated panic"),
             Some(Fault::Full) => Err(ErrorKind::StorageFull.into()),
             Some(Fault::Io | Fault::Halt) => Err(io::Error::other("simulated I/O error")),
+        }
+    }
+
+    fn check_descriptors(&self) -> io::Result<()> {
+        if self.lacks_descriptors {
+            Err(io::Error::from_raw_os_error(libc::EMFILE))
+        } else {
+            Ok(())
         }
     }
 
@@ -78,10 +92,43 @@ impl State {
     }
 }
 
+impl SimDisk {
+    /// The absolute form of `path`, without `.` and `..`.
+    fn resolve(&self, path: &Path) -> PathBuf {
+        let mut whole = self.dir.clone();
+        for part in path.components() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir => _ = whole.pop(),
+                _ => whole.push(part),
+            }
+        }
+        whole
+    }
+}
+
 impl Disk for SimDisk {
+    fn open_dir(&self, dir: &Path) -> io::Result<Arc<dyn Disk>> {
+        let (dir, mut state) = (self.resolve(dir), self.state.lock());
+        state.call()?;
+        state.check_descriptors()?;
+        match state.names.get(&dir)? {
+            Node::Dir => Ok(Arc::new(Self { state: Arc::clone(&self.state), dir })),
+            Node::File(_) => Err(ErrorKind::NotADirectory.into()),
+        }
+    }
+
+    /// Directories never move here, so a path identifies one.
+    fn identify(&self, dir: &Path) -> io::Result<DirId> {
+        let mut hasher = DefaultHasher::new();
+        self.resolve(dir).hash(&mut hasher);
+        Ok(DirId { device: 0, inode: hasher.finish() })
+    }
+
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn DiskFile>> {
-        let state = &mut *self.0.lock();
+        let (path, state) = (&*self.resolve(path), &mut *self.state.lock());
         if mode.access == Access::Read { state.call() } else { state.changing_call() }?;
+        state.check_descriptors()?;
         let id = match state.file_id(path) {
             Err(cause)
                 if cause.kind() == ErrorKind::NotFound
@@ -104,7 +151,7 @@ impl Disk for SimDisk {
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        let mut state = self.0.lock();
+        let (path, mut state) = (&*self.resolve(path), self.state.lock());
         if state.names.get(path).is_ok() {
             return state.call().and(Err(ErrorKind::AlreadyExists.into()));
         }
@@ -113,29 +160,31 @@ impl Disk for SimDisk {
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        let mut state = self.0.lock();
+        let (dir, mut state) = (&*self.resolve(dir), self.state.lock());
         state.call()?;
+        state.check_descriptors()?;
         state.names.get(dir)?;
         let inside = state.names.entries().filter(|(path, _)| path.parent() == Some(dir));
         Ok(inside.filter_map(|(path, _)| Some(path.file_name()?.to_str()?.to_owned())).collect())
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let mut state = self.0.lock();
+        let (from, to) = (&*self.resolve(from), &*self.resolve(to));
+        let mut state = self.state.lock();
         state.changing_call()?;
         let node = Node::File(state.file_id(from)?);
         state.names.change(vec![(from.into(), None), (to.into(), Some(node))])
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        let mut state = self.0.lock();
+        let (path, mut state) = (&*self.resolve(path), self.state.lock());
         state.changing_call()?;
         state.file_id(path)?;
         state.names.change(vec![(path.into(), None)])
     }
 
-    fn sync_dir(&self, dir: &Path, site: SyncSite) -> io::Result<()> {
-        let mut state = self.0.lock();
+    fn sync_dir(&self, site: SyncSite) -> io::Result<()> {
+        let (dir, mut state) = (&*self.dir, self.state.lock());
         state.changing_call().inspect_err(|_| state.has_failed_sync |= !state.halted)?;
         state.names.get(dir)?;
         if state.note_sync(site) {
@@ -145,8 +194,9 @@ impl Disk for SimDisk {
     }
 
     fn lock(&self, dir: &Path, exclusive: bool) -> io::Result<DirLock> {
-        let mut state = self.0.lock();
+        let (dir, mut state) = (&*self.resolve(dir), self.state.lock());
         state.call()?;
+        state.check_descriptors()?;
         state.names.get(dir)?;
         let holders = state.locks.entry(dir.into()).or_default();
         if *holders < 0 || (exclusive && *holders > 0) {
@@ -158,12 +208,12 @@ impl Disk for SimDisk {
     }
 
     fn available_bytes(&self, _: &Path) -> Option<u64> {
-        Some(self.0.lock().available() as u64)
+        Some(self.state.lock().available() as u64)
     }
 
     fn nonce(&self) -> u64 {
         // A fork may be given a seed that its parent once had.
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.rng.u64(..) ^ state.calls.wrapping_mul(0x9e37_79b9_7f4a_7c15)
     }
 }
@@ -177,7 +227,7 @@ struct SimLock {
 
 impl Drop for SimLock {
     fn drop(&mut self) {
-        let mut state = self.disk.0.lock();
+        let mut state = self.disk.state.lock();
         if state.process == self.process {
             *state.locks.entry(self.dir.clone()).or_default() -= self.step;
         }
@@ -200,7 +250,7 @@ impl std::fmt::Debug for SimFile {
 
 impl SimFile {
     fn state(&self) -> io::Result<MutexGuard<'_, State>> {
-        let state = self.disk.0.lock();
+        let state = self.disk.state.lock();
         if state.process != self.process {
             return Err(io::Error::other("the simulated process has ended"));
         }

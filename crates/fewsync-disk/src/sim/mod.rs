@@ -30,11 +30,21 @@ pub enum Fault {
     Short,
     /// It and every later call fail, until [`SimDisk::cut_power`] or [`SimDisk::kill_process`].
     Halt,
+    /// From it on, each call that needs a descriptor fails, until [`SimDisk::end_shortage`].
+    NoDescriptors,
+    /// It fails because the kernel has no memory for it.
+    NoMemory,
+    /// It panics, as a bug or a `tracing` subscriber might.
+    Panic,
 }
 
 /// The simulated disk. Clones share one disk. Paths are absolute, and only `/` exists at first.
 #[derive(Clone, Debug)]
-pub struct SimDisk(Arc<Mutex<State>>);
+pub struct SimDisk {
+    state: Arc<Mutex<State>>,
+    /// Where relative paths begin.
+    dir: PathBuf,
+}
 
 #[derive(Clone, Debug)]
 struct State {
@@ -49,7 +59,10 @@ struct State {
     locks: BTreeMap<PathBuf, i32>,
     calls: u64,
     planned: Option<(u64, Fault)>,
+    /// For the next call that the thread of this name makes.
+    planned_for_thread: Option<(&'static str, Fault)>,
     halted: bool,
+    lacks_descriptors: bool,
     short_calls: bool,
     has_holes: bool,
     direct_alignment: usize,
@@ -68,7 +81,7 @@ struct State {
 impl SimDisk {
     /// An empty disk, whose every choice follows from `seed`.
     pub fn new(seed: u64) -> Self {
-        Self(Arc::new(Mutex::new(State {
+        Self::with(State {
             rng: fastrand::Rng::with_seed(seed),
             names: Names::default(),
             files: BTreeMap::new(),
@@ -77,7 +90,9 @@ impl SimDisk {
             locks: BTreeMap::new(),
             calls: 0,
             planned: None,
+            planned_for_thread: None,
             halted: false,
+            lacks_descriptors: false,
             short_calls: false,
             has_holes: true,
             direct_alignment: crate::SECTOR_BYTES,
@@ -89,21 +104,25 @@ impl SimDisk {
             is_short: false,
             has_failed_sync: false,
             moments: None,
-        })))
+        })
+    }
+
+    fn with(state: State) -> Self {
+        Self { state: Arc::new(Mutex::new(state)), dir: "/".into() }
     }
 
     /// A separate disk in the same state, as a new process finds it, that goes on from `seed`.
     #[must_use]
     pub fn fork(&self, seed: u64) -> Self {
-        let mut state = self.0.lock().copy();
+        let mut state = self.state.lock().copy();
         state.rng = fastrand::Rng::with_seed(seed);
         state.restart();
-        Self(Arc::new(Mutex::new(state)))
+        Self::with(state)
     }
 
     /// Keeps or loses each unsynced sector and directory change, and ends the process.
     pub fn cut_power(&self) {
-        let state = &mut *self.0.lock();
+        let state = &mut *self.state.lock();
         state.names.lose_power(&mut state.rng);
         state.restart();
         for content in state.files.values_mut().filter(|content| content.is_at_risk) {
@@ -113,68 +132,78 @@ impl SimDisk {
 
     /// Ends the process: its handles and locks stop working. Unsynced writes stay unsynced.
     pub fn kill_process(&self) {
-        self.0.lock().restart();
+        self.state.lock().restart();
     }
 
     /// Lets `calls` more calls pass, and does `fault` to the next.
     pub fn fail_after(&self, calls: u64, fault: Fault) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.planned = Some((state.calls + calls, fault));
+    }
+
+    /// Does `fault` to the next call that a thread called `name` makes.
+    pub fn fail_on_thread(&self, name: &'static str, fault: Fault) {
+        self.state.lock().planned_for_thread = Some((name, fault));
+    }
+
+    /// Ends a [`Fault::NoDescriptors`], and says whether it had begun.
+    pub fn end_shortage(&self) -> bool {
+        std::mem::take(&mut self.state.lock().lacks_descriptors)
     }
 
     /// The number of calls so far.
     pub fn calls(&self) -> u64 {
-        self.0.lock().calls
+        self.state.lock().calls
     }
 
     /// Whether a sync has failed since the process began. One that a halt ended has not.
     pub fn has_failed_sync(&self) -> bool {
-        self.0.lock().has_failed_sync
+        self.state.lock().has_failed_sync
     }
 
     /// Makes some reads and writes short, and interrupts others.
     pub fn set_short_calls(&self, on: bool) {
-        self.0.lock().short_calls = on;
+        self.state.lock().short_calls = on;
     }
 
     /// Whether holes can be punched. A file system without them is no ext4, and has no `e2fsck`.
     pub fn set_holes(&self, on: bool) {
-        self.0.lock().has_holes = on;
+        self.state.lock().has_holes = on;
     }
 
     /// Sets what direct I/O must be aligned to. With 1, direct I/O is refused.
     pub fn set_direct_alignment(&self, bytes: usize) {
-        self.0.lock().direct_alignment = bytes;
+        self.state.lock().direct_alignment = bytes;
     }
 
     /// Limits the total size of all files.
     pub fn set_capacity(&self, bytes: usize) {
-        self.0.lock().capacity = bytes;
+        self.state.lock().capacity = bytes;
     }
 
     /// Refuses every change and every sync, as read-only media do.
     pub fn set_read_only(&self, on: bool) {
-        self.0.lock().read_only = on;
+        self.state.lock().read_only = on;
     }
 
     /// Makes each sync of a file take this long.
     pub fn set_sync_delay(&self, delay: Duration) {
-        self.0.lock().sync_delay = delay;
+        self.state.lock().sync_delay = delay;
     }
 
     /// Makes syncs at one site succeed and do nothing, to show that a test needs them.
     pub fn omit_sync(&self, site: &'static str) {
-        self.0.lock().omitted = Some(site);
+        self.state.lock().omitted = Some(site);
     }
 
     /// The site of each sync since the last call of this method.
     pub fn take_syncs(&self) -> Vec<&'static str> {
-        self.0.lock().syncs.drain(..).map(|site| site.0).collect()
+        self.state.lock().syncs.drain(..).map(|site| site.0).collect()
     }
 
     /// Every file, with the bytes that a reader would see.
     pub fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
-        let state = self.0.lock();
+        let state = self.state.lock();
         let visible = |(path, node): (&PathBuf, Node)| match node {
             Node::File(id) => Some((path.clone(), state.files[&id].visible.clone())),
             Node::Dir => None,
@@ -184,7 +213,7 @@ impl SimDisk {
 
     /// Changes a stored file behind the program's back, as rot does.
     pub fn damage(&self, path: &Path, change: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         let id = state.file_id(path)?;
         let mut bytes = state.files[&id].visible.clone();
         change(&mut bytes);
@@ -207,7 +236,9 @@ impl State {
         self.process += 1;
         self.locks.clear();
         self.planned = None;
+        self.planned_for_thread = None;
         self.halted = false;
+        self.lacks_descriptors = false;
         let reachable: Vec<_> = self.names.reachable().collect();
         self.files.retain(|id, _| reachable.contains(&Node::File(*id)));
     }

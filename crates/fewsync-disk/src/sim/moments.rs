@@ -1,9 +1,6 @@
 //! Power cuts at every call of a workload, without running it again for each.
 
-use std::sync::Arc;
-
 use super::SimDisk;
-use crate::sync::Mutex;
 
 /// One recovery in this many is itself cut at each of its calls.
 const NESTED_ONE_IN: u8 = 16;
@@ -11,7 +8,7 @@ const NESTED_ONE_IN: u8 = 16;
 impl SimDisk {
     /// From now on, remembers the disk as it is before each call that changes it.
     pub fn keep_moments(&self) {
-        self.0.lock().moments = Some(Vec::new());
+        self.state.lock().moments = Some(Vec::new());
     }
 
     /// Cuts the power at each moment since the last call, on a copy, and gives that to `recover`.
@@ -28,12 +25,12 @@ impl SimDisk {
         recover: &mut dyn FnMut(&Self) -> Result<(), String>,
         may_nest: bool,
     ) -> Result<u64, String> {
-        let moments = self.0.lock().moments.as_mut().map(std::mem::take);
+        let moments = self.state.lock().moments.as_mut().map(std::mem::take);
         moments.unwrap_or_default().into_iter().try_fold(0, |cuts, mut state| {
             let call = state.calls;
             state.rng = fastrand::Rng::with_seed(state.rng.u64(..) ^ call);
             state.moments = (may_nest && state.rng.u8(..NESTED_ONE_IN) == 0).then(Vec::new);
-            let disk = Self(Arc::new(Mutex::new(state)));
+            let disk = Self::with(state);
             disk.cut_power();
             let nested = recover(&disk).and_then(|()| disk.cut_each(recover, false));
             Ok(cuts + 1 + nested.map_err(|wrong| format!("a cut before call {call}: {wrong}"))?)

@@ -1,4 +1,4 @@
-//! What the code uses of parking_lot, over shuttle's locks.
+//! shuttle's threads, and a clock that only counts.
 //!
 //! A long wait never times out, so a wake-up that is lost shows as a deadlock.
 #![expect(missing_docs, reason = "each is as its namesake")]
@@ -8,7 +8,10 @@ use std::sync::PoisonError;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+pub(super) use shuttle::sync as raw;
 pub use shuttle::thread;
+
+use super::Mutex;
 
 /// Each look at the clock takes this long, so that flushes seem slow and leaders gather their groups.
 const TICK: Duration = Duration::from_micros(500);
@@ -22,111 +25,23 @@ pub fn now() -> Instant {
     CLOCK.0 + TICK * CLOCK.1.fetch_add(1, Relaxed)
 }
 
-#[derive(Debug, Default)]
-pub struct Mutex<T>(shuttle::sync::Mutex<T>);
-
-pub struct MutexGuard<'a, T> {
-    mutex: &'a Mutex<T>,
-    held: Option<shuttle::sync::MutexGuard<'a, T>>,
+/// Gives the guard back, and says whether the time ran out.
+pub(super) fn wait_for<'a, T>(
+    condvar: &raw::Condvar,
+    mutex: &'a raw::Mutex<T>,
+    held: raw::MutexGuard<'a, T>,
+    time: Duration,
+) -> (raw::MutexGuard<'a, T>, bool) {
+    let is_short = time < SHORT_WAIT;
+    let woken = if is_short {
+        drop(held);
+        thread::yield_now();
+        mutex.lock()
+    } else {
+        condvar.wait(held)
+    };
+    (woken.unwrap_or_else(PoisonError::into_inner), is_short)
 }
-
-impl<T> Mutex<T> {
-    pub fn new(value: T) -> Self {
-        Self(shuttle::sync::Mutex::new(value))
-    }
-
-    pub fn lock(&self) -> MutexGuard<'_, T> {
-        MutexGuard {
-            mutex: self,
-            held: Some(self.0.lock().unwrap_or_else(PoisonError::into_inner)),
-        }
-    }
-
-    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        Some(MutexGuard { mutex: self, held: Some(self.0.try_lock().ok()?) })
-    }
-}
-
-impl<T> MutexGuard<'_, T> {
-    pub fn unlocked<R>(guard: &mut Self, work: impl FnOnce() -> R) -> R {
-        guard.held = None;
-        let result = work();
-        *guard = guard.mutex.lock();
-        result
-    }
-
-    pub fn unlock_fair(_guard: Self) {}
-}
-
-impl<T> Deref for MutexGuard<'_, T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        self.held.as_ref().expect("it is held")
-    }
-}
-
-impl<T> DerefMut for MutexGuard<'_, T> {
-    fn deref_mut(&mut self) -> &mut T {
-        self.held.as_mut().expect("it is held")
-    }
-}
-
-#[derive(Debug, Default)]
-pub struct Condvar(shuttle::sync::Condvar);
-
-pub struct WaitTimeoutResult(bool);
-
-impl WaitTimeoutResult {
-    pub fn timed_out(&self) -> bool {
-        self.0
-    }
-}
-
-impl Condvar {
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    pub fn notify_one(&self) {
-        self.0.notify_one();
-    }
-
-    pub fn notify_all(&self) {
-        self.0.notify_all();
-    }
-
-    pub fn wait<T>(&self, guard: &mut MutexGuard<'_, T>) {
-        let woken = self.0.wait(guard.held.take().expect("it is held"));
-        guard.held = Some(woken.unwrap_or_else(PoisonError::into_inner));
-    }
-
-    pub fn wait_until<T>(
-        &self,
-        guard: &mut MutexGuard<'_, T>,
-        deadline: Instant,
-    ) -> WaitTimeoutResult {
-        let is_short = deadline < now() + SHORT_WAIT;
-        if is_short {
-            MutexGuard::unlocked(guard, thread::yield_now)
-        } else {
-            self.wait(guard)
-        }
-        WaitTimeoutResult(is_short)
-    }
-
-    pub fn wait_while_until<T>(
-        &self,
-        guard: &mut MutexGuard<'_, T>,
-        mut condition: impl FnMut(&mut T) -> bool,
-        deadline: Instant,
-    ) {
-        while condition(guard) && !self.wait_until(guard, deadline).timed_out() {}
-    }
-}
-
-#[derive(Debug, Default)]
-pub struct RwLock<T>(shuttle::sync::RwLock<T>);
 
 pub struct RwLockWriteGuard<'a, T>(shuttle::sync::RwLockWriteGuard<'a, T>);
 
@@ -136,18 +51,12 @@ pub enum RwLockReadGuard<'a, T> {
     Downgraded(RwLockWriteGuard<'a, T>),
 }
 
-impl<T> RwLock<T> {
-    pub fn new(value: T) -> Self {
-        Self(shuttle::sync::RwLock::new(value))
-    }
+pub(super) fn read<T>(lock: &raw::RwLock<T>) -> RwLockReadGuard<'_, T> {
+    RwLockReadGuard::Shared(lock.read().unwrap_or_else(PoisonError::into_inner))
+}
 
-    pub fn read(&self) -> RwLockReadGuard<'_, T> {
-        RwLockReadGuard::Shared(self.0.read().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    pub fn write(&self) -> RwLockWriteGuard<'_, T> {
-        RwLockWriteGuard(self.0.write().unwrap_or_else(PoisonError::into_inner))
-    }
+pub(super) fn write<T>(lock: &raw::RwLock<T>) -> RwLockWriteGuard<'_, T> {
+    RwLockWriteGuard(lock.write().unwrap_or_else(PoisonError::into_inner))
 }
 
 impl<'a, T> RwLockWriteGuard<'a, T> {

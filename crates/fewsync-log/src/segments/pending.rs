@@ -122,6 +122,13 @@ impl Pending {
         self.is_starved && !self.sealed.is_empty()
     }
 
+    /// Whether `bytes` more fit in the buffers that exist.
+    #[inline]
+    pub(crate) fn has_buffers_for(&self, bytes: usize) -> bool {
+        let room = self.open.as_ref().map_or(0, |open| open.lent.buf.len() - open.index(open.end));
+        bytes <= room || self.pool.has_in_stock(bytes - room + PAGE_BYTES)
+    }
+
     /// Copies `bytes` to the end.
     #[inline]
     pub fn push(&mut self, mut bytes: &[u8]) {

@@ -1,9 +1,8 @@
 //! Write buffers, lent to streams only while they hold unwritten bytes.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fewsync_disk::AlignedBuf;
-use parking_lot::Mutex;
 
 const SMALL_BYTES: usize = 512 << 10;
 const KEPT_HUGE: usize = 2 * (super::MAX_PENDING_BYTES as usize / AlignedBuf::HUGE_BYTES) + 2;
@@ -36,16 +35,26 @@ impl Pool {
         Arc::new(Self { kept_small, most_huge, stock: Mutex::default() })
     }
 
+    fn stock(&self) -> MutexGuard<'_, Stock> {
+        self.stock.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether it can lend `bytes` without asking the system for memory.
+    pub(super) fn has_in_stock(&self, bytes: usize) -> bool {
+        let stock = self.stock();
+        bytes <= stock.small.len() * SMALL_BYTES
+    }
+
     /// Frees the huge buffers, unless a stream is using some.
     pub fn shrink(&self) {
-        let mut stock = self.stock.lock();
+        let mut stock = self.stock();
         if stock.huge_lent == 0 {
             stock.huge.clear();
         }
     }
 
     pub(super) fn small(self: &Arc<Self>) -> Lent {
-        let kept = self.stock.lock().small.pop();
+        let kept = self.stock().small.pop();
         Lent {
             buf: kept.unwrap_or_else(|| AlignedBuf::mapped(SMALL_BYTES)),
             pool: Arc::clone(self),
@@ -53,17 +62,19 @@ impl Pool {
     }
 
     pub(super) fn huge(self: &Arc<Self>) -> Option<Lent> {
-        let mut stock = self.stock.lock();
-        (stock.huge_lent < self.most_huge).then(|| {
-            stock.huge_lent += 1;
-            Lent { buf: stock.huge.pop().unwrap_or_else(AlignedBuf::huge), pool: Arc::clone(self) }
-        })
+        let mut stock = self.stock();
+        if stock.huge_lent >= self.most_huge {
+            return None;
+        }
+        let buf = stock.huge.pop().or_else(AlignedBuf::try_huge)?;
+        stock.huge_lent += 1;
+        Some(Lent { buf, pool: Arc::clone(self) })
     }
 }
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        let stock = &mut *self.pool.stock.lock();
+        let stock = &mut *self.pool.stock();
         let (free, kept) = if self.buf.len() == SMALL_BYTES {
             (&mut stock.small, self.pool.kept_small)
         } else {

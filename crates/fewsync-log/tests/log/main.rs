@@ -3,6 +3,7 @@
 mod crashes;
 mod damage;
 mod fixtures;
+mod host;
 mod reading;
 mod syncs;
 mod threads;

@@ -53,7 +53,8 @@ pub struct Backup {
 }
 
 impl Backups {
-    /// Those in a directory, which the first backup makes.
+    /// Those in a directory, which the first backup makes. A relative path begins at the directory
+    /// that is current now.
     pub fn directory(path: impl Into<PathBuf>) -> Self {
         Self::directory_on(Volume::default(), path)
     }
@@ -61,7 +62,9 @@ impl Backups {
     /// The same on another disk, such as a simulated one.
     #[doc(hidden)]
     pub fn directory_on(volume: Volume, path: impl Into<PathBuf>) -> Self {
-        Self(Shelf::Directory(volume, path.into()))
+        let path = path.into();
+        // Where there is no current directory, the first use of the path says so.
+        Self(Shelf::Directory(volume, std::path::absolute(&path).unwrap_or(path)))
     }
 
     /// Those in an object store, such as a `fewsync_remote::Bucket`. That cannot be locked as a
@@ -88,9 +91,10 @@ impl Backups {
     /// Reads and verifies all of one backup, as a restore would. Backups share files, so remove the
     /// one that an error names: the next backup then copies its content anew.
     pub fn verify(&self, number: u64) -> Result<()> {
-        let (_, manifest) = Manifest::choose(&self.0, &self.0.list()?, Some(number))?;
+        let shelf = &self.0.hold()?;
+        let (_, manifest) = Manifest::choose(shelf, &shelf.list()?, Some(number))?;
         let (mut pieces, mut packs) =
-            (Vec::from_iter(manifest.pieces()), PackReader::new(&self.0, &manifest.packs));
+            (Vec::from_iter(manifest.pieces()), PackReader::new(shelf, &manifest.packs));
         pieces.sort_by_key(|piece| piece.pack);
         pieces.into_iter().try_for_each(|piece| packs.read(piece).map(drop))
     }
@@ -101,23 +105,23 @@ impl Backups {
         if count == 0 {
             return Err(Error::invalid("at least one backup must be kept"));
         }
-        let _lock = self.0.lock()?;
-        let names = self.0.list()?;
+        let (shelf, _lock) = &self.0.lock()?;
+        let names = shelf.list()?;
         let numbers = manifest::numbers_in(&names);
         let (old, kept) = numbers.split_at(numbers.len().saturating_sub(count));
         let mut wanted = HashSet::new();
         for number in kept {
-            let (_, manifest) = Manifest::choose(&self.0, &names, Some(*number))?;
+            let (_, manifest) = Manifest::choose(shelf, &names, Some(*number))?;
             wanted.extend(manifest.packs.iter().map(|pack| pack.name));
         }
         // The kept ones are durable before any is removed, and one is gone before its packs are.
-        self.0.confirm()?;
-        self.0.remove(&Vec::from_iter(old.iter().map(|number| manifest::name_of(*number))))?;
+        shelf.confirm()?;
+        shelf.remove(&Vec::from_iter(old.iter().map(|number| manifest::name_of(*number))))?;
         let unwanted = names.into_keys().filter(|name| match PackName::parse(name) {
             Some(pack) => !wanted.contains(&pack),
             None => fewsync_disk::Batch::is_leftover(name),
         });
-        self.0.remove(&Vec::from_iter(unwanted))?;
+        shelf.remove(&Vec::from_iter(unwanted))?;
         Ok(old.len())
     }
 }

@@ -40,6 +40,7 @@ fn restore(
     dir: &Path,
 ) -> Result<Database> {
     let _span = tracing::info_span!("restore", from = %shelf.path().display()).entered();
+    let shelf = &shelf.hold()?;
     let (number, manifest) = Manifest::choose(shelf, &shelf.list()?, number)?;
     let malformed = || {
         let path = shelf.path().join(manifest::name_of(number));
@@ -68,9 +69,9 @@ fn restore_leaves(
     packs: &mut PackReader<'_>,
     malformed: impl Fn() -> Error,
 ) -> Result<()> {
-    let (turn, store) = (db.engine().begin()?, db.engine().store());
+    let (turn, store) = (db.engine()?.begin()?, db.engine()?.store());
     // That would give the new pages back before the directory had claimed them.
-    let directory = db.engine().without_background_work(|| {
+    let directory = db.engine()?.without_background_work(|| {
         store.grow_draft(
             manifest.objects.iter().map(|(_, piece)| u64::from(piece.len) / PAGE).sum(),
         )?;

@@ -1,13 +1,13 @@
 //! Where backups are kept: a directory or an object store, with errors that name the file.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fewsync_disk::{
     Access, Archive, DirLock, Error, ErrorKind, FilePolicy, Result, SyncSite, Volume,
+    reserve_memory,
 };
 
 use super::pack::PackName;
@@ -29,17 +29,28 @@ impl Shelf {
         }
     }
 
-    fn failure(&self, action: &str, name: &str, cause: impl fmt::Display) -> Error {
-        Error::new(ErrorKind::Io, &self.path().join(name), format!("cannot {action}: {cause}"))
+    fn failure(&self, action: &str, name: &str, cause: io::Error) -> Error {
+        Error::io_only(action, &self.path().join(name), cause)
     }
 
-    /// Makes a directory durably, and keeps other writers out of it.
-    pub(super) fn lock(&self) -> Result<Option<DirLock>> {
-        let Self::Directory(volume, dir) = self else { return Ok(None) };
-        let mut batch = volume.batch();
+    /// The same place for one job, even if its directory is renamed meanwhile.
+    pub(super) fn hold(&self) -> Result<Self> {
+        let Self::Directory(volume, dir) = self else { return Ok(self.clone()) };
+        match volume.hold(dir) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(self.clone()),
+            held => Ok(Self::Directory(held?, dir.clone())),
+        }
+    }
+
+    /// Makes a directory durably, holds it, and keeps other writers out of it.
+    pub(super) fn lock(&self) -> Result<(Self, Option<DirLock>)> {
+        let Self::Directory(volume, dir) = self else { return Ok((self.clone(), None)) };
+        let held = volume.create_and_hold(dir)?;
+        let lock = held.lock(dir, true)?;
+        let mut batch = held.batch();
         batch.create_dir_all(dir)?;
-        let lock = volume.lock(dir, true)?;
-        batch.commit().map(|()| Some(lock))
+        batch.commit()?;
+        Ok((Self::Directory(held, dir.clone()), Some(lock)))
     }
 
     /// Makes durable what a run that died may have left.
@@ -94,7 +105,9 @@ impl Shelf {
             Self::Directory(volume, _) => {
                 let file = volume.open(&path, Access::Read, FilePolicy::BUFFERED);
                 let file = file.map_err(Error::missing_is_damage)?;
-                bytes.resize(file.size().min(limit) as usize, 0);
+                let len = file.size().min(limit) as usize;
+                reserve_memory(&path, &mut bytes, len)?;
+                bytes.resize(len, 0);
                 file.read(&mut bytes, 0)?;
             }
             Self::Archive(archive) => {

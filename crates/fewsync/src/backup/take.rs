@@ -26,9 +26,9 @@ impl Database {
     /// The backup is durable when this returns. If it is interrupted there is no new backup, and
     /// the earlier ones are untouched.
     pub fn backup(&self, backups: &Backups) -> Result<Backup> {
-        let (engine, shelf) = (self.engine(), &backups.0);
+        let (engine, shelf) = (self.engine()?, &backups.0);
         let _span = tracing::info_span!("backup", to = %shelf.path().display()).entered();
-        let _lock = shelf.lock()?;
+        let (shelf, _lock) = &shelf.lock()?;
         let names = shelf.list()?;
         let numbers = manifest::numbers_in(&names);
         let last = last_readable(shelf, &numbers)?;
@@ -40,7 +40,7 @@ impl Database {
             return Err(Error::new(ErrorKind::AlreadyExists, message));
         }
         // What is only in memory would be copied each time. If this fails, it is.
-        let _ = engine.checkpoint();
+        engine.report(engine.checkpoint());
         let manifest = copy(engine, shelf, &last.unwrap_or_default(), &names)?;
         let number = numbers.last().map_or(1, |last| last + 1);
         shelf.put(&manifest::name_of(number), &manifest.encode())?;

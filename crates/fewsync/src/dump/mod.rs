@@ -21,6 +21,7 @@ impl Snapshot {
     /// [`Options::restore_dump`](crate::Options::restore_dump) reads in this and every later release.
     pub fn dump(&self, out: impl Write) -> Result<()> {
         let _span = tracing::info_span!("dump").entered();
+        self.0.readers.store.check_process()?;
         let (mut frames, mut body) = (FrameWriter::new(out)?, Vec::new());
         for (name, definition) in self.0.catalog.definitions() {
             let (kind, heading) = self.heading(name, definition)?;

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use fewsync_disk::sync::{MutexGuard, now};
+use fewsync_disk::sync::now;
 
 use super::Engine;
 use super::checkpointer::Checkpointer;
+use crate::Result;
 use crate::ids::TreeId;
 use crate::leaves::LeafWriter;
 use crate::memtable::{Merge, TreeChanges};
 use crate::read::{Pin, View};
 use crate::run::Run;
-use crate::{Error, ErrorKind, Result};
 
 /// How often the thread looks at how busy the writers are.
 const PULSE: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ impl Engine {
         let mut checkpointer = self.checkpointer.lock();
         let stepped = self.step_holding(&mut checkpointer);
         // The thread comes straight back, and would keep a compaction out.
-        MutexGuard::unlock_fair(checkpointer);
+        self.checkpointer.unlock_fair(checkpointer);
         stepped
     }
 
@@ -41,15 +41,14 @@ impl Engine {
             state.job.as_ref().map(|job| job.view.clone())
         };
         // A spill that fails leaves the snapshot as it was, and must not keep checkpoints waiting.
-        if self.spill_one().unwrap_or(false) {
+        if self.report(self.store().reserve.withheld_from(|| self.spill_one())) == Some(true) {
             return Ok(true);
         }
         if let Some(view) = job {
             let done = self.run_checkpoint(checkpointer, view);
             self.state.lock().setback = done.clone().err();
             self.announce_progress();
-            done.inspect_err(|error| tracing::warn!(%error, "a checkpoint failed"))?;
-            return Ok(true);
+            return done.map(|()| true);
         }
         Ok(self.readers.sealings.run_one(self.store())
             || self.readers.merges.run_one(self.store())
@@ -75,18 +74,14 @@ impl Engine {
                     self.store().reserve.look_again();
                     next_pulse = now() + PULSE;
                 }
-                // Whoever waits for a checkpoint gets its error. Other work is only an economy.
-                if matches!(self.step(), Ok(false)) {
+                if self.report(self.step()) == Some(false) {
                     self.readers.signal.wait_until(next_pulse);
                 }
             }
+            Ok(())
         };
-        if std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).is_err() {
-            self.fail(Error::new(
-                ErrorKind::Closed,
-                "the checkpoint thread panicked; reopen the database",
-            ));
-        }
+        // A panic has been reported, and the loop has no other way to fail.
+        let _ = self.guarded("the checkpoint thread", work);
     }
 
     /// Writes out the memtable of the oldest snapshot, if snapshots hold too much.

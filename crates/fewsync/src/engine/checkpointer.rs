@@ -185,11 +185,14 @@ impl Engine {
         root.feed_start = kept_from(&self.log, root.log_start, self.feed_bytes);
         let contents = Contents::write(store, directory, schemas, &mut root)?;
 
-        let switched = store
+        store
             .sync(SyncSite("checkpoint.data"))
             .and_then(|()| self.log.commit_to(root.log_floor, Durability::Durable))
-            .and_then(|()| slots.update(&root.encode(), SyncSite("checkpoint.root")));
-        if let Err(error) = switched {
+            .map_err(|error| self.fail(error.into()))?;
+        if let Err(error) = slots.update(&root.encode(), SyncSite("checkpoint.root")) {
+            if !slots.has_failed() {
+                return Err(error.into());
+            }
             checkpointer.perhaps_rooted.push(contents);
             return Err(self.fail(error.into()));
         }
@@ -208,7 +211,10 @@ impl Engine {
         self.store().note_free_bytes();
         match trimmed {
             Err(error) if error.kind() == ErrorKind::SyncFailed => Err(self.fail(error)),
-            _ => Ok(()),
+            _ => {
+                self.report(trimmed);
+                Ok(())
+            }
         }
     }
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use fewsync_disk::Answer;
 use fewsync_log::Durability;
 
-use super::helper::Answer;
 use super::record::Op;
 use super::writer::Promises;
 use super::{Engine, Turn};
@@ -36,33 +36,52 @@ impl Unseen {
     }
 }
 
+impl Engine {
+    fn finish_commit(
+        self: &Arc<Self>,
+        rest: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Answer<(), Error> {
+        let engine = Arc::clone(self);
+        self.worker.ask(move || {
+            let finished = engine.guarded("an awaited commit", || Ok(rest()));
+            finished.map_err(|panic| panic.outcome_unknown())?
+        })
+    }
+}
+
 impl Turn {
     pub(crate) fn commit(self, level: Durability) -> Result<()> {
         let _span = tracing::trace_span!("commit", bytes = self.record.len(), %level).entered();
         self.submit(level)?.reveal()
     }
 
-    /// Leaves whatever would wait to the helper thread.
-    pub(crate) fn commit_async(self, level: Durability) -> Answer {
+    /// Leaves whatever would wait to the worker thread.
+    pub(crate) fn commit_async(self, level: Durability) -> Answer<(), Error> {
+        if let Err(forked) = self.check_process() {
+            return Answer::known(Err(forked));
+        }
         let engine = Arc::clone(&self.engine);
         if !self.record.is_empty() && !engine.log.has_room(self.record.len()) {
-            return engine.helper.ask(move || self.commit(level));
+            return engine.finish_commit(move || self.commit(level));
         }
         let _span = tracing::trace_span!("commit", bytes = self.record.len(), %level).entered();
         let is_kept =
             |promises: Promises| engine.log.has_reached(promises.durable, promises.written);
         match self.submit(level) {
-            Ok(unseen) if !is_kept(unseen.promises) => engine.helper.ask(move || unseen.reveal()),
+            Ok(unseen) if !is_kept(unseen.promises) => {
+                engine.finish_commit(move || unseen.reveal())
+            }
             submitted => Answer::known(submitted.and_then(Unseen::reveal)),
         }
     }
 
     fn submit(mut self, level: Durability) -> Result<Unseen> {
+        self.check_process()?;
         let engine = Arc::clone(&self.engine);
         self.save_counters()?;
         let changed = !self.record.is_empty();
         if changed {
-            // Merges and spills drop their errors, and under write-through those are failed syncs.
+            // Under write-through, a failed merge or spill is a failed sync.
             engine.store().check().map_err(|error| engine.fail(error))?;
             let state = engine.state.lock();
             let need = state.check().map(|()| engine.need_now(&self, &state))?;

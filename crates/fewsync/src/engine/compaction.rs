@@ -3,8 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use fewsync_disk::sync::MutexGuard;
-
 use super::Engine;
 use super::checkpointer::Checkpointer;
 use crate::Result;
@@ -68,7 +66,7 @@ impl Engine {
             self.state.lock().check()?;
             if !checkpointer.is_midway {
                 let done = work(&mut checkpointer);
-                MutexGuard::unlock_fair(checkpointer);
+                self.checkpointer.unlock_fair(checkpointer);
                 return done;
             }
             drop(checkpointer);

@@ -19,10 +19,15 @@ pub(crate) struct Draft {
     pub(crate) family_id: Option<u64>,
 }
 
-fn is_draft(volume: &Volume, dir: &Path) -> bool {
+fn is_draft(volume: &Volume, dir: &Path) -> Result<bool> {
     let path = dir.join(ROOT_FILE);
     let root = SlotFile::read(volume, &path, ROOT_FORMAT).and_then(|r| Root::decode(&path, &r));
-    root.is_ok_and(|root| root.stage == Stage::Draft)
+    match root {
+        Ok(root) => Ok(root.stage == Stage::Draft),
+        Err(error) if error.kind() == fewsync_disk::ErrorKind::Io => Err(error.into()),
+        // What cannot be shown to be a draft is never overwritten.
+        Err(_) => Ok(false),
+    }
 }
 
 fn remove_content(volume: &Volume, dir: &Path) -> Result<()> {
@@ -44,7 +49,7 @@ impl Draft {
             let slots = SlotFile::create(volume, &path, ROOT_FORMAT, policy, &root.encode())?;
             return Ok((Some(slots), root));
         }
-        if !is_draft(volume, dir) {
+        if !is_draft(volume, dir)? {
             let message = format!(
                 "{}: it holds a database, which is never overwritten; choose a new directory",
                 dir.display()
@@ -60,7 +65,7 @@ impl Draft {
     /// The root goes last, so that whatever a crash leaves is still known for a draft.
     pub(crate) fn discard(volume: &Volume, dir: &Path) -> Result<()> {
         let _lock = volume.lock(dir, true)?;
-        if is_draft(volume, dir) {
+        if is_draft(volume, dir)? {
             remove_content(volume, dir)?;
             volume.sync_dir(dir, SyncSite("draft.discard"))?;
             volume.remove(&dir.join(ROOT_FILE))?;

@@ -43,6 +43,7 @@ impl Engine {
         let (cache_hits, cache_misses) = store.cache.hits_and_misses();
         let old_snapshots = self.older_pins().len() as u64;
         let reserve_bytes = store.reserve.bytes();
+        let (own_errors, last_error) = self.errors.summary();
         let state = self.state.lock();
         Stats {
             format_version: crate::FORMAT_VERSION,
@@ -72,6 +73,8 @@ impl Engine {
             feed_bytes: self.feed_bytes,
             memtable_bytes: store.pool.memtable_bytes() as u64,
             cache_bytes: store.cache.bytes(),
+            background_errors: own_errors + log.background_errors,
+            last_background_error: last_error.or(log.last_background_error),
         }
     }
 

@@ -9,7 +9,7 @@ mod checkpointer;
 mod commit;
 mod compaction;
 mod draft;
-mod helper;
+mod failure;
 mod measures;
 mod open;
 mod pacing;
@@ -26,13 +26,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 
-use fewsync_disk::Volume;
-use fewsync_disk::sync::{Condvar, Mutex, thread};
+use fewsync_disk::sync::{Condvar, FairMutex, Mutex, join_unless_current, thread};
+use fewsync_disk::{BackgroundErrors, Volume, Worker};
 use fewsync_log::{Log, Position};
 
 use checkpointer::Checkpointer;
 pub(crate) use draft::Draft;
-use helper::Helper;
 use measures::Stalls;
 pub(crate) use open::{DATA_FILE, ROOT_FILE};
 use pacing::Job;
@@ -64,7 +63,7 @@ pub(crate) struct Engine {
     data_volume: Volume,
     log_volume: Volume,
     turns: Turns,
-    checkpointer: Mutex<Checkpointer>,
+    checkpointer: FairMutex<Checkpointer>,
     state: Mutex<State>,
     /// The checkpoint has advanced, ended or failed.
     progressed: Condvar,
@@ -73,7 +72,9 @@ pub(crate) struct Engine {
     /// Snapshots see a newer state.
     advanced: Condvar,
     thread: Mutex<Option<thread::JoinHandle<()>>>,
-    helper: Helper,
+    /// Waits for the disk in place of futures.
+    worker: Worker<Error>,
+    errors: Arc<BackgroundErrors<Error>>,
 }
 
 struct State {
@@ -163,6 +164,7 @@ impl Engine {
             Error::new(ErrorKind::ReadOnly, message)
         });
         let has_threads = options.background_threads && !options.read_only;
+        let errors = Arc::new(BackgroundErrors::new(dir));
         let engine = Arc::new(Self {
             dir: dir.into(),
             database_id: root.database_id,
@@ -181,12 +183,13 @@ impl Engine {
             data_volume: files.data_volume,
             log_volume: files.log_volume,
             turns: Turns::new(writer),
-            checkpointer: Mutex::new(files.checkpointer),
+            checkpointer: FairMutex::new(files.checkpointer),
             progressed: Condvar::new(),
             advanced: Condvar::new(),
             stalls: Stalls::default(),
             thread: Mutex::new(None),
-            helper: Helper::new(has_threads),
+            worker: Worker::new("fewsync-async", has_threads, &errors),
+            errors,
         });
         engine.replay()?;
         if !options.read_only {
@@ -202,9 +205,8 @@ impl Engine {
         let engine = Arc::clone(self);
         let builder = thread::Builder::new().name("fewsync".into());
         let thread = builder.spawn(move || engine.run_thread());
-        let thread = thread.map_err(|cause| {
-            Error::new(ErrorKind::Io, format!("cannot start a thread: {cause}"))
-        })?;
+        let thread =
+            thread.map_err(|cause| fewsync_disk::Error::io("start a thread", &self.dir, cause))?;
         *self.thread.lock() = Some(thread);
         self.state.lock().has_thread = true;
         Ok(())
@@ -224,6 +226,10 @@ impl Engine {
 
     pub(crate) fn newest(&self) -> Arc<Pin> {
         Arc::clone(&self.published.lock().newest)
+    }
+
+    pub(crate) fn pin_for_child(&self) -> Arc<Pin> {
+        Pin::empty(&self.readers)
     }
 
     pub(crate) fn nonce(&self) -> u64 {
@@ -278,21 +284,14 @@ impl Engine {
         remember_pin(&mut self.published.lock().older, pin);
     }
 
-    /// Refuses all further writes, and gives the first cause.
-    pub(crate) fn fail(&self, error: Error) -> Error {
-        let first = self.state.lock().refusal.get_or_insert(error).clone();
-        self.announce_progress();
-        first
-    }
-
     /// Checkpoints, so that the next opening has nothing to replay, and closes the log.
     pub(crate) fn close(self: &Arc<Self>) -> Result<()> {
-        self.helper.stop();
+        self.worker.stop();
         let mut turn = self.wait_for_turn();
         self.state.lock().stopping = true;
         self.readers.signal.raise();
         if let Some(thread) = self.thread.lock().take() {
-            let _ = thread.join();
+            join_unless_current(thread);
         }
         self.state.lock().has_thread = false;
         self.progressed.notify_all();
@@ -305,7 +304,7 @@ impl Engine {
         });
         let closed = self.log.close();
         self.state.lock().refusal = Some(Error::new(ErrorKind::Closed, "the database is closed"));
-        match tidied {
+        let closed = match tidied {
             // Every commit is still safe in the log.
             Err(error)
                 if matches!(
@@ -316,6 +315,7 @@ impl Engine {
                 Ok(closed?)
             }
             tidied => tidied.and(closed.map_err(Error::from)),
-        }
+        };
+        closed.and(self.errors.take_kept())
     }
 }

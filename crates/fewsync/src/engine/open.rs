@@ -47,18 +47,18 @@ pub(super) struct Files {
 }
 
 pub(super) fn open_files(dir: &Path, options: &Options, budget: Budget) -> Result<Files> {
-    let (data_volume, log_volume) =
-        (options.volume.counted_apart(), options.volume.counted_apart());
+    let held = hold(dir, options)?;
+    let (data_volume, log_volume) = (held.counted_apart(), held.counted_apart());
     let opening = Opening { dir, options, budget, data_volume, log_volume };
     // Declared first, so that on an error the log closes while the lock is still held.
-    let lock = Arc::new(opening.lock()?);
+    let lock = Arc::new(held.lock(dir, !options.read_only)?);
     let (mut slots, mut root) = match &options.draft {
         Some(draft) => draft.begin(&opening.data_volume, dir, options.flush.data())?,
         None => opening.open_root()?,
     };
     let log = match (&mut slots, root.stage) {
         (_, Stage::Ready) => opening.open_log(&root, false)?,
-        (None, Stage::Creating) => return Err(opening.no_database()),
+        (None, Stage::Creating) => return Err(no_database(dir)),
         (Some(slots), Stage::Creating) => opening.finish_creation(slots, &mut root)?,
         (_, Stage::Draft) if options.draft.is_some() => opening.create_files(&root)?,
         (_, Stage::Draft) => {
@@ -87,30 +87,26 @@ pub(super) fn open_files(dir: &Path, options: &Options, budget: Budget) -> Resul
     })
 }
 
+fn no_database(dir: &Path) -> Error {
+    let kind = fewsync_disk::ErrorKind::NotFound;
+    fewsync_disk::Error::new(kind, dir, "there is no database here").into()
+}
+
+fn hold(dir: &Path, options: &Options) -> Result<Volume> {
+    if options.may_create() {
+        options.volume.create_dirs(dir)?;
+    }
+    options.volume.hold(dir).map_err(|error| match error.kind() {
+        fewsync_disk::ErrorKind::NotFound => {
+            error.restated(error.kind(), dir, "there is no database here").into()
+        }
+        _ => error.into(),
+    })
+}
+
 impl Opening<'_> {
     fn path(&self, name: &str) -> PathBuf {
         self.dir.join(name)
-    }
-
-    fn may_create(&self) -> bool {
-        self.options.create && !self.options.read_only
-    }
-
-    fn no_database(&self) -> Error {
-        let kind = fewsync_disk::ErrorKind::NotFound;
-        fewsync_disk::Error::new(kind, self.dir, "there is no database here").into()
-    }
-
-    fn lock(&self) -> Result<DirLock> {
-        if self.may_create() {
-            self.data_volume.create_dirs(self.dir)?;
-        }
-        self.data_volume.lock(self.dir, !self.options.read_only).map_err(|error| {
-            match error.kind() {
-                fewsync_disk::ErrorKind::NotFound => self.no_database(),
-                _ => error.into(),
-            }
-        })
     }
 
     fn open_root(&self) -> Result<(Option<SlotFile>, Root)> {
@@ -118,8 +114,8 @@ impl Opening<'_> {
             (&self.data_volume, self.path(ROOT_FILE), self.options.flush.data());
         let names = volume.list(self.dir)?;
         if !names.iter().any(|name| name == ROOT_FILE || is_content(name)) {
-            if !self.may_create() {
-                return Err(self.no_database());
+            if !self.options.may_create() {
+                return Err(no_database(self.dir));
             }
             let id = volume.nonce();
             let mut root = Root::new(id, id, Stage::Creating, Position::START);
@@ -144,7 +140,11 @@ impl Opening<'_> {
     fn finish_creation(&self, slots: &mut SlotFile, root: &mut Root) -> Result<Log> {
         let (volume, path, policy) =
             (&self.data_volume, self.path(DATA_FILE), self.options.flush.data());
-        if volume.open(&path, Access::Read, policy).is_ok_and(|file| file.size() > PAGE) {
+        let size = match volume.open(&path, Access::Read, policy) {
+            Err(error) if error.kind() == fewsync_disk::ErrorKind::NotFound => 0,
+            opened => opened?.size(),
+        };
+        if size > PAGE {
             let cause = "it is older than the data file";
             return Err(fewsync_disk::Error::damaged(&self.path(ROOT_FILE), 0, cause).into());
         }

@@ -56,6 +56,7 @@ impl Engine {
         }
         let mut stall = None;
         let poll = |context: &mut Context<'_>| {
+            self.store().check_process()?;
             let (waker, mut state) = (context.waker().clone(), self.state.lock());
             if !self.must_wait(writer, &mut state)? {
                 return Poll::Ready(Ok(()));
@@ -96,7 +97,9 @@ impl Engine {
         self.progressed.notify_all();
         let stalled = self.state.lock().stalled.take();
         // The caller may hold locks, and a waker may do anything.
-        stalled.into_iter().for_each(|waker| self.helper.post(|| waker.wake()));
+        if let Some(waker) = stalled {
+            self.worker.wake(waker);
+        }
     }
 
     pub(super) fn freeze_if_due(&self, writer: &mut Writer) {

@@ -24,7 +24,7 @@ impl Engine {
             // The log may have been written under a larger budget. A database that is read-only, or
             // whose disk is full, still opens: it keeps the excess in memory.
             if turn.bytes >= self.budget.memtable_bytes() && self.state.lock().can_checkpoint() {
-                let _ = self.checkpoint_holding(&mut turn);
+                self.report(self.checkpoint_holding(&mut turn));
             }
         }
         self.publish(turn.pin_committed());
@@ -41,7 +41,7 @@ impl Engine {
 
 /// The error for a commit that passed its checksum and still cannot be used.
 pub(crate) fn malformed_commit(dir: &Path, position: Position, cause: Error) -> Error {
-    if cause.kind() == ErrorKind::Unsupported {
+    if cause.kind() == ErrorKind::Unsupported || cause.is_shortage() {
         return cause;
     }
     let message = format!("the commit at log position {position} is malformed: {cause}");

@@ -37,7 +37,7 @@ impl Engine {
         // Failing this has room made before the next transaction, and so before any is refused.
         let headroom = need.min(self.budget.leaf_bytes()).max(LOG_RESERVE_BYTES / 2);
         if !reserve.covers(need + headroom) {
-            let _ = reserve.cover(need + headroom);
+            self.try_to_cover(need + headroom);
         }
         let kept = if writer.adds { need } else { 0 };
         loop {
@@ -55,6 +55,14 @@ impl Engine {
         }
     }
 
+    /// Says whether the reserve now covers `need`. A full disk is an answer here, and no failure.
+    fn try_to_cover(&self, need: u64) -> bool {
+        match self.store().reserve.cover(need) {
+            Err(error) if error.kind() == fewsync_disk::ErrorKind::Full => false,
+            covered => self.report(covered.map_err(Error::from)).is_some(),
+        }
+    }
+
     fn explain(&self, error: Error) -> Error {
         match error.kind() {
             ErrorKind::Full => {
@@ -69,16 +77,16 @@ impl Engine {
         let turn = self.wait_for_turn();
         self.store().note_free_bytes();
         let need = self.need_now(&turn, &self.state.lock());
-        if self.store().reserve.cover(need).is_err() {
+        if !self.try_to_cover(need) {
             // A crash may have left the free end of the file a hole, which a full disk cannot fill.
-            let _ = self.trim(0);
+            self.report(self.trim(0));
         }
     }
 
     /// Makes the reserve what is needed now.
     pub(super) fn fit_reserve(&self) {
         let pending = self.store().pool.memtable_bytes();
-        let _ = self.store().reserve.fit_to(self.need(pending));
+        self.report(self.store().reserve.fit_to(self.need(pending)).map_err(Error::from));
     }
 
     /// On a full disk, gives the file system all that the commits so far have freed.
@@ -89,12 +97,12 @@ impl Engine {
         let _span = tracing::warn_span!("relieve").entered();
         writer.relieved_at = Some(writer.view.log_end);
         // Whatever fails here fails the commit that needs the room, with its own error.
-        let _ = self.log.shrink();
-        if self.checkpoint_holding(writer).is_ok() {
-            let _ = self.log.shrink();
-            let _ = self.pack(Destination::Below);
+        self.report(self.log.shrink().map_err(Error::from));
+        if self.report(self.checkpoint_holding(writer)).is_some() {
+            self.report(self.log.shrink().map_err(Error::from));
+            self.report(self.pack(Destination::Below));
             self.fit_reserve();
-            let _ = self.store().reserve.cover(self.need(0));
+            self.try_to_cover(self.need(0));
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::Result;
 pub(crate) struct Turn {
     pub(crate) engine: Arc<Engine>,
     writer: Option<Box<Writer>>,
-    /// Background work holds locks, and a waker may do anything, so it leaves that to the helper.
+    /// Background work holds locks, and a waker may do anything, so it leaves that to the worker.
     is_background: bool,
 }
 
@@ -81,15 +81,16 @@ impl Turns {
 
 /// A place in the queue. A future keeps it if it is woken and another is quicker.
 struct Place<'a> {
-    turns: &'a Turns,
+    engine: &'a Engine,
     arrival: Option<u64>,
     losses: u32,
 }
 
 impl Place<'_> {
-    fn poll(&mut self, context: &Context<'_>) -> Poll<Box<Writer>> {
+    fn poll(&mut self, context: &Context<'_>) -> Poll<Result<Box<Writer>>> {
+        self.engine.store().check_process()?;
         let waker = context.waker().clone();
-        let mut queue = self.turns.queue.lock();
+        let mut queue = self.engine.turns.queue.lock();
         let writer = queue.take(self);
         // A waker is dropped outside the lock, since that may drop a task and its own place.
         let old = match writer {
@@ -98,7 +99,7 @@ impl Place<'_> {
         };
         drop(queue);
         drop(old);
-        writer.map_or(Poll::Pending, Poll::Ready)
+        writer.map_or(Poll::Pending, |writer| Poll::Ready(Ok(writer)))
     }
 }
 
@@ -106,11 +107,14 @@ impl Drop for Place<'_> {
     /// It may have been the one that was woken.
     fn drop(&mut self) {
         let Some(arrival) = self.arrival else { return };
-        let mut queue = self.turns.queue.lock();
+        if self.engine.store().check_process().is_err() {
+            return;
+        }
+        let mut queue = self.engine.turns.queue.lock();
         queue.starved.take_if(|starved| *starved == arrival);
         let _own = queue.futures.remove(&arrival);
         if queue.writer.is_some() {
-            self.turns.offer(queue).into_iter().for_each(Waker::wake);
+            self.engine.errors.wake(self.engine.turns.offer(queue));
         } else {
             drop(queue);
         }
@@ -123,7 +127,7 @@ impl Engine {
     }
 
     fn place(&self) -> Place<'_> {
-        Place { turns: &self.turns, arrival: None, losses: 0 }
+        Place { engine: self, arrival: None, losses: 0 }
     }
 
     pub(crate) fn wait_for_turn(self: &Arc<Self>) -> Turn {
@@ -137,9 +141,9 @@ impl Engine {
         }
     }
 
-    pub(crate) async fn await_turn(self: &Arc<Self>) -> Turn {
+    pub(crate) async fn await_turn(self: &Arc<Self>) -> Result<Turn> {
         let mut place = self.place();
-        self.turn_of(std::future::poll_fn(|context| place.poll(context)).await)
+        Ok(self.turn_of(std::future::poll_fn(|context| place.poll(context)).await?))
     }
 
     /// For background work.
@@ -159,7 +163,7 @@ impl Engine {
     }
 
     pub(crate) async fn begin_async(self: &Arc<Self>) -> Result<Turn> {
-        let mut turn = self.await_turn().await;
+        let mut turn = self.await_turn().await?;
         self.relieve(&mut turn);
         self.pace_async(&mut turn).await?;
         Ok(turn)
@@ -184,12 +188,15 @@ impl DerefMut for Turn {
 
 impl Drop for Turn {
     fn drop(&mut self) {
+        if self.check_process().is_err() {
+            return std::mem::forget(self.writer.take());
+        }
         self.roll_back();
         let mut queue = self.engine.turns.queue.lock();
         queue.writer = self.writer.take();
         match self.engine.turns.offer(queue) {
-            Some(next) if self.is_background => self.engine.helper.post(|| next.wake()),
-            next => next.into_iter().for_each(Waker::wake),
+            Some(next) if self.is_background => self.engine.worker.wake(next),
+            next => self.engine.errors.wake(next),
         }
     }
 }

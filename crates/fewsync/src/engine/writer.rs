@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
+use fewsync_disk::{check_memory, reserve_memory};
 use fewsync_log::Position;
 
 use super::record::Op;
@@ -17,6 +18,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// A larger record's buffer is not kept for the next transaction.
 const KEPT_RECORD_BYTES: usize = 1 << 20;
+
+/// The system is asked whether it has memory to spare each time that this much has been written.
+const MEMORY_CHECK_BYTES: usize = 1 << 20;
 
 /// How far the log must have come before the newest commit may be seen.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,6 +50,8 @@ pub(crate) struct Writer {
     /// Whether any of them stores a row or an entry.
     pub(super) adds: bool,
     record_limit: usize,
+    /// What may be written before the next check of memory.
+    memory_credit: usize,
     /// The log's end when a full disk was last relieved.
     pub(super) relieved_at: Option<Position>,
     /// What the open transaction's cursors read.
@@ -74,6 +80,7 @@ impl Writer {
             record: Vec::new(),
             adds: false,
             record_limit,
+            memory_credit: 0,
             relieved_at: None,
             pins: Vec::new(),
             counters: BTreeMap::new(),
@@ -86,12 +93,19 @@ impl Writer {
         }
     }
 
+    #[inline]
+    pub(crate) fn check_process(&self) -> Result<()> {
+        self.readers.store.check_process()
+    }
+
     pub(crate) fn get(&self, tree: TreeId, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.check_process()?;
         self.view.get(&self.readers, tree, key, Expect::Present)
     }
 
     /// The same for a key that is likely new.
     pub(crate) fn get_new(&self, tree: TreeId, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.check_process()?;
         self.view.get(&self.readers, tree, key, Expect::Absent)
     }
 
@@ -124,8 +138,10 @@ impl Writer {
         self.record.len() + self.bytes.saturating_sub(self.committed_bytes)
     }
 
+    /// Fails unless `bytes` more of operations fit in the transaction and in memory.
     #[inline]
-    pub(crate) fn check_room(&self, bytes: usize) -> Result<()> {
+    pub(crate) fn check_room(&mut self, bytes: usize) -> Result<()> {
+        self.check_process()?;
         if self.record.len() + bytes > self.record_limit {
             let limit = self.record_limit;
             let message = format!(
@@ -134,6 +150,27 @@ impl Writer {
             );
             return Err(Error::new(ErrorKind::Limit, message));
         }
+        if bytes > self.memory_credit || bytes > self.record.capacity() - self.record.len() {
+            return self.find_memory(bytes);
+        }
+        self.memory_credit -= bytes;
+        Ok(())
+    }
+
+    /// An allocation that fails aborts the process, so a change is refused while there is still
+    /// enough left for the checkpoint and the log.
+    #[cold]
+    fn find_memory(&mut self, bytes: usize) -> Result<()> {
+        let store = &self.readers.store;
+        self.memory_credit = 0;
+        // The change is copied twice: into the record, and into the memtable.
+        let wanted = bytes.saturating_mul(2).saturating_add(store.budget.spare_bytes());
+        check_memory(store.file.path(), wanted)?;
+        reserve_memory(store.file.path(), &mut self.record, bytes)?;
+        // The record may have doubled.
+        check_memory(store.file.path(), wanted - bytes)
+            .inspect_err(|_| self.record.shrink_to_fit())?;
+        self.memory_credit = MEMORY_CHECK_BYTES;
         Ok(())
     }
 

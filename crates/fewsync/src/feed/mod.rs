@@ -74,7 +74,7 @@ fn explain(dir: &Path, error: fewsync_log::Error) -> Error {
 impl Database {
     /// A feed of the commits after `position`, which an earlier feed gave.
     pub fn changes_from(&self, position: FeedPosition) -> Result<Feed> {
-        let engine = self.engine();
+        let engine = self.engine()?;
         if position != FeedPosition::START && position.database_id != engine.database_id {
             return Err(Error::invalid(format!(
                 "{}: the position {position} is another database's, or from before a restore",
@@ -94,7 +94,7 @@ impl Database {
     /// A feed of the commits that `snapshot` lacks. So a reader can copy the one and then follow the
     /// other. It first makes the snapshot's commits durable.
     pub fn changes_after(&self, snapshot: &Snapshot) -> Result<Feed> {
-        let (engine, end) = (self.engine(), snapshot.0.log_end);
+        let (engine, end) = (self.engine()?, snapshot.0.log_end);
         if !Arc::ptr_eq(&snapshot.0.readers.store, engine.store()) {
             return Err(Error::invalid("the snapshot is of another database"));
         }
@@ -103,7 +103,7 @@ impl Database {
     }
 
     fn feed(&self, position: Position, later: Arc<Pin>) -> Result<Feed> {
-        let engine = self.engine();
+        let engine = self.engine()?;
         let (dir, database_id) = (engine.dir.clone(), engine.database_id);
         let refuse = |kind, cause| Err(Error::new(kind, format!("{}: {cause}", dir.display())));
         if engine.feed_bytes == 0 {

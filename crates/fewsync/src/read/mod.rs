@@ -7,6 +7,7 @@ mod scan;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use fewsync_disk::PerProcess;
 use fewsync_disk::sync::RwLock;
 use fewsync_log::Position;
 
@@ -129,26 +130,40 @@ impl View {
 /// A view that snapshots and cursors hold on to. They look through it only during a call, so it
 /// can be swapped for an equal one that holds less memory.
 pub(crate) struct Pin {
-    pub(crate) readers: Arc<Readers>,
+    pub(crate) readers: PerProcess<Arc<Readers>>,
     pub(crate) seq: Seq,
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) log_end: Position,
     /// `None` once the transaction that it belongs to was rolled back.
-    view: RwLock<Option<Arc<View>>>,
+    view: PerProcess<RwLock<Option<Arc<View>>>>,
 }
 
 impl Pin {
     pub(crate) fn new(readers: &Arc<Readers>, view: View) -> Arc<Self> {
+        let process = readers.store.process;
         Arc::new(Self {
-            readers: Arc::clone(readers),
+            readers: PerProcess::owned_by(process, Arc::clone(readers)),
             seq: view.seq,
             log_end: view.log_end,
             catalog: Arc::clone(&view.catalog),
-            view: RwLock::new(Some(Arc::new(view))),
+            view: PerProcess::owned_by(process, RwLock::new(Some(Arc::new(view)))),
         })
     }
 
+    /// For a forked child, which cannot look at the parent's state. Every read of it fails.
+    pub(crate) fn empty(readers: &Arc<Readers>) -> Arc<Self> {
+        let view = View {
+            memtable: Arc::default(),
+            seq: Seq::default(),
+            base: BaseCell::new(Base::default()),
+            catalog: Arc::default(),
+            log_end: Position::START,
+        };
+        Self::new(readers, view)
+    }
+
     pub(crate) fn view(&self) -> Result<Arc<View>> {
+        self.readers.store.check_process()?;
         self.view.read().clone().ok_or_else(|| {
             Error::new(ErrorKind::Closed, "the transaction that this cursor reads was rolled back")
         })

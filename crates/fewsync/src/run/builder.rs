@@ -201,7 +201,7 @@ mod tests {
     fn keys_that_do_not_ascend_are_damage() {
         let db = Options::new().volume(Volume::new(SimDisk::new(1))).open("/db").unwrap();
         for (second, ascends) in [("a", false), ("aa", false), ("ab", false), ("ab\0", true)] {
-            let mut builder = RunBuilder::in_memory(db.engine().store());
+            let mut builder = RunBuilder::in_memory(db.engine().unwrap().store());
             let mut push =
                 |key: &str| builder.push(KeyRef::new(key.as_bytes()), Content::Tombstone);
             push("ab").unwrap();

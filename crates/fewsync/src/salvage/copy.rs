@@ -76,7 +76,7 @@ impl<'a> Copy<'a> {
         if tree != TreeId::CATALOG && self.catalog.by_id(tree).is_none() {
             return Ok(());
         }
-        let (remains, mut txn, mut all_fit) = (LeafRemains::of(leaf), self.db.write()?, true);
+        let (remains, mut txn, mut all_fit) = (LeafRemains::of(leaf)?, self.db.write()?, true);
         for (key, value) in &remains.certain {
             match value {
                 Some(value) if tree != TreeId::CATALOG => {
@@ -174,7 +174,7 @@ impl<'a> Copy<'a> {
 
     pub(super) fn finish(mut self) -> Result<()> {
         self.keep_doubtful()?;
-        for table in Arc::clone(&self.db.engine().newest().catalog).tables() {
+        for table in Arc::clone(&self.db.engine()?.newest().catalog).tables() {
             self.raise_counter(table)?;
         }
         for table in Arc::clone(&self.catalog).tables() {
@@ -184,7 +184,7 @@ impl<'a> Copy<'a> {
         for (tree, leaf) in
             self.early.iter().filter(|(tree, _)| self.catalog.by_id(*tree).is_some())
         {
-            let rows = LeafRemains::of(leaf).certain.into_iter();
+            let rows = LeafRemains::of(leaf)?.certain.into_iter();
             let rows = rows.filter_map(|(key, value)| Some((key, value?)));
             self.strays +=
                 rows.filter(|(key, value)| !fits(&self.catalog, *tree, key, value)).count() as u64;
@@ -210,7 +210,7 @@ impl<'a> Copy<'a> {
             let (side, id) = (side.unwrap_or_default(), txn.turn.view.catalog.new_ids(1)?[0]);
             txn.define(&side, &bare(definition, &side, id)?, &[])?;
             for (_, leaf) in leaves {
-                for (key, value) in LeafRemains::of(leaf).doubtful {
+                for (key, value) in LeafRemains::of(leaf)?.doubtful {
                     if let (Some(value), None) = (value, txn.turn.get(tree, &key)?) {
                         count += u64::from(put(&mut txn, id, &key, &value)?);
                     }

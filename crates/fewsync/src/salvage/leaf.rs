@@ -23,7 +23,7 @@ pub(super) struct LeafRemains {
 }
 
 impl LeafRemains {
-    pub(super) fn of(leaf: &Leaf) -> Self {
+    pub(super) fn of(leaf: &Leaf) -> crate::Result<Self> {
         let mut remains = Self::default();
         for run in &leaf.runs {
             let (newer_holes, mut open_hole) = (remains.holes.len(), None);
@@ -41,7 +41,11 @@ impl LeafRemains {
             let keys = (after, Bound::Included(run.last.to_vec()));
             remains.holes.extend(open_hole.map(|cause| Hole { keys, cause }));
         }
-        remains
+        // What a shortage kept from being read is not lost.
+        match remains.holes.iter().find(|hole| hole.cause.is_shortage()) {
+            Some(hole) => Err(hole.cause.clone()),
+            None => Ok(remains),
+        }
     }
 
     fn add(&mut self, key: Vec<u8>, value: crate::Result<Option<Vec<u8>>>, newer_holes: usize) {

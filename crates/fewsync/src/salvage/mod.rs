@@ -13,7 +13,7 @@ use copy::Copy;
 use source::Source;
 
 use crate::engine::Draft;
-use crate::{Database, Options, Result};
+use crate::{Database, Error, Options, Result};
 
 /// What [`Options::salvage`] made, and what it could not.
 #[derive(Debug)]
@@ -77,13 +77,22 @@ impl Options {
     }
 }
 
+/// Gives back an outcome that may count as a loss. What a shortage kept from being read is not
+/// lost, so that ends the salvage.
+fn unless_passing<T>(outcome: std::result::Result<T, impl Into<Error>>) -> Result<Result<T>> {
+    match outcome.map_err(Into::into) {
+        Err(error) if error.is_shortage() => Err(error),
+        outcome => Ok(outcome),
+    }
+}
+
 fn replay(source: &mut Source, copy: &mut Copy<'_>) -> Result<()> {
     let gap = |from, to| {
         Loss::general(format!(
             "the commits from log position {from} to {to}, whatever they changed"
         ))
     };
-    while let Some(found) = source.log.find_next() {
+    while let Some(found) = source.log.find_next()? {
         match found {
             Found::Record(record) => copy.commit(record)?,
             Found::Gap(from, to) => copy.lose(gap(from, to)),

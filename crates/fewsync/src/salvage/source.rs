@@ -7,7 +7,7 @@ use fewsync_disk::{Access, FilePolicy, SlotFile};
 use fewsync_log::Position;
 use fewsync_log::salvage::Remains;
 
-use super::Loss;
+use super::{Loss, unless_passing};
 use crate::budget::Budget;
 use crate::checkpoint::{Contents, ROOT_FORMAT, Root, Stage};
 use crate::engine::{DATA_FILE, ROOT_FILE};
@@ -24,18 +24,20 @@ pub(super) struct Source {
 
 impl Source {
     pub(super) fn open(dir: &Path, options: &Options, losses: &mut Vec<Loss>) -> Result<Self> {
-        let (volume, root_path) = (&options.volume, dir.join(ROOT_FILE));
+        let (volume, root_path) = (&options.volume.hold(dir)?, dir.join(ROOT_FILE));
         let lock = Arc::new(volume.lock(dir, false)?);
         let data = volume.open(&dir.join(DATA_FILE), Access::Read, FilePolicy::BUFFERED);
+        let data = unless_passing(data.map_err(fewsync_disk::Error::missing_is_damage))?;
+        let read = unless_passing(SlotFile::read(volume, &root_path, ROOT_FORMAT))?;
         // A newer format is no damage.
-        let read = SlotFile::read(volume, &root_path, ROOT_FORMAT);
-        if let Err(error) = read.as_ref().map_err(|error| Error::from(error.clone()))
+        if let Err(error) = &read
             && error.kind() == ErrorKind::Unsupported
         {
-            return Err(error);
+            return Err(error.clone());
         }
         let salvaged = read.map(|record| (record, false));
-        let root = match salvaged.or_else(|_| SlotFile::salvage(volume, &root_path, ROOT_FORMAT)) {
+        let salvaged = salvaged.or_else(|_| SlotFile::salvage(volume, &root_path, ROOT_FORMAT));
+        let root = match unless_passing(salvaged)? {
             Ok((record, may_be_old)) => {
                 let what = format!(
                     "one slot of {} is unreadable, and with it perhaps the last checkpoint",
@@ -45,7 +47,10 @@ impl Source {
                 Root::decode(&root_path, &record)?
             }
             Err(error) => {
-                let id = data.as_ref().ok().and_then(|file| header::database_id(file).ok());
+                let id = match &data {
+                    Ok(file) => unless_passing(header::database_id(file))?.ok(),
+                    Err(_) => None,
+                };
                 let message =
                     format!("{}: there is no database here, or too little of one", dir.display());
                 let id = id.ok_or_else(|| Error::new(ErrorKind::NotFound, message))?;
@@ -56,14 +61,14 @@ impl Source {
         if root.stage == Stage::Draft {
             losses.push(Loss::general("all that an unfinished restore had yet to copy".into()));
         }
-        let contents = data.map_err(|error| error.missing_is_damage().into()).and_then(|file| {
+        let contents = data.and_then(|file| {
             let (reserve, budget) =
                 (Reserve::new(volume, dir), Budget { total: options.memory_bytes });
             let store = Store::new(file, reserve, Arc::clone(&lock), budget, 0);
             store.ignore_the_end();
             Contents::read(&store, &root, &root_path)
         });
-        let contents = contents.unwrap_or_else(|error: Error| {
+        let contents = unless_passing(contents)?.unwrap_or_else(|error: Error| {
             let what = format!("all that was checkpointed: {error}");
             losses.extend((!root.directory.is_empty()).then(|| Loss::general(what)));
             Contents::default()

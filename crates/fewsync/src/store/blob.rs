@@ -1,9 +1,10 @@
 //! Large values, which are stored apart from the blocks.
 
+use std::path::Path;
 use std::sync::Arc;
 
-use fewsync_disk::PAGE_BYTES;
 use fewsync_disk::codec::{Decoder, put_varint};
+use fewsync_disk::{PAGE_BYTES, reserve_memory};
 
 use super::{Charge, Destination, Layout, Pool, Space, Store, StoredBytes};
 use crate::limits::MAX_VALUE_BYTES;
@@ -46,6 +47,11 @@ impl Blob {
 
     /// After an error `out` is as it was.
     pub(crate) fn append_to(&self, out: &mut Vec<u8>) -> Result<()> {
+        let len = match self {
+            Self::Memory { bytes, .. } => bytes.len(),
+            Self::Stored { len, .. } => *len,
+        };
+        reserve_memory(Path::new(""), out, len)?;
         match self {
             Self::Memory { bytes, .. } => out.extend_from_slice(bytes),
             Self::Stored { bytes, compression: Compression::None, .. } => {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fewsync_disk::sync::Mutex;
-use fewsync_disk::{AlignedBuf, DirLock, File, PAGE_BYTES, SyncSite};
+use fewsync_disk::{AlignedBuf, DirLock, File, PAGE_BYTES, Process, SyncSite};
 
 pub(crate) use blob::{Blob, MAX_INLINE_BYTES};
 use cache::Cache;
@@ -37,6 +37,7 @@ const MAX_GROWTH_PAGES: u64 = (64 << 20) / PAGE;
 
 pub(crate) struct Store {
     pub(crate) file: File,
+    pub(crate) process: Process,
     pub(crate) reserve: Reserve,
     pub(crate) budget: Budget,
     pub(crate) pool: Arc<Pool>,
@@ -65,6 +66,7 @@ impl Store {
         free_map.free(Extent { start: 1, pages: (file.size() / PAGE).saturating_sub(1) });
         Arc::new(Self {
             file,
+            process: Process::current(),
             reserve,
             budget,
             pool: Pool::new(budget.cache_bytes(0)),
@@ -75,6 +77,12 @@ impl Store {
             next_id: first_id.into(),
             _lock: lock,
         })
+    }
+
+    /// Fails in a forked child, which must not even take a lock.
+    #[inline]
+    pub(crate) fn check_process(&self) -> Result<()> {
+        Ok(self.process.check(self.file.path())?)
     }
 
     pub(crate) fn new_id(&self) -> ObjectId {
@@ -213,7 +221,7 @@ impl Store {
                 grown = self.grow_locked(free_map, pages);
             }
             while grown.as_ref().is_err_and(is_full)
-                && self.reserve.spend(pages * PAGE, LOG_RESERVE_BYTES / 2)
+                && self.reserve.spend_on_data(pages * PAGE, LOG_RESERVE_BYTES / 2)
             {
                 grown = self.grow_locked(free_map, pages);
             }

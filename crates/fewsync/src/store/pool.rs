@@ -2,12 +2,11 @@
 //! allocator got back from one thread stays resident and is not offered to another.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+// The cache calls in under locks of its own, so a scheduler must not switch threads here.
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fewsync_disk::PAGE_BYTES;
-// The cache calls in under locks of its own, so a scheduler must not switch threads here.
-use parking_lot::Mutex;
 
 pub(crate) struct Pool {
     limit: usize,
@@ -27,13 +26,17 @@ impl Pool {
         Arc::new(Self { limit, pages: Mutex::default(), memtable_bytes: 0.into() })
     }
 
+    fn pages(&self) -> MutexGuard<'_, Pages> {
+        self.pages.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(crate) fn memtable_bytes(&self) -> usize {
         self.memtable_bytes.load(Relaxed)
     }
 
     /// A buffer with any content.
     pub(crate) fn buffer(self: &Arc<Self>, len: usize, for_memtable: bool) -> Buffer {
-        let mut pages = self.pages.lock();
+        let mut pages = self.pages();
         pages.lent_bytes += len;
         let reused = if len == PAGE_BYTES {
             pages.free.pop()
@@ -102,7 +105,7 @@ impl DerefMut for Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         let pool = &self.charge.pool;
-        let mut pages = pool.pages.lock();
+        let mut pages = pool.pages();
         pages.lent_bytes -= self.bytes.len();
         if self.bytes.len() == PAGE_BYTES
             && pages.lent_bytes + pages.free.len() * PAGE_BYTES < pool.limit

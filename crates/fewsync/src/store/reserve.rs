@@ -28,13 +28,21 @@ pub(crate) struct Reserve {
     /// A need that is known to be met.
     covered: AtomicU64,
     is_tight: AtomicBool,
+    is_withheld: AtomicBool,
     failed_sync: OnceLock<Error>,
 }
 
 impl Reserve {
     pub(crate) fn new(volume: &Volume, dir: &Path) -> Self {
-        let (file, covered, is_tight, failed_sync) = Default::default();
-        Self { volume: volume.clone(), dir: dir.into(), file, covered, is_tight, failed_sync }
+        Self {
+            volume: volume.clone(),
+            dir: dir.into(),
+            file: Mutex::default(),
+            covered: 0.into(),
+            is_tight: false.into(),
+            is_withheld: false.into(),
+            failed_sync: OnceLock::new(),
+        }
     }
 
     /// Whether the disk has been found full, and the reserve has not been made good since.
@@ -88,14 +96,29 @@ impl Reserve {
         })
     }
 
+    /// Runs `work`, whose writes to the data file must leave the reserve to the checkpoint.
+    /// No checkpoint runs meanwhile.
+    pub(crate) fn withheld_from<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.is_withheld.store(true, Relaxed);
+        let done = work();
+        self.is_withheld.store(false, Relaxed);
+        done
+    }
+
+    /// Like [`spend`](Self::spend), so that the data file can grow.
+    pub(crate) fn spend_on_data(&self, bytes: u64, floor: u64) -> bool {
+        !self.is_withheld.load(Relaxed) && self.spend(bytes, floor)
+    }
+
     /// Gives up to `bytes` back to a disk that is full, but keeps `floor`. Says whether it had any.
     pub(crate) fn spend(&self, bytes: u64, floor: u64) -> bool {
         self.note_full();
         let spent = self.with_file(false, |file| {
             let (old, new) = (file.size(), file.size().saturating_sub(bytes).max(floor));
-            Ok(new < old && file.truncate(new).is_ok())
+            if new < old { file.truncate(new).map(|()| true) } else { Ok(false) }
         });
-        spent.unwrap_or(false)
+        // The caller goes on to report the full disk.
+        spent.inspect_err(|error| tracing::warn!(%error, "cannot use the reserve")).unwrap_or(false)
     }
 
     /// Most callers can do without the reserve, but a failed sync is final all the same.

@@ -40,6 +40,7 @@ impl Seal {
         out: &mut Vec<u8>,
     ) -> Result<()> {
         let start = out.len();
+        fewsync_disk::reserve_memory(space.store.file.path(), out, self.len)?;
         let read = space.append_to(page, self.len, out);
         read.and_then(|()| match self.open(&out[start..]) {
             Some(_) => Ok(()),

@@ -2,6 +2,7 @@
 
 mod altered;
 mod awaiting;
+mod background;
 mod backups;
 mod compression;
 mod concurrency;
@@ -17,6 +18,7 @@ mod model;
 mod resources;
 mod salvage;
 mod schema_changes;
+mod shortages;
 mod space;
 mod statistics;
 mod syncs;
