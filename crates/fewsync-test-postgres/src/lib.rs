@@ -29,7 +29,7 @@ pub fn program(name: &str) -> PathBuf {
         .unwrap_or_else(|| panic!("{name} is missing; scripts/test installs it"))
 }
 
-/// A program from conda-forge, where `scripts/test` puts them.
+/// A program from conda-forge, where `scripts/test-extra` puts them.
 pub fn newest_program(name: &str) -> PathBuf {
     let uid = tempfile::tempfile().unwrap().metadata().unwrap().uid();
     let tools = std::env::var_os("FEWSYNC_TOOLS")
@@ -37,7 +37,7 @@ pub fn newest_program(name: &str) -> PathBuf {
     let path = tools.join("bin").join(name);
     assert!(
         path.is_file() && tools.metadata().unwrap().uid() == uid,
-        "{} is missing; scripts/test installs it",
+        "{} is missing; scripts/test-extra installs it",
         path.display()
     );
     path

@@ -44,13 +44,13 @@ pub struct RestoreFile {
     /// Restore from an object store alone, which lacks the newest commits
     #[arg(long)]
     accept_loss: bool,
-    /// Another archive has the WAL from before all that is held here, so that is just absent
+    /// Report WAL from before all that is held here as absent. If no other archive has it, the recovery ends early
     #[arg(long)]
     older_elsewhere: bool,
     /// Let the WAL end at a recorded gap, and give up the commits after it
     #[arg(long)]
     stop_at_gap: bool,
-    /// Withhold the unfinished segment, for a standby that goes on to stream
+    /// Withhold the unfinished segment. A standby that is promoted with this loses the commits in it
     #[arg(long)]
     finished_only: bool,
     /// The file's name: %f

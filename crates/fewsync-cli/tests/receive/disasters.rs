@@ -69,6 +69,7 @@ fn every_acknowledged_commit_is_restored() {
 }
 
 #[test]
+#[ignore = "needs conda-forge; scripts/test-extra runs it"]
 fn and_so_with_the_newest_release_and_the_usual_segments() {
     kill_the_receiver_and_destroy_the_primary(&Site::of(Release::Newest, 16), "");
 }

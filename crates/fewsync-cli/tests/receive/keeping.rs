@@ -72,6 +72,7 @@ fn start_s3(site: &Site) -> (Running, u16) {
 }
 
 #[test]
+#[ignore = "needs conda-forge; scripts/test-extra runs it"]
 fn nothing_is_removed_before_its_upload_and_the_upload_restores() {
     let site = Site::of(Release::Usual, 16);
     let (s3, port) = start_s3(&site);

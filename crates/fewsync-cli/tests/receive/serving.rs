@@ -99,6 +99,7 @@ fn with_the_usual_release() {
 }
 
 #[test]
+#[ignore = "needs conda-forge; scripts/test-extra runs it"]
 fn with_the_newest_release() {
     a_standby_and_pg_receivewal_follow_it_across_a_failover(Release::Newest);
 }

@@ -14,8 +14,18 @@ fn await_rows(server: &Postgres, wanted: &str) {
 }
 
 #[test]
-fn a_promotion_is_followed_in_mid_stream() {
-    let site = Site::of(Release::Newest, 1);
+fn a_promotion() {
+    a_promotion_is_followed_in_mid_stream(Release::Usual);
+}
+
+#[test]
+#[ignore = "needs conda-forge; scripts/test-extra runs it"]
+fn a_promotion_of_the_newest_release() {
+    a_promotion_is_followed_in_mid_stream(Release::Newest);
+}
+
+fn a_promotion_is_followed_in_mid_stream(release: Release) {
+    let site = Site::of(release, 1);
     let standby = standby_of(&site.primary);
     let (receiver, backup) = (site.receive_from(&standby, "wal", "-Z gzip"), site.back_up());
     insert(&site.primary, 1, 1500);
@@ -111,6 +121,7 @@ fn a_gap() {
 }
 
 #[test]
+#[ignore = "needs conda-forge; scripts/test-extra runs it"]
 fn a_gap_that_spoils_the_slot() {
     a_gap_is_named_and_recorded_only_when_accepted(Release::Newest);
 }
