@@ -2,6 +2,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use jiff::SignedDuration;
+use jiff::civil::{Date, DateTime, Time};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::{Error, Result};
@@ -10,12 +12,15 @@ use crate::{Error, Result};
 pub(crate) const SERDE_NAME: &str = "fewsync::Timestamp";
 
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
-const SECONDS_PER_DAY: i64 = 86_400;
+
+/// The arithmetic is on civil times, since jiff's own instants stop a day short of the year 10000.
+const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
 /// An instant in UTC, to the nanosecond, in the years 0 to 9999.
 ///
 /// As text it is RFC 3339: `2026-01-31T08:15:00.25Z`. Parsing also takes a space for the `T`, and
-/// lets the zone, the seconds or the whole time be left out; no zone means UTC.
+/// lets the zone, the seconds or the whole time be left out; no zone means UTC. It drops any
+/// digits past the nanosecond, and takes a leap second as the last nanosecond of its minute.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp {
     seconds: i64,
@@ -61,39 +66,16 @@ impl Timestamp {
     pub(crate) fn total_nanos(self) -> i128 {
         i128::from(self.seconds) * NANOS_PER_SECOND + i128::from(self.nanos)
     }
-}
 
-fn is_leap(year: i64) -> bool {
-    year % 4 == 0 && (year % 100 != 0 || year % 400 == 0)
-}
-
-/// Days from 1970-01-01 to the first of `month`, where 13 is the next January.
-fn first_of(year: i64, month: i64) -> i64 {
-    const BEFORE: [i64; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
-    let leap_days = (year + 3) / 4 - (year + 99) / 100 + (year + 399) / 400;
-    365 * year + leap_days + BEFORE[month as usize - 1] + i64::from(month > 2 && is_leap(year))
-        - 719_528
+    /// Its date and time in UTC.
+    pub(crate) fn civil(self) -> DateTime {
+        EPOCH.saturating_add(SignedDuration::new(self.seconds, self.nanos as i32))
+    }
 }
 
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (days, time) =
-            (self.seconds.div_euclid(SECONDS_PER_DAY), self.seconds.rem_euclid(SECONDS_PER_DAY));
-        let latest = (days + 719_528) / 365;
-        let year = (0..=latest).rev().find(|year| first_of(*year, 1) <= days).unwrap_or(0);
-        let month = (1..=12).rev().find(|month| first_of(year, *month) <= days).unwrap_or(1);
-        let day = days - first_of(year, month) + 1;
-        write!(
-            f,
-            "{year:04}-{month:02}-{day:02}T{:02}:{:02}:{:02}",
-            time / 3600,
-            time / 60 % 60,
-            time % 60
-        )?;
-        if self.nanos > 0 {
-            write!(f, ".{}", format!("{:09}", self.nanos).trim_end_matches('0'))?;
-        }
-        f.write_str("Z")
+        write!(f, "{}Z", self.civil())
     }
 }
 
@@ -103,6 +85,8 @@ impl fmt::Debug for Timestamp {
     }
 }
 
+/// Splits text into numbers. jiff's parser takes other forms, such as `20260131`, and refuses a
+/// tenth fractional digit.
 struct Parser<'a>(&'a [u8]);
 
 impl Parser<'_> {
@@ -111,32 +95,58 @@ impl Parser<'_> {
         self.0.split_off_first().copied()
     }
 
-    fn number(&mut self, digits: usize, range: std::ops::RangeInclusive<i64>) -> Option<i64> {
+    /// A number of exactly `digits` digits, which are nine at most.
+    fn number(&mut self, digits: usize) -> Option<i32> {
         let text = self.0.split_off(..digits).filter(|text| text.iter().all(u8::is_ascii_digit))?;
-        Some(text.iter().fold(0, |n, digit| n * 10 + i64::from(digit - b'0')))
-            .filter(|n| range.contains(n))
+        Some(text.iter().fold(0, |n, digit| n * 10 + i32::from(digit - b'0')))
+    }
+
+    fn two_digits(&mut self) -> Option<i8> {
+        self.number(2)?.try_into().ok()
     }
 
     fn timestamp(&mut self) -> Option<Timestamp> {
-        let year = self.number(4, 0..=9999)?;
-        let month = self.take(b"-").and_then(|_| self.number(2, 1..=12))?;
+        let date = self.date()?;
+        let (time, offset_seconds) = match self.take(b"Tt ") {
+            Some(_) => (self.time()?, self.zone()?),
+            None => (Time::midnight(), 0),
+        };
+        let elapsed = date.to_datetime(time).duration_since(EPOCH);
+        let utc = elapsed - SignedDuration::from_secs(offset_seconds);
+        Timestamp::from_total_nanos(utc.as_nanos()).filter(|_| self.0.is_empty())
+    }
+
+    fn date(&mut self) -> Option<Date> {
+        let year = self.number(4)?.try_into().ok()?;
         self.take(b"-")?;
-        let day = self.number(2, 1..=first_of(year, month + 1) - first_of(year, month))?;
-        let (mut seconds, mut nanos) = ((first_of(year, month) + day - 1) * SECONDS_PER_DAY, 0);
-        if self.take(b"Tt ").is_some() {
-            seconds += 3600 * self.number(2, 0..=23)?;
-            seconds += 60 * self.take(b":").and_then(|_| self.number(2, 0..=59))?;
-            if self.take(b":").is_some() {
-                seconds += self.number(2, 0..=59)?;
-                if self.take(b".").is_some() {
-                    let digits =
-                        self.0.iter().take_while(|byte| byte.is_ascii_digit()).count().clamp(1, 9);
-                    nanos = self.number(digits, 0..=999_999_999)? * 10_i64.pow(9 - digits as u32);
-                }
-            }
-            seconds -= self.zone()?;
+        let month = self.two_digits()?;
+        self.take(b"-")?;
+        Date::new(year, month, self.two_digits()?).ok()
+    }
+
+    fn time(&mut self) -> Option<Time> {
+        let hour = self.two_digits()?;
+        self.take(b":")?;
+        let minute = self.two_digits()?;
+        let (second, nanos) = match self.take(b":") {
+            Some(_) => (self.two_digits()?, self.fraction()?),
+            None => (0, 0),
+        };
+        // This keeps a leap second after the second before it, and within its own day.
+        let (second, nanos) = if second == 60 { (59, 999_999_999) } else { (second, nanos) };
+        Time::new(hour, minute, second, nanos).ok()
+    }
+
+    /// In nanoseconds, rounded down.
+    fn fraction(&mut self) -> Option<i32> {
+        if self.take(b".").is_none() {
+            return Some(0);
         }
-        Timestamp::new(seconds, nanos as u32).filter(|_| self.0.is_empty())
+        let digits = self.0.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let kept = digits.clamp(1, 9);
+        let nanos = self.number(kept)? * 10_i32.pow(9 - kept as u32);
+        self.0 = &self.0[digits - kept..];
+        Some(nanos)
     }
 
     /// Seconds east of UTC.
@@ -146,9 +156,10 @@ impl Parser<'_> {
             Some(b'-') => -1,
             _ => return Some(0),
         };
-        let hours = self.number(2, 0..=23)?;
+        let hours = self.number(2)?;
         let has_minutes = self.take(b":").is_some() || !self.0.is_empty();
-        Some(sign * (3600 * hours + 60 * if has_minutes { self.number(2, 0..=59)? } else { 0 }))
+        let minutes = if has_minutes { self.number(2)? } else { 0 };
+        (hours < 24 && minutes < 60).then_some(sign * i64::from(3600 * hours + 60 * minutes))
     }
 }
 
@@ -230,14 +241,34 @@ mod tests {
             ("9999-12-31T23:59:59Z", 253_402_300_799, "9999-12-31T23:59:59Z"),
             ("2000-02-29 12:00:00.250+05:30", 951_805_800, "2000-02-29T06:30:00.25Z"),
             ("1969-12-31T22:59:59.000000001-01", -1, "1969-12-31T23:59:59.000000001Z"),
+            ("0000-02-29t00:00z", -62_162_121_600, "0000-02-29T00:00:00Z"),
+            ("1970-01-01T00:00-2359", 86_340, "1970-01-01T23:59:00Z"),
+            ("2016-12-31T23:59:60Z", 1_483_228_799, "2016-12-31T23:59:59.999999999Z"),
+            ("1990-12-31T15:59:60.5-08:00", 662_687_999, "1990-12-31T23:59:59.999999999Z"),
+            ("9999-12-31T23:59:60Z", 253_402_300_799, "9999-12-31T23:59:59.999999999Z"),
+            ("1969-12-31T23:59:59.1234567899999Z", -1, "1969-12-31T23:59:59.123456789Z"),
         ];
         for (text, seconds, printed) in cases {
             let parsed: Timestamp = text.parse().unwrap();
             assert_eq!((parsed.seconds(), &*parsed.to_string()), (seconds, printed));
         }
-        for bad in
-            ["1900-02-29", "2026-13-01", "2026-01-01T24:00", "2026-01-01x", "2026-01-01 1:00", ""]
-        {
+        let refused = [
+            "",
+            "1900-02-29",
+            "2026-13-01",
+            "20260101",
+            "2026-01-01x",
+            "2026-01-01 1:00",
+            "2026-01-01T24:00",
+            "2026-01-01T00:00:61",
+            "2026-01-01T00:00:00.",
+            "2026-01-01T00:00+24",
+            "2026-01-01T00:00+00:60",
+            "2026-01-01T00:00Z[UTC]",
+            "0000-01-01T00:00+00:01",
+            "9999-12-31T23:59-00:01",
+        ];
+        for bad in refused {
             assert!(bad.parse::<Timestamp>().is_err(), "{bad}");
         }
     }
