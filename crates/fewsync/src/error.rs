@@ -49,17 +49,27 @@ pub enum ErrorKind {
 #[derive(Clone, Debug)]
 pub struct Error(Arc<Details>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Details {
     kind: ErrorKind,
     message: String,
     file: Option<fewsync_disk::Error>,
+    subject: Subject,
+}
+
+/// The parts of a schema that a failure concerns.
+#[derive(Clone, Debug, Default)]
+struct Subject {
+    table: Option<Box<str>>,
+    column: Option<Box<str>>,
+    index: Option<Box<str>>,
 }
 
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details { kind, message: message.into(), file: None }))
+        let message = message.into();
+        Self(Arc::new(Details { kind, message, file: None, subject: Subject::default() }))
     }
 
     #[cold]
@@ -71,13 +81,34 @@ impl Error {
     #[cold]
     pub(crate) fn context(&self, kind: ErrorKind, context: impl fmt::Display) -> Self {
         let message = format!("{context}: {self}");
-        Self(Arc::new(Details { kind, message, file: self.0.file.clone() }))
+        Self(Arc::new(Details { kind, message, ..Details::clone(&self.0) }))
     }
 
     /// The same, of the same kind.
     #[cold]
     pub(crate) fn within(&self, context: impl fmt::Display) -> Self {
         self.context(self.kind(), context)
+    }
+
+    /// Sets [`table`](Self::table), unless the place that failed has done so. The message stays.
+    #[cold]
+    pub(crate) fn in_table(mut self, name: &str) -> Self {
+        Arc::make_mut(&mut self.0).subject.table.get_or_insert_with(|| name.into());
+        self
+    }
+
+    /// The same for [`column`](Self::column).
+    #[cold]
+    pub(crate) fn in_column(mut self, name: &str) -> Self {
+        Arc::make_mut(&mut self.0).subject.column.get_or_insert_with(|| name.into());
+        self
+    }
+
+    /// The same for [`index`](Self::index).
+    #[cold]
+    pub(crate) fn in_index(mut self, name: &str) -> Self {
+        Arc::make_mut(&mut self.0).subject.index.get_or_insert_with(|| name.into());
+        self
     }
 
     pub(crate) fn outcome_unknown(&self) -> Self {
@@ -87,6 +118,25 @@ impl Error {
     /// What sort of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// The table, if the failure concerns one. It may be a name that no table has.
+    pub fn table(&self) -> Option<&str> {
+        self.0.subject.table.as_deref()
+    }
+
+    /// The column, if the failure concerns just one. It may be a name that no column has.
+    ///
+    /// A [`Duplicate`](ErrorKind::Duplicate) has one if its key or index has only one column.
+    pub fn column(&self) -> Option<&str> {
+        self.0.subject.column.as_deref()
+    }
+
+    /// The index, if the failure concerns one. It may be a name that no index has.
+    ///
+    /// A [`Duplicate`](ErrorKind::Duplicate) without one is of the primary key.
+    pub fn index(&self) -> Option<&str> {
+        self.0.subject.index.as_deref()
     }
 
     /// The file or directory, if the failure concerns one.
@@ -120,7 +170,8 @@ impl From<fewsync_disk::Error> for Error {
             Disk::Panicked => ErrorKind::Panicked,
             _ => ErrorKind::Io,
         };
-        Self(Arc::new(Details { kind, message: error.to_string(), file: Some(error) }))
+        let message = error.to_string();
+        Self(Arc::new(Details { kind, message, file: Some(error), subject: Subject::default() }))
     }
 }
 
@@ -152,5 +203,18 @@ impl serde::ser::Error for Error {
 impl serde::de::Error for Error {
     fn custom<T: fmt::Display>(message: T) -> Self {
         Self::invalid(message.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_innermost_names_survive_any_context() {
+        let inner = Error::invalid("bad").in_table("t").in_column("c").in_index("i");
+        let outer = inner.within("loading").outcome_unknown().in_table("other");
+        assert_eq!([outer.table(), outer.column(), outer.index()], ["t", "c", "i"].map(Some));
+        assert_eq!(outer.to_string(), "the commit's outcome is unknown: loading: bad");
     }
 }

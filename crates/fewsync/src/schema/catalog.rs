@@ -72,9 +72,11 @@ impl Definition {
                 let schema = decode_schema(&mut fields)
                     .filter(|schema| schema.indexes.len() == index_ids.len())
                     .filter(|_| fields.rest().is_empty())
-                    .ok_or_else(malformed)?;
+                    .ok_or_else(|| malformed().in_table(name))?;
                 match TableDef::new(name, schema, *id, index_ids.iter().copied()) {
-                    Err(error) if error.kind() != ErrorKind::Unsupported => Err(malformed()),
+                    Err(error) if error.kind() != ErrorKind::Unsupported => {
+                        Err(malformed().in_table(name))
+                    }
                     table => Ok(Self::Table(Arc::new(table?))),
                 }
             }
@@ -176,19 +178,21 @@ impl Catalog {
     }
 
     pub(crate) fn check_free(&self, name: &str) -> Result<()> {
-        match self.contains(name) {
-            true => Err(Error::new(
-                ErrorKind::AlreadyExists,
-                format!("a tree or table named {name:?} exists"),
-            )),
-            false => Ok(()),
+        let Some(taken) = self.get(name) else { return Ok(()) };
+        let message = format!("a tree or table named {name:?} exists");
+        let error = Error::new(ErrorKind::AlreadyExists, message);
+        match taken {
+            Definition::Table(_) => Err(error.in_table(name)),
+            Definition::Tree(..) => Err(error),
         }
     }
 
     pub(crate) fn tree(&self, name: &str) -> Result<TreeId> {
         match self.by_name.get(name) {
             Some(Definition::Tree(id, _)) => Ok(*id),
-            Some(_) => Err(Error::invalid(format!("{name:?} is a table, not a tree"))),
+            Some(_) => {
+                Err(Error::invalid(format!("{name:?} is a table, not a tree")).in_table(name))
+            }
             None => Err(not_found("tree", name, self.trees().map(|(name, _)| name))),
         }
     }
@@ -196,8 +200,13 @@ impl Catalog {
     pub(crate) fn table(&self, name: &str) -> Result<&Arc<TableDef>> {
         match self.by_name.get(name) {
             Some(Definition::Table(table)) => Ok(table),
-            Some(_) => Err(Error::invalid(format!("{name:?} is a tree, not a table"))),
-            None => Err(not_found("table", name, self.tables().map(|table| &*table.name))),
+            Some(_) => {
+                Err(Error::invalid(format!("{name:?} is a tree, not a table")).in_table(name))
+            }
+            None => {
+                Err(not_found("table", name, self.tables().map(|table| &*table.name))
+                    .in_table(name))
+            }
         }
     }
 

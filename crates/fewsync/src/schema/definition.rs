@@ -63,7 +63,7 @@ impl TableDef {
         index_ids: impl IntoIterator<Item = TreeId>,
     ) -> Result<Self> {
         let indexes = std::mem::take(&mut schema.indexes);
-        let mut table = Self::without_indexes(name, schema, id)?;
+        let mut table = Self::without_indexes(name, schema, id).map_err(|e| e.in_table(name))?;
         for (index, id) in indexes.into_iter().zip(index_ids) {
             table.add_index(index, id)?;
         }
@@ -92,12 +92,10 @@ impl TableDef {
         }
         let mut numbers = BTreeMap::new();
         for (number, column) in schema.columns.iter().enumerate() {
-            check_name("a column name", &column.name)?;
+            check_name("a column name", &column.name).map_err(|e| e.in_column(&column.name))?;
             if numbers.insert(column.name.clone(), number).is_some() {
-                return Err(Error::invalid(format!(
-                    "table {name:?} has two columns named {:?}",
-                    column.name
-                )));
+                let message = format!("table {name:?} has two columns named {:?}", column.name);
+                return Err(Error::invalid(message).in_column(&column.name));
             }
         }
         let types = schema.columns.iter().map(|column| column.column_type).collect();
@@ -112,9 +110,10 @@ impl TableDef {
         if table.schema.auto_key
             && !matches!(table.key[..], [only] if table.types[only] == ColumnType::Integer && table.schema.columns[only].default.is_none())
         {
-            return Err(Error::invalid(format!(
+            let message = format!(
                 "the automatic key of table {name:?} must be one integer column, with no default"
-            )));
+            );
+            return Err(table.in_columns(&table.key, Error::invalid(message)));
         }
         if table.key.is_empty() {
             table.key.push(count);
@@ -125,6 +124,15 @@ impl TableDef {
     }
 
     pub(crate) fn add_index(&mut self, index: Index, id: TreeId) -> Result<()> {
+        let columns = self.check_index(&index);
+        let columns = columns.map_err(|error| error.in_table(&self.name).in_index(&index.name))?;
+        self.indexes.push(IndexDef { name: index.name.clone(), id, columns, unique: index.unique });
+        self.schema.indexes.push(index);
+        Ok(())
+    }
+
+    /// Gives the columns of a new index.
+    fn check_index(&self, index: &Index) -> Result<Vec<usize>> {
         check_name("an index name", &index.name)?;
         if self.indexes.iter().any(|other| other.name == index.name) {
             let message =
@@ -138,10 +146,7 @@ impl TableDef {
         if index.columns.is_empty() {
             return Err(Error::invalid(format!("index {:?} has no columns", index.name)));
         }
-        let columns = self.distinct_columns(&index.columns)?;
-        self.indexes.push(IndexDef { name: index.name.clone(), id, columns, unique: index.unique });
-        self.schema.indexes.push(index);
-        Ok(())
+        self.distinct_columns(&index.columns)
     }
 
     fn distinct_columns(&self, names: &[String]) -> Result<Vec<usize>> {
@@ -156,7 +161,8 @@ impl TableDef {
         for name in names {
             let number = self.column(name)?;
             if numbers.contains(&number) {
-                return Err(Error::invalid(format!("a key or index names column {name:?} twice")));
+                let message = format!("a key or index names column {name:?} twice");
+                return Err(Error::invalid(message).in_column(name));
             }
             numbers.push(number);
         }
@@ -193,10 +199,14 @@ impl TableDef {
             ..=16 => columns.iter().position(|column| column.name == name),
             _ => self.numbers.get(name).copied(),
         };
-        found.ok_or_else(|| {
-            let known = listed(self.schema.columns.iter().map(|column| &*column.name));
-            Error::invalid(format!("table {:?} has no column {name:?}; it has {known}", self.name))
-        })
+        found.ok_or_else(|| self.no_column(name))
+    }
+
+    #[cold]
+    fn no_column(&self, name: &str) -> Error {
+        let known = listed(self.schema.columns.iter().map(|column| &*column.name));
+        let message = format!("table {:?} has no column {name:?}; it has {known}", self.name);
+        Error::invalid(message).in_table(&self.name).in_column(name)
     }
 
     #[inline]
@@ -207,7 +217,20 @@ impl TableDef {
     /// Puts the column's name in front of an error about its value.
     #[cold]
     pub(crate) fn blame(&self, number: usize, error: &Error) -> Error {
-        error.within(format_args!("table {:?}, column {:?}", self.name, self.column_name(number)))
+        let place = format!("table {:?}, column {:?}", self.name, self.column_name(number));
+        self.in_columns(&[number], error.within(place))
+    }
+
+    /// Gives an error this table, and the column if `columns` is just one. A hidden key is none.
+    #[cold]
+    pub(crate) fn in_columns(&self, columns: &[usize], error: Error) -> Error {
+        let error = error.in_table(&self.name);
+        match columns {
+            [only] if let Some(column) = self.schema.columns.get(*only) => {
+                error.in_column(&column.name)
+            }
+            _ => error,
+        }
     }
 
     pub(crate) fn index(&self, name: &str) -> Result<usize> {
@@ -217,6 +240,8 @@ impl TableDef {
                 ErrorKind::NotFound,
                 format!("table {:?} has no index {name:?}; it has {known}", self.name),
             )
+            .in_table(&self.name)
+            .in_index(name)
         })
     }
 
@@ -303,6 +328,7 @@ impl TableDef {
             ErrorKind::Damaged,
             format!("table {:?} holds a row that does not fit its schema", self.name),
         )
+        .in_table(&self.name)
     }
 }
 

@@ -22,7 +22,10 @@ impl IndexDef {
         }
         encoding::append(out, key);
         limits::check("an entry", out.len() - start, MAX_KEY_BYTES).map_err(|error| {
-            error.within(format_args!("index {:?} of table {:?}", self.name, table.name))
+            error
+                .within(format_args!("index {:?} of table {:?}", self.name, table.name))
+                .in_table(&table.name)
+                .in_index(&self.name)
         })
     }
 
@@ -35,7 +38,7 @@ impl IndexDef {
         let (mut key, mut has_null) = (entry, false);
         for &column in &self.columns {
             has_null |= encoding::take_field(&mut key, table.types[column])
-                .ok_or_else(|| table.malformed())?
+                .ok_or_else(|| table.malformed().in_index(&self.name))?
                 == NULL;
         }
         Ok((&entry[..entry.len() - key.len()], key, has_null))
@@ -45,7 +48,7 @@ impl IndexDef {
         let (index, name, values) = (&self.name, &table.name, table.describe(&self.columns, entry));
         let message =
             format!("unique index {index:?} of table {name:?} allows only one row with {values}");
-        Error::new(ErrorKind::Duplicate, message)
+        table.in_columns(&self.columns, Error::new(ErrorKind::Duplicate, message)).in_index(index)
     }
 }
 

@@ -18,10 +18,11 @@ impl Transaction {
     pub fn add_column(&mut self, table: &str, column: Column) -> Result<()> {
         let mut schema = self.table_def(table)?.schema.clone();
         if !column.nullable && column.default.is_none() {
-            return Err(Error::invalid(format!(
-                "the new column {:?} of table {table:?} must be nullable or have a default",
-                column.name
-            )));
+            let name = &column.name;
+            let message = format!(
+                "the new column {name:?} of table {table:?} must be nullable or have a default"
+            );
+            return Err(Error::invalid(message).in_table(table).in_column(name));
         }
         schema.columns.push(column);
         self.alter(table, schema, &[])
@@ -38,20 +39,20 @@ impl Transaction {
     /// Removes every row. An automatic key goes on from where it was.
     pub fn clear_table(&mut self, table: &str) -> Result<()> {
         let ops: Vec<_> = self.table_def(table)?.tree_ids().map(|id| (id, EVERYTHING)).collect();
-        self.turn.change_all(&ops)
+        self.turn.change_all(&ops).map_err(|error| error.in_table(table))
     }
 
     /// Gives a table a name that is free.
     pub fn rename_table(&mut self, table: &str, to: &str) -> Result<()> {
         let old = self.table_def(table)?;
         let new = Definition::Table(Arc::new(old.altered(to, old.schema.clone())?));
-        self.rename(table, to, &new)
+        self.rename(table, to, &new).map_err(|error| error.in_table(to))
     }
 
     /// Removes a table with its rows and indexes.
     pub fn drop_table(&mut self, table: &str) -> Result<()> {
         let old = self.table_def(table)?;
-        self.remove(table, &Definition::Table(old))
+        self.remove(table, &Definition::Table(old)).map_err(|error| error.in_table(table))
     }
 
     /// Gives a tree a name that is free.
@@ -115,8 +116,14 @@ impl Transaction {
         definition: &Definition,
         then: &[(TreeId, Op<'_>)],
     ) -> Result<()> {
-        let (key, value) = (Catalog::definition_key(name)?, definition.encode());
-        let put = (TreeId::CATALOG, Op::Put { key: &key, value: &value });
-        self.turn.change_all(&[&[put], then].concat())
+        let outcome = Catalog::definition_key(name).and_then(|key| {
+            let value = definition.encode();
+            let put = (TreeId::CATALOG, Op::Put { key: &key, value: &value });
+            self.turn.change_all(&[&[put], then].concat())
+        });
+        match definition {
+            Definition::Table(_) => outcome.map_err(|error| error.in_table(name)),
+            Definition::Tree(..) => outcome,
+        }
     }
 }

@@ -14,6 +14,10 @@ use crate::store::Store;
 
 pub(crate) fn create_indexes(engine: &Arc<Engine>, name: &str, indexes: Vec<Index>) -> Result<()> {
     let _span = tracing::info_span!("create_indexes", table = name).entered();
+    build_indexes(engine, name, indexes).map_err(|error| error.in_table(name))
+}
+
+fn build_indexes(engine: &Arc<Engine>, name: &str, indexes: Vec<Index>) -> Result<()> {
     let turn = engine.begin_checkpointed()?;
     let mut table = TableDef::clone(turn.view.catalog.table(name)?);
     let (old_count, ids) = (table.indexes.len(), turn.view.catalog.new_ids(indexes.len())?);
@@ -24,7 +28,9 @@ pub(crate) fn create_indexes(engine: &Arc<Engine>, name: &str, indexes: Vec<Inde
     let mut trees = Vec::new();
     for indexes in table.indexes[old_count..].chunks(build.store.budget.sorts_at_once()) {
         for (index, sorted) in indexes.iter().zip(build.sort(indexes)?) {
-            trees.push((index.id, build.leaves(index, sorted)?));
+            let leaves =
+                build.leaves(index, sorted).map_err(|error| error.in_index(&index.name))?;
+            trees.push((index.id, leaves));
         }
     }
     drop(build);
