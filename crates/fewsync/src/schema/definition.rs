@@ -221,6 +221,15 @@ impl TableDef {
         self.in_columns(&[number], error.within(place))
     }
 
+    /// Puts the table's name in front of an error about a whole row or key, unless it has a table.
+    #[cold]
+    pub(crate) fn blame_row(&self, error: Error) -> Error {
+        if error.table().is_some() {
+            return error;
+        }
+        error.within(format_args!("table {:?}", self.name)).in_table(&self.name)
+    }
+
     /// Gives an error this table, and the column if `columns` is just one. A hidden key is none.
     #[cold]
     pub(crate) fn in_columns(&self, columns: &[usize], error: Error) -> Error {

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::TableDef;
 use super::encoding::{self, NULL};
 use super::ser::{self, Sink};
 use super::value::ValueRef;
+use super::{ColumnType, TableDef, uuid_key};
 use crate::{Error, Result};
 
 /// Reusable buffers for one table. The results are `key` and [`value`](Self::value).
@@ -19,6 +19,8 @@ pub(crate) struct Encoder {
     /// For each position, the struct field that was last found to be in its place in a row.
     known_names: Vec<&'static str>,
     pub(crate) key: Vec<u8>,
+    /// The `Bytes` columns for which the last key gave a UUID's text, and its 16 bytes.
+    uuids: Vec<(usize, [u8; 16])>,
     /// Where in `fields` the value is.
     value: Range<usize>,
 }
@@ -62,6 +64,11 @@ impl Sink for Receiver<'_> {
             other => self.put_any(position, name, other),
         }
     }
+
+    #[inline(always)]
+    fn takes_byte_list(&self) -> bool {
+        self.key_only && self.table.types[self.table.key[0]] == ColumnType::Bytes
+    }
 }
 
 impl Receiver<'_> {
@@ -96,6 +103,16 @@ impl Receiver<'_> {
             (_, Some(column)) => column,
             (_, None) => return Err(self.too_many()),
         };
+        if name.is_some() && !self.encoder.spans[column].is_empty() {
+            return Err(table.blame(column, &Error::invalid("two fields have its name")));
+        }
+        if self.key_only
+            && table.types[column] == ColumnType::Bytes
+            && let Ok(ValueRef::Text(text)) = &value
+            && let Some(compact) = uuid_key::compact(text)
+        {
+            self.encoder.uuids.push((column, compact));
+        }
         let value = value.and_then(|value| value.convert(table.types[column]));
         self.encoder.put(column, &value.map_err(|error| table.blame(column, &error))?);
         Ok(())
@@ -110,6 +127,19 @@ impl Receiver<'_> {
             ("row", table.schema.columns.len())
         };
         Error::invalid(format!("too many values: a {what} of table {:?} has {count}", table.name))
+            .in_table(&table.name)
+    }
+
+    /// Names the place of an error that is the whole value's, and not one of its fields'.
+    #[cold]
+    fn locate(&self, error: Error) -> Error {
+        let table = self.table;
+        match &table.key[..] {
+            _ if error.table().is_some() => error,
+            &[only] if self.key_only => table.blame(only, &error),
+            _ if !self.key_only && table.schema.columns.len() == 1 => table.blame(0, &error),
+            _ => table.blame_row(error),
+        }
     }
 }
 
@@ -131,7 +161,8 @@ impl Encoder {
         self.fields.reserve(128);
         self.spans.resize(table.types.len(), 0..0);
         self.spans.fill(0..0);
-        ser::serialize(value, &mut Receiver { table, key_only, encoder: self })
+        let mut receiver = Receiver { table, key_only, encoder: self };
+        ser::serialize(value, &mut receiver).map_err(|error| receiver.locate(error))
     }
 
     /// Fills `key`. Fields that are named and are not part of it are ignored.
@@ -140,6 +171,7 @@ impl Encoder {
         table: &TableDef,
         key: &(impl Serialize + ?Sized),
     ) -> Result<()> {
+        self.uuids.clear();
         self.receive(table, true, key)?;
         self.key.clear();
         for &column in &table.key {
@@ -150,6 +182,18 @@ impl Encoder {
             encoding::put_key_field(&mut self.key, table.types[column], field);
         }
         Ok(())
+    }
+
+    pub(crate) fn has_other_keys(&self) -> bool {
+        !self.uuids.is_empty()
+    }
+
+    /// The other keys that the last one may be stored as: each of its UUIDs may be compact.
+    pub(crate) fn other_keys(&self, table: &TableDef) -> Result<Vec<Vec<u8>>> {
+        if !self.has_other_keys() {
+            return Ok(Vec::new());
+        }
+        uuid_key::other_keys(table, &self.key, &self.uuids)
     }
 
     /// Fills `value`, and `key` unless it is for the engine to assign.

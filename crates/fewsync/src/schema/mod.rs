@@ -10,6 +10,7 @@ pub(crate) mod encoding;
 mod index_keys;
 pub(crate) mod ser;
 mod timestamp;
+pub(crate) mod uuid_key;
 pub(crate) mod value;
 
 pub(crate) use catalog::{Catalog, Definition};

@@ -1,6 +1,7 @@
 //! Tables: typed rows in one tree, and each index in another.
 
 mod alter;
+mod bound;
 mod index_build;
 mod reader;
 mod row;

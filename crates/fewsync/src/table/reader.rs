@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::bound::Order;
 use super::row::{RowIter, Shape};
 use super::{Row, Scan};
 use crate::range::{Direction, KeyRange};
@@ -18,6 +19,7 @@ const FETCHED_ROWS: usize = 32;
 /// A table as one snapshot sees it.
 ///
 /// A key is one value, or a tuple, slice or struct with a value for each column of the primary key.
+/// A bare list of `u8` is one value if the first of them is `Bytes`.
 #[derive(Clone)]
 pub struct Table {
     pin: Arc<Pin>,
@@ -41,13 +43,40 @@ impl Table {
 
     /// The row for each key. Blocks that are not cached are read in parallel.
     pub fn get_many(&self, keys: impl IntoIterator<Item: Serialize>) -> Result<Vec<Option<Row>>> {
-        let mut encoder = Encoder::default();
-        let encode = |key| encoder.encode_key(&self.table, &key).map(|()| encoder.key.clone());
-        let keys = keys.into_iter().map(encode).collect::<Result<Vec<_>>>()?;
-        let values =
-            self.pin.read(|view| view.get_many(&self.pin.readers, self.table.id, &keys))?;
+        self.find(keys).map_err(|error| error.in_table(&self.table.name))
+    }
+
+    fn find(&self, given: impl IntoIterator<Item: Serialize>) -> Result<Vec<Option<Row>>> {
+        let (mut encoder, given) = (Encoder::default(), given.into_iter());
+        let (mut keys, mut uuid_keys) = (Vec::with_capacity(given.size_hint().0), Vec::new());
+        for key in given {
+            encoder.encode_key(&self.table, &key)?;
+            if encoder.has_other_keys() {
+                uuid_keys.push((keys.len(), encoder.other_keys(&self.table)));
+            }
+            keys.push(encoder.key.clone());
+        }
+        let mut values = self.values(&keys)?;
+        if !uuid_keys.is_empty() {
+            let (mut places, mut others) = (Vec::new(), Vec::new());
+            for (place, keys) in uuid_keys.into_iter().filter(|(place, _)| values[*place].is_none())
+            {
+                others.extend(keys?);
+                places.resize(others.len(), place);
+            }
+            let found = self.values(&others)?;
+            for ((place, other), value) in places.into_iter().zip(others).zip(found) {
+                if values[place].is_none() {
+                    (keys[place], values[place]) = (other, value);
+                }
+            }
+        }
         let mut rows = Shape::whole(&self.table).found(keys.iter().map(|key| &key[..]), &values)?;
         Ok(values.iter().map(|value| value.as_ref().and_then(|_| rows.next())).collect())
+    }
+
+    fn values(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>> {
+        self.pin.read(|view| view.get_many(&self.pin.readers, self.table.id, keys))
     }
 
     /// The rows that `scan` describes.
@@ -62,7 +91,8 @@ impl Table {
             .for_each(|_, _| {
                 count += 1;
                 Ok(())
-            })?;
+            })
+            .map_err(|error| error.in_table(&self.table.name))?;
         Ok(count)
     }
 
@@ -78,6 +108,10 @@ impl Table {
 
     /// With `whole`, each row comes from the table itself even if the index covers it.
     pub(super) fn rows(&self, scan: &Scan<'_>, whole: bool) -> Result<Rows> {
+        self.open_rows(scan, whole).map_err(|error| in_scan(error, &self.table, scan.index))
+    }
+
+    fn open_rows(&self, scan: &Scan<'_>, whole: bool) -> Result<Rows> {
         let table = &self.table;
         let index = scan.index.map(|name| table.index(name)).transpose()?;
         let (tree, leading) =
@@ -88,13 +122,13 @@ impl Table {
         };
         let covers = !whole
             && columns.iter().all(|column| leading.contains(column) || table.key.contains(column));
+        let first_key = |range| {
+            let mut cursor = BatchCursor::new(Arc::clone(&self.pin), tree, range, Some(1));
+            Ok(cursor.next_batch(Direction::Forward)?.map(|batch| batch.entry(0).0.to_vec()))
+        };
+        let range = scan.range(&Order { table, leading, first_key: &first_key })?;
         Ok(Rows {
-            source: BatchCursor::new(
-                Arc::clone(&self.pin),
-                tree,
-                scan.range(table, leading)?,
-                scan.limit,
-            ),
+            source: BatchCursor::new(Arc::clone(&self.pin), tree, range, scan.limit),
             direction: scan.direction(),
             shape: Shape::new(table, index.filter(|_| covers), columns),
             fetch: index.filter(|_| !covers).map(|index| Fetch {
@@ -105,6 +139,14 @@ impl Table {
             ready: RowIter::default(),
             failed: false,
         })
+    }
+}
+
+#[cold]
+fn in_scan(error: Error, table: &TableDef, index: Option<&str>) -> Error {
+    match index {
+        Some(index) => error.in_table(&table.name).in_index(index),
+        None => error.in_table(&table.name),
     }
 }
 
@@ -150,6 +192,14 @@ impl Rows {
         }
         self.shape.found(keys, &values).map(Some)
     }
+
+    #[cold]
+    fn fail(&mut self, error: Error) -> Error {
+        self.failed = true;
+        let table = &self.shape.table;
+        let index = self.fetch.as_ref().map(|fetch| fetch.index).or(self.shape.index);
+        in_scan(error, table, index.map(|index| &*table.indexes[index].name))
+    }
 }
 
 impl Iterator for Rows {
@@ -166,10 +216,7 @@ impl Iterator for Rows {
             }
             match self.refill().transpose()? {
                 Ok(ready) => self.ready = ready,
-                Err(error) => {
-                    self.failed = true;
-                    return Some(Err(error));
-                }
+                Err(error) => return Some(Err(self.fail(error))),
             }
         }
     }

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use crate::Result;
 use crate::read::Batch;
 use crate::run::Content;
-use crate::schema::de::RowDeserializer;
+use crate::schema::de::{RowDeserializer, Unmatched};
 use crate::schema::{TableDef, Value, encoding};
 
 /// How to read the entries of a batch as rows.
@@ -90,30 +90,39 @@ impl Row {
     }
 
     /// The row as a struct or map, by column name, or as a tuple, by position. A struct need not
-    /// have every column, but each of its fields, and each alias, must name one.
+    /// have every column, but each of its fields must match one, by its name or an alias.
     #[inline]
     pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         let Shape { table, columns, in_order, .. } = &self.rows.0;
-        if *in_order {
-            return T::deserialize(RowDeserializer {
+        let mut row = if *in_order {
+            T::deserialize(RowDeserializer {
                 table,
                 fields: &[],
                 unsplit: self.entry().into(),
                 columns,
-            });
+            })
+        } else {
+            self.with_fields(|fields| T::deserialize(fields))
+        };
+        if row.is_err() {
+            row = self.retry(Unmatched::Refuse);
         }
-        self.with_fields(|fields| T::deserialize(fields))
+        row
     }
 
     /// Like [`decode`](Self::decode), but a field that matches no column is left to serde: an
     /// `Option` is `None`, and `#[serde(default)]` applies. It suits rows from before a column was added.
     pub fn decode_partly<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         self.with_fields(|fields| T::deserialize(MapAccessDeserializer::new(fields)))
+            .or_else(|_| self.retry(Unmatched::LeaveToSerde))
     }
 
     /// One column.
     pub fn get<'a, T: Deserialize<'a>>(&'a self, column: &str) -> Result<T> {
-        self.with_fields(|fields| fields.field(fields.column(column)?, PhantomData))
+        self.with_fields(|fields| {
+            let column = fields.column(column)?;
+            fields.field(column, PhantomData).or_else(|_| fields.retry_field(column))
+        })
     }
 
     /// Each column, in order.
@@ -133,6 +142,13 @@ impl Row {
     #[inline]
     pub(super) fn entry(&self) -> (&[u8], &[u8]) {
         self.rows.1.entry(self.number)
+    }
+
+    /// For a type that refused the values as they are stored. It meets any true error again.
+    #[cold]
+    #[inline(never)]
+    fn retry<'a, T: Deserialize<'a>>(&'a self, unmatched: Unmatched) -> Result<T> {
+        self.with_fields(|fields| fields.retry(unmatched))
     }
 
     #[inline]

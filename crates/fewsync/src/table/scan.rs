@@ -3,18 +3,19 @@
 use serde::Serialize;
 use smallvec::SmallVec;
 
+use super::bound::{Bound, Order};
+use crate::Result;
 use crate::range::{Direction, KeyRange};
-use crate::schema::encoding::{self, AFTER};
-use crate::schema::ser::{self, Sink};
-use crate::schema::value::ValueRef;
-use crate::schema::{TableDef, Value};
-use crate::{Error, Result};
+use crate::schema::encoding::AFTER;
 
 /// Which rows to visit, in which order, and which of their columns.
 ///
 /// A bound is one value, or a tuple or slice of values, for the leading columns of the order: those
 /// of the index, if there is one, and then those of the primary key. A row must pass
 /// every bound that is given, so `prefix` and `after` together page through one prefix.
+///
+/// A list of `u8` is one value if the first of those columns is `Bytes`. Values are compared whole, so
+/// an empty `Vec<u8>` as a prefix matches only empty bytes.
 ///
 /// ```
 /// # use fewsync::Scan;
@@ -26,31 +27,16 @@ pub struct Scan<'a> {
     pub(super) index: Option<&'a str>,
     pub(super) columns: Option<&'a [&'a str]>,
     pub(super) limit: Option<usize>,
-    bounds: SmallVec<[(Side, Result<Bound>); 2]>,
+    bounds: SmallVec<[(Side, Bound); 2]>,
     reverse: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Side {
-    Lower,
-    Upper,
-}
-
-#[derive(Clone, Debug)]
-struct Bound {
-    values: SmallVec<[Value; 2]>,
-    /// Whether it lies after the rows that begin with the values, and not before them.
-    after: bool,
-}
-
-impl Sink for Bound {
-    fn put(&mut self, _: usize, name: Option<&str>, value: Result<ValueRef<'_>>) -> Result<()> {
-        if name.is_some() {
-            return Err(Error::invalid("a scan's bound must be a value, a tuple or a slice"));
-        }
-        self.values.push(value?.into_owned());
-        Ok(())
-    }
+    From,
+    After,
+    To,
+    Before,
 }
 
 impl<'a> Scan<'a> {
@@ -64,30 +50,29 @@ impl<'a> Scan<'a> {
         Self { index: Some(name), ..Self::default() }
     }
 
-    fn bounded(mut self, side: Side, values: &impl Serialize, after: bool) -> Self {
-        let mut bound = Bound { values: SmallVec::new(), after };
-        self.bounds.push((side, ser::serialize(values, &mut bound).map(|()| bound)));
+    fn bounded(mut self, side: Side, values: &impl Serialize) -> Self {
+        self.bounds.push((side, Bound::new(values)));
         self
     }
 
     /// Only rows at or after `bound`.
     pub fn from(self, bound: impl Serialize) -> Self {
-        self.bounded(Side::Lower, &bound, false)
+        self.bounded(Side::From, &bound)
     }
 
     /// Only rows after all that begin with `bound`.
     pub fn after(self, bound: impl Serialize) -> Self {
-        self.bounded(Side::Lower, &bound, true)
+        self.bounded(Side::After, &bound)
     }
 
     /// Only rows up to and including all that begin with `bound`.
     pub fn to(self, bound: impl Serialize) -> Self {
-        self.bounded(Side::Upper, &bound, true)
+        self.bounded(Side::To, &bound)
     }
 
     /// Only rows before `bound`.
     pub fn before(self, bound: impl Serialize) -> Self {
-        self.bounded(Side::Upper, &bound, false)
+        self.bounded(Side::Before, &bound)
     }
 
     /// Only rows that begin with `values`.
@@ -115,32 +100,23 @@ impl<'a> Scan<'a> {
         if self.reverse { Direction::Backward } else { Direction::Forward }
     }
 
-    /// The keys to visit, in a tree that is ordered by `leading` and then by the primary key.
-    pub(super) fn range(&self, table: &TableDef, leading: &[usize]) -> Result<KeyRange> {
-        let encode = |bound: &Result<Bound>| {
-            let bound = bound.as_ref().map_err(Error::clone)?;
-            let mut key = Vec::with_capacity(32);
-            let mut columns = leading.iter().chain(&table.key);
-            for value in &bound.values {
-                let &column = columns.next().ok_or_else(|| {
-                    let (given, most) = (bound.values.len(), leading.len() + table.key.len());
-                    Error::invalid(format!(
-                        "a bound has {given} values, and the scan is ordered by only {most}"
-                    ))
-                })?;
-                let value = ValueRef::from(value).convert(table.types[column]);
-                let value = value.map_err(|error| table.blame(column, &error))?;
-                encoding::put_key_value(&mut key, table.types[column], &value);
-            }
-            key.extend(bound.after.then_some(AFTER));
-            Ok::<_, Error>(key)
-        };
+    /// Whether it has a bound with no values that lets every row pass.
+    pub(super) fn has_empty_bound(&self) -> bool {
+        let mut bounds = self.bounds.iter();
+        bounds.any(|(side, bound)| matches!(side, Side::From | Side::To) && bound.is_empty())
+    }
+
+    /// The keys to visit.
+    pub(super) fn range(&self, order: &Order<'_>) -> Result<KeyRange> {
         let mut range = KeyRange::default();
         for (side, bound) in &self.bounds {
-            let key = encode(bound)?;
+            let mut key = bound.encode(order)?;
+            if matches!(side, Side::After | Side::To) {
+                key.push(AFTER);
+            }
             match side {
-                Side::Lower if key > range.start => range.start = key,
-                Side::Upper if range.end.as_ref().is_none_or(|end| key < *end) => {
+                Side::From | Side::After if key > range.start => range.start = key,
+                Side::To | Side::Before if range.end.as_ref().is_none_or(|end| key < *end) => {
                     range.end = Some(key)
                 }
                 _ => {}

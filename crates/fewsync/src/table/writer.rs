@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::row::Shape;
 use super::{Row, Scan, Table};
 use crate::engine::{Counter, Op};
 use crate::ids::TreeId;
@@ -29,6 +28,9 @@ pub struct TableMut<'a> {
     table: Arc<TableDef>,
     encoder: Encoder,
 }
+
+/// A row's key, if it is not the one that was given, and its value.
+type Found = (Option<Vec<u8>>, Vec<u8>);
 
 /// Which other rows a write may displace.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,22 +72,29 @@ impl<'a> TableMut<'a> {
     /// Removes the row with this primary key, and says whether there was one.
     pub fn delete(&mut self, key: impl Serialize) -> Result<bool> {
         self.encoder.encode_key(&self.table, &key)?;
-        let key = &self.encoder.key;
-        let Some(old) = self.txn.turn.get(self.table.id, key)? else { return Ok(false) };
-        let old = indexed_part(&self.table, key, &old)?;
-        self.txn.turn.change(self.table.id, Op::Row { key, old: Some(&old), new: None })?;
+        let Some((key, old)) = self.find(&self.encoder)? else { return Ok(false) };
+        remove(self.txn, &self.table, key.as_deref().unwrap_or(&self.encoder.key), &old)?;
         Ok(true)
     }
 
     /// Removes the rows that `scan` describes, and gives their number. If it fails, the rows that it
     /// had reached are gone, each with its index entries, and the rest are as they were.
+    ///
+    /// It refuses a `prefix`, `from` or `to` that is a list of no values, which every row would pass.
     pub fn delete_rows(&mut self, scan: Scan<'_>) -> Result<u64> {
+        if scan.has_empty_bound() {
+            let name = &self.table.name;
+            let message = format!(
+                "a bound with no values matches every row of table {name:?}; \
+                 leave it out if that is meant"
+            );
+            return Err(Error::invalid(message).in_table(name));
+        }
         let mut count = 0;
         for row in self.view().rows(&scan, true)? {
             let row = row?;
             let (key, old) = row.entry();
-            let old = indexed_part(&self.table, key, old)?;
-            self.txn.turn.change(self.table.id, Op::Row { key, old: Some(&old), new: None })?;
+            remove(self.txn, &self.table, key, old)?;
             count += 1;
         }
         Ok(count)
@@ -95,8 +104,8 @@ impl<'a> TableMut<'a> {
     pub fn get(&self, key: impl Serialize) -> Result<Option<Row>> {
         let mut encoder = Encoder::default();
         encoder.encode_key(&self.table, &key)?;
-        let value = self.txn.turn.get(self.table.id, &encoder.key)?;
-        Ok(Shape::whole(&self.table).found([&encoder.key[..]], &[value])?.next())
+        let Some((key, value)) = self.find(&encoder)? else { return Ok(None) };
+        Row::new(&self.table, key.as_deref().unwrap_or(&encoder.key), &value).map(Some)
     }
 
     /// The table as it stands now, for scans and batched gets. Later changes do not show in it, so
@@ -105,9 +114,30 @@ impl<'a> TableMut<'a> {
         Table::new(self.txn.turn.pin(), Arc::clone(&self.table))
     }
 
+    /// The row that the encoder's key means.
+    fn find(&self, encoder: &Encoder) -> Result<Option<Found>> {
+        let get = |key: &[u8]| {
+            self.txn.turn.get(self.table.id, key).map_err(|error| error.in_table(&self.table.name))
+        };
+        if let Some(value) = get(&encoder.key)? {
+            return Ok(Some((None, value)));
+        }
+        for key in encoder.other_keys(&self.table)? {
+            if let Some(value) = get(&key)? {
+                return Ok(Some((Some(key), value)));
+            }
+        }
+        Ok(None)
+    }
+
     /// Writes the row in the encoder.
     #[inline]
     fn write(&mut self, displace: Displace) -> Result<Option<i64>> {
+        self.write_row(displace).map_err(|error| error.in_table(&self.table.name))
+    }
+
+    #[inline(always)]
+    fn write_row(&mut self, displace: Displace) -> Result<Option<i64>> {
         let (auto_key, is_new) = self.settle_key()?;
         if is_new && !self.table.indexes.iter().any(|index| index.unique) {
             let op = Op::Row { key: &self.encoder.key, old: None, new: Some(self.encoder.value()) };
@@ -131,10 +161,9 @@ impl<'a> TableMut<'a> {
         if old.is_some() && displace == Displace::Nothing {
             let values = self.table.describe_key(&self.encoder.key);
             let message = format!("table {:?} already has a row with {values}", self.table.name);
-            return Err(self
-                .txn
-                .turn
-                .confirm(Error::new(ErrorKind::Duplicate, message), self.txn.durability));
+            let error = Error::new(ErrorKind::Duplicate, message);
+            let error = self.table.in_columns(&self.table.key, error);
+            return Err(self.txn.turn.confirm(error, self.txn.durability));
         }
         let rivals = self.rivals(displace)?;
 
@@ -168,10 +197,8 @@ impl<'a> TableMut<'a> {
             return Ok((Some(given), next.is_some_and(|next| given >= next)));
         }
         let key = next.ok_or_else(|| {
-            Error::new(
-                ErrorKind::Limit,
-                format!("table {:?} has used up its automatic keys", self.table.name),
-            )
+            let message = format!("table {:?} has used up its automatic keys", self.table.name);
+            self.table.in_columns(&self.table.key, Error::new(ErrorKind::Limit, message))
         })?;
         encoding::put_integer(&mut self.encoder.key, key);
         Ok((Some(key), true))
@@ -201,11 +228,20 @@ impl<'a> TableMut<'a> {
             if displace != Displace::AnyConflict {
                 return Err(turn.confirm(index.duplicate(table, entry), self.txn.durability));
             }
-            let old = turn.get(table.id, other)?.ok_or_else(|| table.malformed())?;
+            let old = turn
+                .get(table.id, other)?
+                .ok_or_else(|| table.malformed().in_index(&index.name))?;
             rivals.push((other.to_vec(), indexed_part(table, other, &old)?.into()));
         }
         Ok(rivals)
     }
+}
+
+#[inline]
+fn remove(txn: &mut Transaction, table: &TableDef, key: &[u8], value: &[u8]) -> Result<()> {
+    let old = indexed_part(table, key, value)?;
+    let op = Op::Row { key, old: Some(&old), new: None };
+    txn.turn.change(table.id, op).map_err(|error| error.in_table(&table.name))
 }
 
 /// As much of a row's value as it takes to find its index entries.

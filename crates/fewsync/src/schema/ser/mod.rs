@@ -1,10 +1,14 @@
 //! Turns a serde value into fields: a struct or map by name, a tuple or sequence by position, and
-//! anything else as a single field.
+//! anything else as a single field. So is a list of `u8`, if the sink wants it so.
+
+mod byte_list;
+mod compound;
 
 use std::borrow::Cow;
 
 use serde::ser::{self, Impossible, Serialize};
 
+use self::compound::{Compound, Kind};
 use super::value::ValueRef;
 use super::{Timestamp, timestamp};
 use crate::{Error, Result};
@@ -22,6 +26,21 @@ pub(crate) trait Sink {
         name: Option<&str>,
         value: Result<ValueRef<'_>>,
     ) -> Result<()>;
+
+    /// Takes a `u8` that is directly in a list.
+    fn put_byte(&mut self, position: usize, byte: u8) -> Result<()> {
+        self.put(position, None, Ok(ValueRef::Integer(byte.into())))
+    }
+
+    /// Whether a whole value that is a list of `u8` goes to [`put_byte_list`](Self::put_byte_list).
+    /// If not, each number is a field.
+    fn takes_byte_list(&self) -> bool {
+        false
+    }
+
+    fn put_byte_list(&mut self, bytes: Vec<u8>) -> Result<()> {
+        self.put(0, None, Ok(ValueRef::Bytes(Cow::Owned(bytes))))
+    }
 }
 
 pub(crate) fn serialize(value: &(impl Serialize + ?Sized), sink: &mut impl Sink) -> Result<()> {
@@ -32,6 +51,8 @@ pub(crate) fn serialize(value: &(impl Serialize + ?Sized), sink: &mut impl Sink)
 enum Level {
     Row,
     Field,
+    /// Directly inside a field's list.
+    Element,
     /// Inside a [`Timestamp`].
     Instant,
 }
@@ -52,7 +73,14 @@ impl<'a, S: Sink> Serializer<'a, S> {
     #[cold]
     fn refuse(self, what: &str) -> Error {
         let error = Error::invalid(format!("{what} cannot be stored in a column"));
-        self.sink.put(self.position, self.name, Err(error.clone())).err().unwrap_or(error)
+        blame(self.sink, self.position, self.name, error)
+    }
+
+    /// For what an `Option` or a newtype holds, which is no longer a plain element.
+    #[inline(always)]
+    fn unwrapped(self) -> Self {
+        let level = if self.level == Level::Element { Level::Field } else { self.level };
+        Self { level, ..self }
     }
 
     fn put_wide(self, number: impl TryInto<i64>) -> Result<()> {
@@ -63,7 +91,7 @@ impl<'a, S: Sink> Serializer<'a, S> {
     }
 
     fn compound(self, kind: Kind) -> Compound<'a, S> {
-        Compound { outer: self, kind, count: 0, gathered: Gathered::default() }
+        Compound::new(self, kind)
     }
 
     fn fields(self, what: &str) -> Result<Compound<'a, S>> {
@@ -74,10 +102,19 @@ impl<'a, S: Sink> Serializer<'a, S> {
         }
     }
 
-    fn sequence(self) -> Result<Compound<'a, S>> {
+    fn sequence(self) -> Compound<'a, S> {
         let kind = if self.level == Level::Row { Kind::Fields } else { Kind::Bytes };
-        Ok(self.compound(kind))
+        self.compound(kind)
     }
+}
+
+/// Lets the sink name the column in a field's error, unless it has done so.
+#[cold]
+fn blame(sink: &mut impl Sink, position: usize, name: Option<&str>, error: Error) -> Error {
+    if error.table().is_some() {
+        return error;
+    }
+    sink.put(position, name, Err(error.clone())).err().unwrap_or(error)
 }
 
 macro_rules! scalars {
@@ -106,7 +143,6 @@ impl<'a, S: Sink> ser::Serializer for Serializer<'a, S> {
         serialize_i16(i16) => Integer;
         serialize_i32(i32) => Integer;
         serialize_i64(i64) => Integer;
-        serialize_u8(u8) => Integer;
         serialize_u16(u16) => Integer;
         serialize_u32(u32) => Integer;
         serialize_f32(f32) => Float;
@@ -117,6 +153,14 @@ impl<'a, S: Sink> ser::Serializer for Serializer<'a, S> {
 
     fn is_human_readable(&self) -> bool {
         self.level != Level::Instant
+    }
+
+    #[inline(always)]
+    fn serialize_u8(self, number: u8) -> Result<()> {
+        match self.level {
+            Level::Element => self.sink.put_byte(self.position, number),
+            _ => self.put(ValueRef::Integer(number.into())),
+        }
     }
 
     fn serialize_u64(self, number: u64) -> Result<()> {
@@ -146,7 +190,7 @@ impl<'a, S: Sink> ser::Serializer for Serializer<'a, S> {
 
     #[inline(always)]
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<()> {
-        value.serialize(self)
+        value.serialize(self.unwrapped())
     }
 
     fn serialize_unit(self) -> Result<()> {
@@ -166,8 +210,10 @@ impl<'a, S: Sink> ser::Serializer for Serializer<'a, S> {
         name: &'static str,
         value: &T,
     ) -> Result<()> {
-        let level = if name == timestamp::SERDE_NAME { Level::Instant } else { self.level };
-        value.serialize(Self { level, ..self })
+        match name {
+            timestamp::SERDE_NAME => value.serialize(Self { level: Level::Instant, ..self }),
+            _ => value.serialize(self.unwrapped()),
+        }
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
@@ -180,12 +226,17 @@ impl<'a, S: Sink> ser::Serializer for Serializer<'a, S> {
         Err(self.refuse("an enum variant with data"))
     }
 
+    /// Slices and the standard collections come here, so even an empty one shows its type.
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<()> {
+        self.sequence().collect(items.into_iter())
+    }
+
     fn serialize_seq(self, _: Option<usize>) -> Result<Compound<'a, S>> {
-        self.sequence()
+        Ok(self.sequence())
     }
 
     fn serialize_tuple(self, _: usize) -> Result<Compound<'a, S>> {
-        self.sequence()
+        Ok(self.sequence())
     }
 
     fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<Compound<'a, S>> {
@@ -223,168 +274,5 @@ impl<'a, S: Sink> ser::Serializer for Serializer<'a, S> {
         _: usize,
     ) -> Result<Impossible<(), Error>> {
         Err(self.refuse("an enum variant with data"))
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    /// Each element is a field.
-    Fields,
-    /// The elements are the bytes of one field, as in a `Vec<u8>`.
-    Bytes,
-    /// The elements are seconds and nanoseconds.
-    SystemTime,
-}
-
-struct Compound<'a, S> {
-    outer: Serializer<'a, S>,
-    kind: Kind,
-    count: usize,
-    gathered: Gathered,
-}
-
-/// The parts of one field, or a map's key.
-#[derive(Default)]
-struct Gathered {
-    bytes: Vec<u8>,
-    first_numbers: [i64; 2],
-    text: Option<String>,
-    is_not_bytes: bool,
-}
-
-impl Sink for Gathered {
-    fn put(&mut self, position: usize, _: Option<&str>, value: Result<ValueRef<'_>>) -> Result<()> {
-        let mut byte = None;
-        match value {
-            Ok(ValueRef::Integer(number)) => {
-                self.first_numbers
-                    .iter_mut()
-                    .skip(position)
-                    .take(1)
-                    .for_each(|slot| *slot = number);
-                byte = u8::try_from(number).ok();
-            }
-            Ok(ValueRef::Text(text)) => self.text = Some(text.into()),
-            _ => {}
-        }
-        self.is_not_bytes |= byte.is_none();
-        self.bytes.extend(byte);
-        Ok(())
-    }
-}
-
-impl<S: Sink> Compound<'_, S> {
-    #[inline(always)]
-    fn element<T: Serialize + ?Sized>(&mut self, name: Option<&str>, value: &T) -> Result<()> {
-        let (position, level) = (self.count, Level::Field);
-        self.count += 1;
-        if self.kind == Kind::Fields {
-            return value.serialize(Serializer { sink: self.outer.sink, position, name, level });
-        }
-        self.gather(position, name, value)
-    }
-
-    #[inline(never)]
-    fn gather<T: Serialize + ?Sized>(
-        &mut self,
-        position: usize,
-        name: Option<&str>,
-        value: &T,
-    ) -> Result<()> {
-        let level = Level::Field;
-        let gathered =
-            value.serialize(Serializer { sink: &mut self.gathered, position, name, level });
-        self.gathered.is_not_bytes |= gathered.is_err();
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn finish(self) -> Result<()> {
-        if self.kind == Kind::Fields { Ok(()) } else { self.put_gathered() }
-    }
-
-    fn put_gathered(self) -> Result<()> {
-        let [seconds, nanos] = self.gathered.first_numbers;
-        match self.kind {
-            Kind::Fields => Ok(()),
-            Kind::Bytes if self.gathered.is_not_bytes => {
-                Err(self.outer.refuse("a list of anything but bytes"))
-            }
-            Kind::Bytes => self.outer.put(ValueRef::Bytes(Cow::Owned(self.gathered.bytes))),
-            Kind::SystemTime => match Timestamp::new(seconds, nanos as u32) {
-                Some(instant) => self.outer.put(ValueRef::Timestamp(instant)),
-                None => Err(self.outer.refuse("a time after the year 9999")),
-            },
-        }
-    }
-}
-
-macro_rules! positional {
-    ($($name:ident::$method:ident),*) => {$(
-        impl<S: Sink> ser::$name for Compound<'_, S> {
-            type Ok = ();
-            type Error = Error;
-
-            fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
-                self.element(None, value)
-            }
-
-            fn end(self) -> Result<()> {
-                self.finish()
-            }
-        }
-    )*};
-}
-
-positional!(
-    SerializeSeq::serialize_element,
-    SerializeTuple::serialize_element,
-    SerializeTupleStruct::serialize_field
-);
-
-impl<S: Sink> ser::SerializeStruct for Compound<'_, S> {
-    type Ok = ();
-    type Error = Error;
-
-    #[inline(always)]
-    fn serialize_field<T: Serialize + ?Sized>(
-        &mut self,
-        name: &'static str,
-        value: &T,
-    ) -> Result<()> {
-        let is_in_place =
-            self.kind == Kind::Fields && self.outer.sink.is_in_place(self.count, name);
-        self.element((!is_in_place).then_some(name), value)
-    }
-
-    fn end(self) -> Result<()> {
-        self.finish()
-    }
-}
-
-impl<S: Sink> ser::SerializeMap for Compound<'_, S> {
-    type Ok = ();
-    type Error = Error;
-
-    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<()> {
-        key.serialize(Serializer {
-            sink: &mut self.gathered,
-            position: 0,
-            name: None,
-            level: Level::Field,
-        })
-    }
-
-    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
-        let name = self
-            .gathered
-            .text
-            .take()
-            .ok_or_else(|| Error::invalid("a row's map keys must be column names"))?;
-        self.element(Some(&name), value)
-    }
-
-    fn end(self) -> Result<()> {
-        self.finish()
     }
 }

@@ -1,4 +1,13 @@
 //! Turns fields into a serde value: a struct or map by name, a tuple or sequence by position.
+//!
+//! This file gives each value as it is stored, which is quick and suits most types. If a type
+//! refuses that, [`retry`] looks for the forms that it takes.
+
+mod aliases;
+mod attempt;
+mod form;
+mod retry;
+mod search;
 
 use std::borrow::Cow;
 
@@ -6,6 +15,7 @@ use serde::de::value::{BorrowedStrDeserializer, CowStrDeserializer, SeqDeseriali
 use serde::de::{self, DeserializeSeed, Visitor};
 use serde::forward_to_deserialize_any;
 
+pub(crate) use self::retry::Unmatched;
 use super::definition::listed;
 use super::value::ValueRef;
 use super::{ColumnType, TableDef, encoding, timestamp};
@@ -68,6 +78,13 @@ impl<'de> RowDeserializer<'_, 'de> {
     }
 }
 
+#[cold]
+fn wrong_tuple(table: &TableDef, len: usize, columns: impl Iterator<Item = usize>) -> Error {
+    let (name, names) = (&table.name, listed(columns.map(|column| table.column_name(column))));
+    let message = format!("a tuple of {len} does not match table {name:?}'s columns {names}");
+    Error::invalid(message).in_table(name)
+}
+
 impl<'de> de::Deserializer<'de> for RowDeserializer<'_, 'de> {
     type Error = Error;
 
@@ -83,11 +100,7 @@ impl<'de> de::Deserializer<'de> for RowDeserializer<'_, 'de> {
     #[inline]
     fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value> {
         if len != self.columns.len() {
-            let names = listed(self.columns.iter().map(|column| self.table.column_name(*column)));
-            let table = &self.table.name;
-            let message =
-                format!("a tuple of {len} does not match table {table:?}'s columns {names}");
-            return Err(Error::invalid(message));
+            return Err(wrong_tuple(self.table, len, self.columns.iter().copied()));
         }
         visitor.visit_seq(self)
     }
