@@ -75,6 +75,7 @@ impl Table {
         Ok(values.iter().map(|value| value.as_ref().and_then(|_| rows.next())).collect())
     }
 
+    #[inline]
     fn values(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>> {
         self.pin.read(|view| view.get_many(&self.pin.readers, self.table.id, keys))
     }

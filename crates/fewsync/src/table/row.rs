@@ -94,7 +94,7 @@ impl Row {
     #[inline]
     pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         let Shape { table, columns, in_order, .. } = &self.rows.0;
-        let mut row = if *in_order {
+        let row = if *in_order {
             T::deserialize(RowDeserializer {
                 table,
                 fields: &[],
@@ -104,10 +104,7 @@ impl Row {
         } else {
             self.with_fields(|fields| T::deserialize(fields))
         };
-        if row.is_err() {
-            row = self.retry(Unmatched::Refuse);
-        }
-        row
+        row.or_else(|_| self.retry(Unmatched::Refuse))
     }
 
     /// Like [`decode`](Self::decode), but a field that matches no column is left to serde: an

@@ -115,3 +115,10 @@ fn a_list_of_another_type_is_never_bytes() {
         }
     });
 }
+
+/// Release 0.1 took a `Vec<u32>` whose numbers were small, and stored it as bytes.
+#[test]
+fn bytes_still_read_as_wider_numbers() {
+    let row = crate::stored(schema(Bytes), ([1_u8, 255], 1));
+    assert_eq!(row.decode::<(Vec<u32>, i64)>().unwrap(), (vec![1, 255], 1));
+}

@@ -158,6 +158,7 @@ fn no_form_drops_part_of_a_value() {
     assert_blames(row.get::<i64>("big"), "big");
     assert_blames(row.get::<NaiveDate>("at"), "at");
     assert_blames(row.get::<String>("raw"), "raw");
+    assert_blames(row.get::<[u8; 0]>("raw"), "raw");
 }
 
 #[test]

@@ -11,7 +11,9 @@ mod search;
 
 use std::borrow::Cow;
 
-use serde::de::value::{BorrowedStrDeserializer, CowStrDeserializer, SeqDeserializer};
+use serde::de::value::{
+    BorrowedStrDeserializer, CowStrDeserializer, SeqDeserializer, U8Deserializer,
+};
 use serde::de::{self, DeserializeSeed, Visitor};
 use serde::forward_to_deserialize_any;
 
@@ -167,6 +169,23 @@ impl<'de> de::MapAccess<'de> for RowDeserializer<'_, 'de> {
     }
 }
 
+/// The bytes that are still to come. It is quicker than serde's `SeqDeserializer`.
+struct ByteList<'a>(&'a [u8]);
+
+impl<'de> de::SeqAccess<'de> for ByteList<'_> {
+    type Error = Error;
+
+    #[inline(always)]
+    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
+        let Some(&byte) = self.0.split_off_first() else { return Ok(None) };
+        seed.deserialize(U8Deserializer::new(byte)).map(Some)
+    }
+
+    fn size_hint(&self) -> Option<usize> {
+        Some(self.0.len())
+    }
+}
+
 struct FieldDeserializer<'de>(ValueRef<'de>);
 
 impl<'de> de::Deserializer<'de> for FieldDeserializer<'de> {
@@ -212,7 +231,12 @@ impl<'de> de::Deserializer<'de> for FieldDeserializer<'de> {
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match &self.0 {
             ValueRef::Bytes(bytes) => {
-                SeqDeserializer::new(bytes.iter().copied()).deserialize_any(visitor)
+                let mut rest = ByteList(bytes);
+                let list = visitor.visit_seq(&mut rest)?;
+                match rest.0 {
+                    [] => Ok(list),
+                    _ => Err(de::Error::invalid_length(bytes.len(), &"fewer bytes")),
+                }
             }
             _ => self.deserialize_any(visitor),
         }

@@ -28,7 +28,8 @@ pub(super) struct Compound<'a, S> {
     outer: Serializer<'a, S>,
     kind: Kind,
     count: usize,
-    gathered: Gathered,
+    /// Boxed, so that no call takes this struct's address. A plain row's then stays in registers.
+    gathered: Option<Box<Gathered>>,
 }
 
 /// The parts of one field, or a map's key.
@@ -69,7 +70,12 @@ impl Sink for Gathered {
 
 impl<'a, S: Sink> Compound<'a, S> {
     pub(super) fn new(outer: Serializer<'a, S>, kind: Kind) -> Self {
-        Self { outer, kind, count: 0, gathered: Gathered::default() }
+        Self { outer, kind, count: 0, gathered: None }
+    }
+
+    #[inline(always)]
+    fn gathered(&mut self) -> &mut Gathered {
+        self.gathered.get_or_insert_default()
     }
 
     /// Takes a whole list, and judges it by the type of its elements.
@@ -78,12 +84,12 @@ impl<'a, S: Sink> Compound<'a, S> {
         if is_u8::<I::Item>() {
             self.expect_byte_list();
         } else if self.kind == Kind::Bytes && is_json::<I::Item>() {
-            self.gathered.takes_any_width = true;
+            self.gathered().takes_any_width = true;
         } else if self.kind == Kind::Bytes {
             return Err(self.outer.refuse(NOT_BYTES));
         }
         if self.kind != Kind::Fields {
-            self.gathered.bytes.reserve(items.size_hint().0);
+            self.gathered().bytes.reserve(items.size_hint().0);
         }
         for item in items {
             self.element(None, &item)?;
@@ -102,13 +108,16 @@ impl<'a, S: Sink> Compound<'a, S> {
     fn element<T: Serialize + ?Sized>(&mut self, name: Option<&str>, value: &T) -> Result<()> {
         let position = self.count;
         self.count += 1;
-        if self.kind == Kind::Fields {
-            self.field(position, name, value)
-        } else if is_u8::<T>() {
-            self.gather(position, value)
-        } else {
-            self.gather_other(position, value)
+        if self.kind == Kind::ByteList && !is_u8::<T>() {
+            // It is a tuple of fields after all.
+            self.kind = Kind::Fields;
+            put_as_fields(self.gathered.take().unwrap_or_default().bytes, self.outer.sink)?;
         }
+        if self.kind == Kind::Fields {
+            return self.field(position, name, value);
+        }
+        let sink = self.gathered();
+        value.serialize(Serializer { sink, position, name: None, level: Level::Element })
     }
 
     #[inline(always)]
@@ -126,41 +135,30 @@ impl<'a, S: Sink> Compound<'a, S> {
     }
 
     #[inline(always)]
-    fn gather<T: Serialize + ?Sized>(&mut self, position: usize, value: &T) -> Result<()> {
-        let sink = &mut self.gathered;
-        value.serialize(Serializer { sink, position, name: None, level: Level::Element })
-    }
-
-    #[inline(never)]
-    fn gather_other<T: Serialize + ?Sized>(&mut self, position: usize, value: &T) -> Result<()> {
-        if self.kind != Kind::ByteList {
-            return self.gather(position, value);
-        }
-        // It is a tuple of fields after all.
-        self.kind = Kind::Fields;
-        for (position, &byte) in self.gathered.bytes.iter().enumerate() {
-            self.outer.sink.put_byte(position, byte)?;
-        }
-        self.field(position, None, value)
-    }
-
-    #[inline(always)]
     fn finish(self) -> Result<()> {
-        if self.kind == Kind::Fields { Ok(()) } else { self.put_gathered() }
-    }
-
-    fn put_gathered(self) -> Result<()> {
-        let [seconds, nanos] = self.gathered.first_numbers;
         match self.kind {
             Kind::Fields => Ok(()),
-            Kind::Bytes if self.gathered.is_not_bytes => Err(self.outer.refuse(NOT_BYTES)),
-            Kind::Bytes => self.outer.put(ValueRef::Bytes(Cow::Owned(self.gathered.bytes))),
-            Kind::ByteList => self.outer.sink.put_byte_list(self.gathered.bytes),
-            Kind::SystemTime => match Timestamp::new(seconds, nanos as u32) {
-                Some(instant) => self.outer.put(ValueRef::Timestamp(instant)),
-                None => Err(self.outer.refuse("a time after the year 9999")),
-            },
+            kind => put_gathered(self.outer, kind, *self.gathered.unwrap_or_default()),
         }
+    }
+}
+
+#[cold]
+fn put_as_fields(bytes: Vec<u8>, sink: &mut impl Sink) -> Result<()> {
+    bytes.into_iter().enumerate().try_for_each(|(position, byte)| sink.put_byte(position, byte))
+}
+
+fn put_gathered(outer: Serializer<'_, impl Sink>, kind: Kind, gathered: Gathered) -> Result<()> {
+    let [seconds, nanos] = gathered.first_numbers;
+    match kind {
+        Kind::Fields => Ok(()),
+        Kind::Bytes if gathered.is_not_bytes => Err(outer.refuse(NOT_BYTES)),
+        Kind::Bytes => outer.put(ValueRef::Bytes(Cow::Owned(gathered.bytes))),
+        Kind::ByteList => outer.sink.put_byte_list(gathered.bytes),
+        Kind::SystemTime => match Timestamp::new(seconds, nanos as u32) {
+            Some(instant) => outer.put(ValueRef::Timestamp(instant)),
+            None => Err(outer.refuse("a time after the year 9999")),
+        },
     }
 }
 
@@ -231,7 +229,7 @@ impl<S: Sink> ser::SerializeMap for Compound<'_, S> {
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<()> {
         key.serialize(Serializer {
-            sink: &mut self.gathered,
+            sink: self.gathered(),
             position: 0,
             name: None,
             level: Level::Field,
@@ -240,7 +238,7 @@ impl<S: Sink> ser::SerializeMap for Compound<'_, S> {
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
         let name = self
-            .gathered
+            .gathered()
             .text
             .take()
             .ok_or_else(|| Error::invalid("a row's map keys must be column names"))?;
