@@ -1,12 +1,18 @@
-//! UTF-8, UTF-16 and Windows-1252.
+//! Turns an input's bytes into UTF-8, with `encoding_rs_io`.
 
-use std::borrow::Cow;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Encoding, GB18030, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use crate::head::{Head, Input};
-use crate::{Error, Result};
+use crate::charset::{Basis, Charset, Choice};
+use crate::head::{HEAD_BYTES, Head, Input};
+use crate::{Error, ReadOptions, Result};
+
+/// The ASCII that the detector sees before the first other byte, so that it has the whole word.
+const CONTEXT_BYTES: usize = 32;
 
 /// The start of a file that is no text, and the remedy.
 const NOT_TEXT: [(&[u8], &str); 8] = [
@@ -20,33 +26,44 @@ const NOT_TEXT: [(&[u8], &str); 8] = [
     (b"\0\0\xfe\xff", "in UTF-32; save it as UTF-8"),
 ];
 
-/// Removes a byte-order mark, and turns UTF-16 into UTF-8. Says whether the text is surely UTF-8.
-pub(crate) fn normalize(mut head: Head) -> Result<(Head, Charset)> {
+/// The input as UTF-8 without a byte-order mark. What was malformed is left for [`Charset::check`].
+pub(crate) fn decode(
+    mut head: Head,
+    options: &ReadOptions,
+    notices: &mut Vec<String>,
+) -> Result<(Head, Charset)> {
     if let Some((_, what)) = NOT_TEXT.iter().find(|(magic, _)| head.bytes.starts_with(magic)) {
         return Err(Error::Invalid(format!("it is {what}")));
     }
-    let marked = Encoding::for_bom(&head.bytes);
-    head.bytes.drain(..marked.map_or(0, |(_, len)| len));
-    let encoding = marked.map(|(encoding, _)| encoding).or_else(|| unmarked_utf16(&head.bytes));
-    if let Some(encoding) = encoding.filter(|encoding| *encoding != UTF_8) {
-        let mut wide = Utf16 { decoder: encoding.new_decoder_without_bom_handling(), line: 1 };
-        let bytes = wide.decode(&head.bytes, head.rest.is_none())?;
-        let rest = head.rest.map(|rest| -> Input {
-            Box::new(Utf16Reader {
-                wide: Some(wide),
-                input: BufReader::new(rest),
-                decoded: Cursor::default(),
-            })
-        });
-        head = Head { bytes, rest };
+    let given = options.encoding.map(|given| given.0);
+    let choice = if let Some((encoding, mark_len)) = Encoding::for_bom(&head.bytes) {
+        head.bytes.drain(..mark_len);
+        if given.is_some_and(|given| given != encoding) {
+            let name = encoding.name();
+            notices.push(format!("its byte-order mark says {name}, which overrides --encoding"));
+        }
+        Some(Choice { encoding, basis: Basis::ByteOrderMark })
+    } else if let Some(encoding) = given {
+        Some(Choice { encoding, basis: Basis::Given })
+    } else if let Some(encoding) = unmarked_utf16(&head.bytes) {
+        Some(Choice { encoding, basis: Basis::Evident })
+    } else {
+        (!head.bytes.is_ascii()).then(|| Choice::detect(&head.bytes, head.rest.is_some()))
+    };
+    let charset = Charset::default();
+    match choice {
+        Some(choice) => head = decode_head(head, charset.settle(choice).encoding)?,
+        None => head.rest = head.rest.map(|rest| AsciiSoFar::wrap(rest, &charset, options.live)),
     }
     if head.bytes.iter().take_while(|byte| !b"\r\n".contains(byte)).any(|byte| *byte == 0) {
-        return Err(Error::Invalid("it is not text: its first line has a zero byte".into()));
+        return Err(Error::Invalid(
+            "it is not text: its first line has a zero byte; if it is UTF-16, use --encoding utf-16le or utf-16be".into(),
+        ));
     }
-    Ok((head, if encoding.is_some() { Charset::Utf8 } else { Charset::Unknown }))
+    Ok((head, charset))
 }
 
-/// Latin letters in UTF-16 have a zero in every other byte.
+/// Latin letters in UTF-16 have a zero in every other byte. The detector does not know UTF-16.
 fn unmarked_utf16(bytes: &[u8]) -> Option<&'static Encoding> {
     let pairs = bytes.as_chunks::<2>().0.iter().take(256);
     let count = |at: usize| pairs.clone().filter(|pair| pair[at] == 0 && pair[1 - at] != 0).count();
@@ -56,68 +73,147 @@ fn unmarked_utf16(bytes: &[u8]) -> Option<&'static Encoding> {
         .map(|(encoding, _)| encoding)
 }
 
-struct Utf16 {
-    decoder: Decoder,
-    line: u64,
+/// Decodes the head without reading on, since a live input may have nothing more yet.
+fn decode_head(head: Head, encoding: &'static Encoding) -> io::Result<Head> {
+    if encoding == UTF_8 {
+        return Ok(head);
+    }
+    let rest = head.rest.map(|rest| -> Input { Box::new(EndOfHead { passed: false }.chain(rest)) });
+    let mut decoded = decoder(Head { rest, ..head }.into_input(), encoding);
+    let mut bytes = Vec::new();
+    match decoded.read_to_end(&mut bytes) {
+        Ok(_) => Ok(Head { bytes, rest: None }),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {
+            Ok(Head { bytes, rest: Some(decoded) })
+        }
+        Err(error) => Err(error),
+    }
 }
 
-impl Utf16 {
-    fn decode(&mut self, bytes: &[u8], last: bool) -> Result<Vec<u8>> {
-        let mut out = vec![0; bytes.len() * 2 + 16];
-        let (result, _, len) =
-            self.decoder.decode_to_utf8_without_replacement(bytes, &mut out, last);
-        out.truncate(len);
-        self.line += out.iter().filter(|byte| **byte == b'\n').count() as u64;
-        match result {
-            DecoderResult::InputEmpty => Ok(out),
-            _ => Err(Error::at(self.line, "the UTF-16 text is malformed or cut short")),
+/// Stops a reader once, without ending its input.
+struct EndOfHead {
+    passed: bool,
+}
+
+impl Read for EndOfHead {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        if std::mem::replace(&mut self.passed, true) {
+            Ok(0)
+        } else {
+            Err(ErrorKind::WouldBlock.into())
         }
     }
 }
 
-struct Utf16Reader {
-    /// `None` after the end.
-    wide: Option<Utf16>,
-    input: BufReader<Input>,
-    decoded: Cursor<Vec<u8>>,
+fn decoder(input: Input, encoding: &'static Encoding) -> Input {
+    if encoding == UTF_8 {
+        return input;
+    }
+    let genuine = Arc::new(AtomicU64::new(0));
+    let input =
+        CountReplacements { input, encoding, last_bytes: 0, len: 0, count: genuine.clone() };
+    let decoded = DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(input);
+    // With a large buffer, each read gives whole characters.
+    Box::new(BufReader::new(MarkMalformed { decoded, genuine, seen: 0 }))
 }
 
-impl Read for Utf16Reader {
+/// Counts each U+FFFD that the input itself spells, which is text like any other.
+struct CountReplacements {
+    input: Input,
+    encoding: &'static Encoding,
+    last_bytes: u32,
+    len: u64,
+    count: Arc<AtomicU64>,
+}
+
+impl Read for CountReplacements {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
-        while self.decoded.fill_buf()?.is_empty()
-            && let Some(wide) = &mut self.wide
-        {
-            let bytes = self.input.fill_buf()?;
-            let len = bytes.len();
-            self.decoded = Cursor::new(wide.decode(bytes, len == 0).map_err(io::Error::other)?);
-            self.input.consume(len);
-            self.wide.take_if(|_| len == 0);
+        let len = self.input.read(buf)?;
+        let (spelling, mask, alignment) = match self.encoding {
+            encoding if encoding == UTF_16LE => (0xfdff, 0xffff, 2),
+            encoding if encoding == UTF_16BE => (0xfffd, 0xffff, 2),
+            encoding if encoding == GB18030 => (0x8431_a437, u32::MAX, 1),
+            _ => return Ok(len),
+        };
+        for byte in &buf[..len] {
+            self.last_bytes = self.last_bytes << 8 | u32::from(*byte);
+            self.len += 1;
+            if self.last_bytes & mask == spelling && self.len.is_multiple_of(alignment) {
+                self.count.fetch_add(1, Ordering::Relaxed);
+            }
         }
-        self.decoded.read(buf)
+        Ok(len)
     }
 }
 
-/// The first text that is not ASCII decides, however late it comes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Charset {
-    Unknown,
-    Utf8,
-    Windows1252,
+/// The decoder reports no errors, and writes U+FFFD for what is malformed. This makes those
+/// invalid UTF-8, so that the reader of records refuses them and can name the line.
+struct MarkMalformed<R> {
+    decoded: R,
+    genuine: Arc<AtomicU64>,
+    seen: u64,
 }
 
-impl Charset {
-    pub(crate) fn decode<'a>(&mut self, bytes: &'a [u8], line: u64) -> Result<Cow<'a, str>> {
-        let as_utf8 = str::from_utf8(bytes);
-        if *self == Self::Unknown && !bytes.is_ascii() {
-            *self = if as_utf8.is_ok() { Self::Utf8 } else { Self::Windows1252 };
+impl<R: Read> Read for MarkMalformed<R> {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        let len = self.decoded.read(buf)?;
+        for at in 0..len {
+            if buf[at] == 0xef && buf[at..len].starts_with("\u{fffd}".as_bytes()) {
+                self.seen += 1;
+                if self.seen > self.genuine.load(Ordering::Relaxed) {
+                    buf[at] = 0xff;
+                }
+            }
         }
-        match (*self, as_utf8) {
-            (Self::Windows1252, _) => Ok(WINDOWS_1252.decode_without_bom_handling(bytes).0),
-            (_, Ok(text)) => Ok(text.into()),
-            (_, Err(_)) => Err(Error::at(
-                line,
-                "this is not UTF-8, as the text before it is; save the file in one encoding",
-            )),
+        Ok(len)
+    }
+}
+
+/// The rest of an input whose head is ASCII. The text from its first other byte on decides.
+struct AsciiSoFar {
+    input: BufReader<Input>,
+    is_settled: bool,
+    is_live: bool,
+    context: Vec<u8>,
+    charset: Charset,
+}
+
+impl AsciiSoFar {
+    fn wrap(input: Input, charset: &Charset, is_live: bool) -> Input {
+        let (input, charset) = (BufReader::with_capacity(64 << 10, input), charset.clone());
+        Box::new(Self { input, is_settled: false, is_live, context: Vec::new(), charset })
+    }
+
+    fn settle(&mut self) -> io::Result<()> {
+        let mut sample = std::mem::take(&mut self.context);
+        let start = sample.len();
+        let mut ahead = self.input.by_ref().take(HEAD_BYTES as u64);
+        if self.is_live {
+            ahead.read_until(b'\n', &mut sample)?;
+        } else {
+            ahead.read_to_end(&mut sample)?;
         }
+        let choice = Choice::detect(&sample, ahead.limit() == 0);
+        let rest = std::mem::replace(&mut self.input, BufReader::new(Box::new(io::empty())));
+        let input = Box::new(Cursor::new(sample.split_off(start)).chain(rest));
+        self.input = BufReader::new(decoder(input, self.charset.settle(choice).encoding));
+        self.is_settled = true;
+        Ok(())
+    }
+}
+
+impl Read for AsciiSoFar {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        if !self.is_settled {
+            let ahead = self.input.fill_buf()?;
+            let ahead = &ahead[..ahead.len().min(buf.len())];
+            let len = Encoding::ascii_valid_up_to(ahead);
+            if len > 0 || ahead.is_empty() {
+                ahead[len.saturating_sub(CONTEXT_BYTES)..len].clone_into(&mut self.context);
+                return self.input.read(&mut buf[..len]);
+            }
+            self.settle()?;
+        }
+        self.input.read(buf)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::MAX_RECORD_BYTES;
 
-const HEAD_BYTES: usize = 4 << 20;
+pub(crate) const HEAD_BYTES: usize = 4 << 20;
 const PIECE_BYTES: usize = 64 << 10;
 
 /// A live input that is silent for this long has shown all that it will for now.

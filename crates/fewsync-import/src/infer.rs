@@ -2,9 +2,10 @@
 
 use fewsync::{ColumnType, Value};
 
+use crate::advice::Advice;
 use crate::error::shown;
 use crate::record::{Cell, Form};
-use crate::text::{self, Leeway};
+use crate::text::{self, DecimalMark, Leeway};
 
 /// Narrowest first.
 const CANDIDATES: [ColumnType; 4] =
@@ -12,7 +13,12 @@ const CANDIDATES: [ColumnType; 4] =
 
 impl Cell {
     /// The value in a column of this type, if it fits.
-    pub(crate) fn value(&self, column_type: ColumnType, leeway: Leeway) -> Option<Value> {
+    pub(crate) fn value(
+        &self,
+        column_type: ColumnType,
+        leeway: Leeway,
+        mark: Option<DecimalMark>,
+    ) -> Option<Value> {
         match (self.form, leeway, column_type) {
             (Form::Absent | Form::Null, ..) => Some(Value::Null),
             // JSON says which of its values are numbers, so their spelling means nothing more.
@@ -29,6 +35,11 @@ impl Cell {
             {
                 None
             }
+            (Form::Field { .. } | Form::String, _, ColumnType::Integer | ColumnType::Float)
+                if let Some(mark) = mark =>
+            {
+                text::parse(&mark.normalize(&self.text, leeway)?, column_type, leeway)
+            }
             _ => text::parse(&self.text, column_type, leeway),
         }
     }
@@ -38,17 +49,20 @@ impl Cell {
 pub(crate) struct Guess {
     ruled_out: [bool; CANDIDATES.len()],
     values: u64,
+    has_null: bool,
     has_empty_text: bool,
     has_bare_value: bool,
     /// Values that resemble numbers.
     numeric: u64,
-    /// The first value that ruled out every number, and its line.
+    /// Why the first value that ruled out every number did so.
     spoiler: Option<String>,
+    pub(crate) advice: Advice,
 }
 
 impl Guess {
-    pub(crate) fn observe(&mut self, cell: &Cell, line: u64) {
+    pub(crate) fn observe(&mut self, cell: &Cell, line: u64, mark: Option<DecimalMark>) {
         if cell.is_blank() {
+            self.has_null |= cell.form == Form::Null && !cell.text.trim().is_empty();
             self.has_empty_text |= cell.form == Form::Field { in_quotes: true };
             return;
         }
@@ -56,15 +70,23 @@ impl Guess {
         self.values += 1;
         self.numeric += u64::from(resembles_a_number(cell.text.trim()));
         for (ruled_out, candidate) in self.ruled_out.iter_mut().zip(CANDIDATES) {
-            *ruled_out = *ruled_out || cell.value(candidate, Leeway::Guessed).is_none();
+            *ruled_out = *ruled_out || cell.value(candidate, Leeway::Guessed, mark).is_none();
         }
+        self.advice.observe(cell, mark);
         if self.ruled_out[0] && self.ruled_out[1] && self.spoiler.is_none() {
-            self.spoiler = Some(format!("{} on line {line}", shown(&cell.text)));
+            let reason = if cell.form == Form::String {
+                "is a JSON string"
+            } else if cell.value(ColumnType::Float, Leeway::Declared, mark).is_some() {
+                "would not survive as a number"
+            } else {
+                "is no plain number"
+            };
+            self.spoiler = Some(format!("{} on line {line} {reason}", shown(&cell.text)));
         }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.values == 0
+        self.values == 0 && !self.has_null
     }
 
     /// Where not everything is quoted, `""` is an empty text, which a null would lose.
@@ -73,7 +95,7 @@ impl Guess {
     }
 
     pub(crate) fn column_type(&self) -> ColumnType {
-        if self.is_empty() || self.needs_empty_text() {
+        if self.values == 0 || self.needs_empty_text() {
             return ColumnType::Text;
         }
         let left = CANDIDATES.into_iter().zip(self.ruled_out).find(|(_, ruled_out)| !ruled_out);
@@ -82,15 +104,27 @@ impl Guess {
 
     /// Why a column that looks like numbers is text, and so will sort as text.
     pub(crate) fn doubt(&self, name: &str) -> Option<String> {
-        let culprit = self
-            .spoiler
-            .clone()
-            .or_else(|| self.needs_empty_text().then(|| "a quoted empty field".into()));
-        let culprit = culprit.filter(|_| 2 * self.numeric > self.values)?;
-        Some(format!(
-            "column {} is text, because {culprit} would not survive as a number; --types overrides that",
-            shown(name)
-        ))
+        let reason = match &self.spoiler {
+            Some(spoiler) => spoiler,
+            None if self.needs_empty_text() => "a quoted empty field would not survive as a number",
+            None => return None,
+        };
+        // Markers of null may outnumber the numbers.
+        let is_numeric = 2 * self.numeric > self.values
+            || (self.numeric > 0 && self.advice.has_only_placeholders());
+        if !is_numeric || self.column_type() != ColumnType::Text {
+            return None;
+        }
+        let flags = self.advice.flags(name);
+        let remedy = match &flags[..] {
+            [] => String::new(),
+            [only] => format!("; for numbers, load into a new table with {only}"),
+            several => format!(
+                "; for numbers, load into a new table with whichever has the file's decimal mark: {}",
+                several.join(" or ")
+            ),
+        };
+        Some(format!("column {} is text, and sorts as text, because {reason}{remedy}", shown(name)))
     }
 }
 

@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 
 use crate::delimited::Delimited;
-use crate::encoding::Charset;
-use crate::error::shown;
+use crate::header::Top;
 use crate::quoting::Dialect;
 use crate::record::{Form, Record, Records};
-use crate::{Error, ReadOptions, Result};
+use crate::shape::{self, Likeness};
+use crate::{DecimalMark, Error, ReadOptions, Result};
 
 const SEPARATORS: [u8; 4] = [b'\t', b',', b';', b'|'];
 const EXAMINED_RECORDS: usize = 200;
-const MAX_TITLE_RECORDS: usize = 20;
 
 /// The file's first records under one separator.
 struct Trial {
@@ -27,18 +26,14 @@ struct Trial {
 
 impl Trial {
     fn new(head: &[u8], dialect: Dialect) -> Self {
-        let (mut reader, mut records) =
-            (Delimited::new(head, dialect, Charset::Windows1252), Vec::new());
+        let (mut reader, mut records) = (Delimited::new(head, dialect, None), Vec::new());
         let (mut record, mut is_malformed) = (Record::default(), false);
         while records.len() < EXAMINED_RECORDS
             && reader.next(&mut record).inspect_err(|_| is_malformed = true).unwrap_or(false)
         {
             records.push(record.clone());
         }
-        let mut counts = BTreeMap::new();
-        records.iter().for_each(|record| *counts.entry(record.cells.len()).or_insert(0) += 1);
-        let (width, agreeing) =
-            counts.into_iter().max_by_key(|(_, count)| *count).unwrap_or((0, 0));
+        let (width, agreeing) = commonest_width(&records);
         let mut cells = records.iter().flat_map(|record| &record.cells);
         let is_cut_short = is_malformed
             && reader.is_in_quotes()
@@ -47,8 +42,8 @@ impl Trial {
         Self { dialect, records, width, agreeing, is_malformed, is_cut_short }
     }
 
-    fn best_for(head: &[u8], separator: u8, skipped_lines: u64) -> Self {
-        let plain = Dialect { separator, quotes: true, spaced: false, skipped_lines };
+    fn best_for(head: &[u8], separator: u8, skipped_lines: u64, options: &ReadOptions) -> Self {
+        let plain = Dialect { separator, quotes: !options.no_quotes, spaced: false, skipped_lines };
         let trial = Self::new(head, plain);
         // Programs that write tabs often quote nothing.
         if trial.is_malformed
@@ -80,36 +75,36 @@ impl Trial {
         if self.width < 2 { 0 } else { 1000 * self.agreeing / self.records.len() }
     }
 
-    /// The number of records above the header.
-    fn title_records(&self) -> usize {
-        let filled = |record: &Record| record.cells.iter().filter(|cell| !cell.is_blank()).count();
-        let widest = self.records.iter().map(filled).max().unwrap_or(0).min(self.width);
-        let is_narrow = |record: &Record| record.used() < widest;
-        let count = self
-            .records
-            .iter()
-            .take(MAX_TITLE_RECORDS)
-            .take_while(|record| is_narrow(record))
-            .count();
-        let (titles, Some(header)) = (&self.records[..count], self.records.get(count)) else {
-            return 0;
+    /// A separator under which each line is one field, as `--separator` takes it.
+    fn unused_separator(&self) -> &'static str {
+        let is_unused = |separator: u8| {
+            let mut cells = self.records.iter().flat_map(|record| &record.cells);
+            separator != self.dialect.separator
+                && !cells.any(|cell| cell.text.as_bytes().contains(&separator))
         };
-        let is_set_apart = titles.last().is_some_and(|last| header.line > last.line + 1);
-        let is_title = |record: &Record| {
-            record.used() == 1
-                || 2 * record.used() <= widest
-                || record.cells[0].text.starts_with('#')
-        };
-        let has_names = !is_narrow(header) && !looks_like_data(header);
-        if has_names && (is_set_apart || titles.iter().all(is_title)) { count } else { 0 }
+        let choices = [(b'\t', "tab"), (b'|', "'|'"), (b';', "';'"), (b'^', "'^'")];
+        choices.into_iter().find(|(byte, _)| is_unused(*byte)).map_or("'~'", |(_, name)| name)
     }
 }
 
-/// Whether numbers are half its cells.
-pub(crate) fn looks_like_data(record: &Record) -> bool {
-    let is_number = |text: &str| text.trim().parse::<f64>().is_ok_and(f64::is_finite);
-    let numbers = record.cells.iter().filter(|cell| is_number(&cell.text)).count();
-    2 * numbers >= record.used() && numbers > 0
+/// The number of cells that the table's records have, and how many records bear that out.
+fn commonest_width(records: &[Record]) -> (usize, usize) {
+    // Titles and comments may outnumber the rows of a short table.
+    let is_title =
+        |record: &&Record| record.cells.len() == 1 || record.first_text().starts_with('#');
+    let titles = records.iter().take_while(is_title).count();
+    if let [header, rows @ ..] = &records[titles..]
+        && titles > rows.len()
+        && rows.iter().all(|row| row.cells.len() == header.cells.len())
+        && shape::likeness(header, rows) == Likeness::Names
+    {
+        return (header.cells.len(), records.len());
+    }
+    let mut counts = BTreeMap::new();
+    for record in records {
+        *counts.entry(record.cells.len()).or_insert(0) += 1;
+    }
+    counts.into_iter().max_by_key(|(_, count)| *count).unwrap_or((0, 0))
 }
 
 /// The dialect under which the first record is the header.
@@ -128,26 +123,38 @@ pub(crate) fn detect(
             "the separator must be an ASCII character other than a quote or a line end".into(),
         ));
     }
-    let trial = match given {
-        Some(separator) => Trial::best_for(head, separator, skipped),
-        None => {
-            choose(SEPARATORS.map(|separator| Trial::best_for(head, separator, skipped)), options)?
-        }
+    let mut trial = match given {
+        Some(separator) => Trial::best_for(head, separator, skipped, options),
+        None => choose(
+            SEPARATORS.map(|separator| Trial::best_for(head, separator, skipped, options)),
+            options,
+        )?,
     };
-    if !trial.dialect.quotes {
+    // A header without the row names does not line up with its columns, so it cannot be judged.
+    if !options.no_header && !options.row_names && !trial.records.is_empty() {
+        if options.skip_lines.is_none() {
+            let top = Top::new(&trial.records, trial.width, trial.unused_separator());
+            let titles = top.find_header(notices)?;
+            if titles > 0 {
+                let skipped = trial.records[titles].line - 1;
+                trial = Trial::best_for(head, trial.dialect.separator, skipped, options);
+            }
+        }
+        if let [header, rows @ ..] = &trial.records[..]
+            && shape::may_be_data(header, rows)
+        {
+            let (line, skipped) = (header.line, trial.dialect.skipped_lines);
+            let skip =
+                if skipped == 0 { String::new() } else { format!("--skip-lines {skipped} ") };
+            notices.push(format!(
+                "line {line} is taken as the header; if it is data, use {skip}--no-header"
+            ));
+        }
+    }
+    if !trial.dialect.quotes && !options.no_quotes {
         notices.push("its quotes do not enclose fields, so they are kept as text".into());
     }
-    let titles =
-        if options.skip_lines.is_some() || options.no_header { 0 } else { trial.title_records() };
-    if titles == 0 {
-        return Ok(trial.dialect);
-    }
-    let (first, header) = (&trial.records[0], trial.records[titles].line);
-    notices.push(format!(
-        "the header is taken to be line {header}, and what is above it ({}) is skipped; --skip-lines overrides that",
-        shown(&first.cells[0].text)
-    ));
-    Ok(Trial::best_for(head, trial.dialect.separator, header - 1).dialect)
+    Ok(trial.dialect)
 }
 
 fn choose(trials: [Trial; 4], options: &ReadOptions) -> Result<Trial> {
@@ -157,7 +164,15 @@ fn choose(trials: [Trial; 4], options: &ReadOptions) -> Result<Trial> {
     trials.retain(|trial| trial.score() > 333 || trial.dialect.separator == usual);
     trials.sort_by_key(|trial| {
         let separator = trial.dialect.separator;
-        (trial.score(), !trial.is_malformed, separator == b'\t', trial.width, separator == usual)
+        let is_mark = separator == b',' && options.decimal_mark == Some(DecimalMark::Comma);
+        (
+            trial.score(),
+            !trial.is_malformed,
+            !is_mark,
+            separator == b'\t',
+            trial.width,
+            separator == usual,
+        )
     });
     let best = trials.pop().expect("the usual separator is kept");
     let is_rival = |other: &&Trial| {

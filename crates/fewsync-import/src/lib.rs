@@ -15,25 +15,31 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod advice;
+mod charset;
 mod delimited;
 mod encoding;
 mod error;
 mod head;
+mod header;
 mod infer;
 mod json_lines;
 mod layout;
 mod load;
+mod names;
 mod plan;
 mod quoting;
 mod record;
+mod shape;
 mod source;
 mod text;
 
+pub use charset::Encoding;
 pub use error::{Error, Result};
 pub use load::{Event, LoadOptions, OnDuplicate, Summary, load};
 pub use plan::find_column;
 pub use source::{ReadOptions, Source};
-pub use text::{format_value, parse_value};
+pub use text::{DecimalMark, format_value, parse_value};
 
 /// The longest record. It bounds the memory that a quote left open can take.
 const MAX_RECORD_BYTES: usize = fewsync::limits::MAX_VALUE_BYTES / 2;

@@ -4,9 +4,12 @@ use std::num::NonZeroU64;
 
 use fewsync::{ColumnType, Compression, Database, ErrorKind, TableMut, Value};
 
+use crate::advice::types_flag;
 use crate::error::shown;
-use crate::plan::{Plan, fold};
-use crate::record::{Cell, Form, Record};
+use crate::infer::Guess;
+use crate::names::{fold, unnamed};
+use crate::plan::{Plan, find_column};
+use crate::record::{Form, Record};
 use crate::text::Leeway;
 use crate::{Error, Result, Source};
 
@@ -37,7 +40,8 @@ pub struct LoadOptions {
     pub indexes: Vec<Vec<String>>,
     /// Unique indexes, likewise.
     pub unique: Vec<Vec<String>>,
-    /// Types to use in place of guessing.
+    /// Types to use in place of guessing. They may also name columns that first have values
+    /// after the part of the input that was examined.
     pub types: Vec<(String, ColumnType)>,
     /// How the table is to be stored from now on, if not as it is.
     pub compression: Option<Compression>,
@@ -100,18 +104,23 @@ pub fn load(
         found => Some(found?.schema().clone()),
     };
     std::mem::take(&mut source.notices).iter().for_each(|notice| observer(Event::Notice(notice)));
+    for (name, _) in &options.types {
+        source.widen_to(name);
+    }
     let mut plan = Plan::new(&source, existing, options)?;
-    for ((name, guess), leeway) in source.columns.iter().zip(&plan.leeway) {
-        guess
-            .doubt(name)
-            .filter(|_| *leeway == Leeway::Guessed)
-            .inspect(|doubt| observer(Event::Notice(doubt)));
+    for ((name, guess), column) in source.columns.iter().zip(&plan.targets) {
+        if plan.leeway[*column] == Leeway::Guessed
+            && let Some(doubt) = guess.doubt(name)
+        {
+            observer(Event::Notice(&doubt));
+        }
     }
     if !plan.new_indexes.is_empty() {
         db.create_indexes(table, std::mem::take(&mut plan.new_indexes))?;
     }
     let row = vec![Value::Null; plan.schema.columns.len()];
     let mut loader = Loader {
+        has_created: plan.is_new,
         source,
         plan,
         options,
@@ -120,20 +129,8 @@ pub fn load(
         summary: Summary::default(),
     };
     let loaded = loader.run(db, table, observer);
-    if loader.source.records.is_legacy() {
-        observer(Event::Notice("the text is not UTF-8, and was read as Windows-1252"));
-    }
-    if loaded.is_ok()
-        && loader
-            .record
-            .cells
-            .first()
-            .is_some_and(|cell| ["total", "grand total"].contains(&&*fold(&cell.text)))
-    {
-        let line = loader.record.line;
-        observer(Event::Notice(&format!(
-            "line {line} looks like a total, and was loaded as a row"
-        )));
+    for notice in loader.last_notices(loaded.is_ok()) {
+        observer(Event::Notice(&notice));
     }
     loaded.map(|()| loader.summary)
 }
@@ -141,6 +138,8 @@ pub fn load(
 struct Loader<'a> {
     source: Source,
     plan: Plan,
+    /// Whether the table is this load's own.
+    has_created: bool,
     options: &'a LoadOptions,
     record: Record,
     row: Vec<Value>,
@@ -185,6 +184,29 @@ impl Loader<'_> {
         Ok(())
     }
 
+    /// What only reading the records could show.
+    fn last_notices(&self, is_complete: bool) -> Vec<String> {
+        let mut notices = self.source.records.notices();
+        notices.extend(self.source.charset.notice());
+        if !is_complete {
+            return notices;
+        }
+        let first = self.record.cells.first().map(|cell| fold(&cell.text));
+        if matches!(first.as_deref(), Some("total" | "grand total")) {
+            let line = self.record.line;
+            notices.push(format!("line {line} looks like a total, and was loaded as a row"));
+        }
+        for (number, column) in self.plan.schema.columns.iter().enumerate() {
+            if self.has_created && !self.plan.targets.contains(&number) {
+                let name = shown(&column.name);
+                notices.push(format!(
+                    "no object has the key {name}, which --types names, so its column is all null"
+                ));
+            }
+        }
+        notices
+    }
+
     /// Gives the number of records that it read, and whether there may be more.
     fn write_some(&mut self, table: &mut TableMut<'_>, most: u64) -> Result<(u64, bool)> {
         let (mut read, mut bytes) = (0, 0);
@@ -194,6 +216,7 @@ impl Loader<'_> {
             }
             read += 1;
             bytes += self.record.cells.iter().map(|cell| cell.text.len()).sum::<usize>();
+            self.record.mark_nulls(&self.source.options.nulls);
             self.convert()?;
             self.write(table)?;
         }
@@ -201,34 +224,27 @@ impl Loader<'_> {
     }
 
     fn convert(&mut self) -> Result<()> {
-        let (line, cells, width) =
-            (self.record.line, self.record.cells.len(), self.plan.targets.len());
+        let width = self.plan.targets.len();
         if self.source.is_json {
-            for key in self.source.records.keys().iter().skip(width) {
-                self.plan.add_target(key).map_err(|_| {
-                    let remedy =
-                        "give that key, even as null, in the first line, and load into a new table";
-                    Error::at(line, format!("the table has no column {}; {remedy}", shown(key)))
-                })?;
+            for (place, key) in self.source.records.keys().iter().enumerate().skip(width) {
+                let found = find_column(&self.plan.schema, key);
+                match found.ok().filter(|(column, _)| !self.plan.targets.contains(column)) {
+                    Some((column, _)) => self.plan.add_target(column, key)?,
+                    None => return Err(self.unknown_column(key, place)),
+                }
             }
-        } else if cells < width || self.record.used() > width {
-            let (first, count) =
-                (shown(&self.record.cells[0].text), self.record.used().max(cells.min(width)));
-            let remedy = "mend the line or its quoting, or set --separator or --skip-lines";
-            return Err(Error::at(
-                line,
-                format!(
-                    "the row that begins {first} has {count} fields, and the header has {width}; {remedy}"
-                ),
-            ));
+        } else if self.record.cells.len() < width || self.record.used() > width {
+            return Err(self.wrong_width());
         }
         for (value, column) in self.row.iter_mut().zip(&self.plan.schema.columns) {
             *value = column.default.clone().unwrap_or_default();
         }
-        for (cell, &column) in self.record.cells.iter().zip(&self.plan.targets) {
+        for (place, (cell, &column)) in self.record.cells.iter().zip(&self.plan.targets).enumerate()
+        {
             let fewsync::Column { column_type, nullable, .. } = self.plan.schema.columns[column];
-            let value = cell.value(column_type, self.plan.leeway[column]);
-            let value = value.ok_or_else(|| self.misfit(cell, column))?;
+            let value =
+                cell.value(column_type, self.plan.leeway[column], self.source.options.decimal_mark);
+            let value = value.ok_or_else(|| self.misfit(place))?;
             // An empty field leaves a column that cannot be null its default.
             if (nullable && cell.form != Form::Absent) || value != Value::Null {
                 self.row[column] = value;
@@ -237,21 +253,80 @@ impl Loader<'_> {
         Ok(())
     }
 
-    fn misfit(&self, cell: &Cell, column: usize) -> Error {
-        let fewsync::Column { name, column_type, .. } = &self.plan.schema.columns[column];
-        let is_float = *column_type == ColumnType::Integer
-            && cell.value(ColumnType::Float, Leeway::Guessed).is_some();
-        let wider = if is_float { ColumnType::Float } else { ColumnType::Text };
-        let (bare, place) =
-            (name.escape_debug(), if self.plan.is_new { "again" } else { "into a new table" });
-        let mut message = format!(
-            "column {}: {} does not fit the type {column_type}; load {place} with --types {bare}={wider}",
-            shown(name),
-            shown(&cell.text)
+    fn where_to_load(&self) -> &'static str {
+        if self.plan.is_new { "again" } else { "into a new table" }
+    }
+
+    /// For a cell whose column did not show in the part of the input that was examined.
+    fn unknown_column(&self, name: &str, place: usize) -> Error {
+        let mut guess = Guess::default();
+        guess.observe(
+            &self.record.cells[place],
+            self.record.line,
+            self.source.options.decimal_mark,
         );
-        if cell.value(*column_type, Leeway::Declared).is_some() {
-            message += &format!(", or convert it with --types {bare}={column_type}");
+        let message = format!(
+            "the table has no column {}; load {} with {}",
+            shown(name),
+            self.where_to_load(),
+            types_flag(name, guess.column_type())
+        );
+        Error::at(self.record.line, message)
+    }
+
+    fn wrong_width(&self) -> Error {
+        let (record, width) = (&self.record, self.plan.targets.len());
+        let count = record.used().max(record.cells.len().min(width));
+        if count > width && count <= self.source.fields {
+            return self.unknown_column(&unnamed(count - 1), count - 1);
         }
+        let no_header = self.source.options.no_header;
+        let mut message = format!(
+            "the row that begins {} has {count} {}, and {} {width}; ",
+            shown(record.first_text()),
+            if count == 1 { "field" } else { "fields" },
+            if no_header { "the table has" } else { "the header has" }
+        );
+        message += if count < width {
+            "add the missing fields, or remove the line if it is no row"
+        } else {
+            "quote a field that holds the separator, or give every line as many fields"
+        };
+        // Only a line above the first row can be mistaken for the header.
+        if self.summary == Summary::default() && (count > width) != no_header {
+            let (what, skipped) = if no_header {
+                ("is no row", record.last_line)
+            } else {
+                ("is the header", record.line - 1)
+            };
+            message += &format!("; if this line {what}, use --skip-lines {skipped}");
+            if count == width + 1 && !self.source.options.row_names {
+                message += "; if each row begins with a name that has no heading, use --row-names";
+            }
+        }
+        Error::at(record.line, message)
+    }
+
+    fn misfit(&self, place: usize) -> Error {
+        let (cell, column) = (&self.record.cells[place], self.plan.targets[place]);
+        let fewsync::Column { name, column_type, .. } = &self.plan.schema.columns[column];
+        let mark = self.source.options.decimal_mark;
+        let mut remedies = Vec::new();
+        if cell.value(*column_type, Leeway::Declared, mark).is_some() {
+            remedies.push(types_flag(name, *column_type));
+        } else {
+            let guess =
+                self.source.columns.get(place).map(|(_, guess)| guess.clone()).unwrap_or_default();
+            remedies = guess.advice.for_misfit(cell, name, *column_type, mark);
+        }
+        remedies.push(types_flag(name, ColumnType::Text));
+        let message = format!(
+            "column {}: {} does not fit the type {column_type}; load {} with {}",
+            shown(name),
+            shown(&cell.text),
+            self.where_to_load(),
+            remedies.join(" or ")
+        );
         Error::at(self.record.line, message)
     }
 

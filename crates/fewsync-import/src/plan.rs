@@ -3,13 +3,9 @@
 use fewsync::{Column, ColumnType, Index, Schema};
 
 use crate::error::shown;
+use crate::names::fold;
 use crate::text::Leeway;
 use crate::{Error, LoadOptions, Result, Source};
-
-/// Names that differ only in case or padding are the same name.
-pub(crate) fn fold(name: &str) -> String {
-    name.trim().to_lowercase()
-}
 
 /// The column that a user means by `name`, whatever its case and padding.
 pub fn find_column<'a>(schema: &'a Schema, name: &str) -> Result<(usize, &'a Column)> {
@@ -52,13 +48,32 @@ impl Plan {
                 schema.nullable(name, guess.column_type())
             })
         };
-        let schema = existing.unwrap_or_else(guessed);
+        let mut schema = existing.unwrap_or_else(guessed);
+        // A key may first come after what was examined.
+        if is_new && source.is_json && !source.is_fully_examined {
+            for (name, column_type) in &options.types {
+                let is_known = match find_column(&schema, name) {
+                    Ok((_, column)) => {
+                        column.name == name.trim() || !source.options.allow_repeated_names
+                    }
+                    Err(_) => false,
+                };
+                if !is_known {
+                    schema = schema.nullable(name.trim(), *column_type);
+                }
+            }
+        }
         let leeway =
             vec![if is_new { Leeway::Guessed } else { Leeway::Known }; schema.columns.len()];
         let mut plan =
             Self { schema, is_new, new_indexes: Vec::new(), leeway, targets: Vec::new() };
         for (name, _) in &source.columns {
-            plan.add_target(name)?;
+            let (column, _) = find_column(&plan.schema, name).map_err(|error| {
+                Error::Invalid(format!(
+                    "the input does not fit the table: {error}; load it into a new table"
+                ))
+            })?;
+            plan.add_target(column, name)?;
         }
         options
             .types
@@ -79,13 +94,16 @@ impl Plan {
         Ok(plan)
     }
 
-    pub(crate) fn add_target(&mut self, name: &str) -> Result<()> {
-        let (number, _) = find_column(&self.schema, name).map_err(|error| {
-            Error::Invalid(format!(
-                "the input does not fit the table: {error}; load it into a new table"
-            ))
-        })?;
-        self.targets.push(number);
+    /// Sends the input's next column, `name`, to this column of the table.
+    pub(crate) fn add_target(&mut self, column: usize, name: &str) -> Result<()> {
+        if self.targets.contains(&column) {
+            return Err(Error::Invalid(format!(
+                "{} and another of the input's columns both match the table's column {}; load it into a new table",
+                shown(name),
+                shown(&self.schema.columns[column].name)
+            )));
+        }
+        self.targets.push(column);
         Ok(())
     }
 

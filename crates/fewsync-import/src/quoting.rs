@@ -44,6 +44,8 @@ pub(crate) struct Guard<R> {
     record_separators: usize,
     /// For each field that was passed on and not yet taken, whether it was in quotes.
     pub(crate) quoted: VecDeque<bool>,
+    /// For each such record, its first and last lines.
+    pub(crate) lines: VecDeque<(u64, u64)>,
     /// Held back until the records before it have been read.
     failure: Option<Error>,
 }
@@ -60,6 +62,7 @@ impl<R: Read> Guard<R> {
             record_bytes: 0,
             record_separators: 0,
             quoted: VecDeque::new(),
+            lines: VecDeque::new(),
             failure: None,
         }
     }
@@ -80,6 +83,7 @@ impl<R: Read> Guard<R> {
         if self.state != State::Quoted && ends_line {
             if self.state != State::LineStart {
                 self.end_field();
+                self.lines.push_back((self.record_line, self.line));
             }
             self.line += u64::from(!second_half);
             (self.state, self.record_line, self.record_bytes) = (State::LineStart, self.line, 0);
@@ -99,7 +103,7 @@ impl<R: Read> Guard<R> {
         self.state = match (self.state, byte) {
             (State::Quoted, b'"') => State::QuoteSeen,
             (State::Quoted, _) => {
-                self.line += u64::from(byte == b'\n');
+                self.line += u64::from(ends_line && !second_half);
                 State::Quoted
             }
             (_, byte) if byte == self.dialect.separator => {
@@ -122,8 +126,7 @@ impl<R: Read> Guard<R> {
                 return Ok(None);
             }
             (State::QuoteSeen | State::Closed, _) => {
-                let message =
-                    "text follows a closing quote; a quote within a quoted field must be doubled";
+                let message = "text follows a closing quote; a quote within a quoted field must be doubled, or if quotes enclose no fields in this file, use --no-quotes";
                 return Err(Error::at(self.record_line, message));
             }
             _ => State::Bare,
@@ -144,8 +147,8 @@ impl<R: Read> Read for Guard<R> {
                 match self.state {
                     State::LineStart => break,
                     State::Quoted => {
-                        self.failure =
-                            Some(Error::at(self.record_line, "a quote is opened and never closed"))
+                        let message = "a quote is opened and never closed; close it, or if quotes enclose no fields in this file, use --no-quotes";
+                        self.failure = Some(Error::at(self.record_line, message));
                     }
                     _ => (buf[0], len) = (b'\n', 1),
                 }

@@ -18,6 +18,48 @@ pub(crate) enum Leeway {
     Declared,
 }
 
+/// The mark between a number's whole part and its fraction. The other one marks thousands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DecimalMark {
+    /// As in `1,234.5`.
+    Point,
+    /// As in `1.234,5`.
+    Comma,
+}
+
+impl DecimalMark {
+    pub(crate) fn as_char(self) -> char {
+        if self == Self::Point { '.' } else { ',' }
+    }
+
+    /// The number with a point and no marks of thousands, which only a declared type may drop.
+    pub(crate) fn normalize(self, text: &str, leeway: Leeway) -> Option<String> {
+        let other = if self == Self::Point { ',' } else { '.' };
+        let thousands = [other, ' ', '\u{a0}', '\u{202f}', '\'', '’'];
+        let text = text.trim();
+        let (whole, fraction) = text.split_at(text.find(self.as_char()).unwrap_or(text.len()));
+        if fraction.contains(thousands)
+            || (whole.contains(thousands)
+                && (leeway < Leeway::Declared || !is_grouped(whole, &thousands)))
+        {
+            return None;
+        }
+        Some(whole.replace(thousands, "") + &fraction.replace(',', "."))
+    }
+}
+
+/// Whether digits are grouped by threes, or as in India, so that `1,5` is never fifteen.
+fn is_grouped(whole: &str, marks: &[char]) -> bool {
+    let groups: Vec<_> = whole.strip_prefix(['+', '-']).unwrap_or(whole).split(marks).collect();
+    let [first, middle @ .., last] = &groups[..] else { return false };
+    let are_all = |len: usize| middle.iter().all(|group| group.len() == len);
+    groups.iter().all(|group| group.bytes().all(|byte| byte.is_ascii_digit()))
+        && (1..=3).contains(&first.len())
+        && !first.starts_with('0')
+        && (are_all(3) || (are_all(2) && first.len() < 3))
+        && last.len() == 3
+}
+
 /// Reads what [`format_value`] writes, and the usual other spellings. Blank text is null, except in
 /// a text column.
 pub fn parse_value(text: &str, column_type: ColumnType) -> Result<Value> {

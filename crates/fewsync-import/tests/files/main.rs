@@ -1,5 +1,9 @@
 //! Files as people save them load like clean ones, or fail with a message that names the cause.
 
+mod encodings;
+mod headers;
+mod values;
+
 use std::io::{Cursor, Read};
 
 use fewsync::{ColumnType, Database, Options, Scan};
@@ -162,7 +166,7 @@ fn guesses_are_told() {
     for expected in [
         "header is taken to be line 2",
         "\"00501\" on line 4",
-        "Windows-1252",
+        "windows-1252",
         "line 5 looks like a total",
     ] {
         assert!(fixture.notices.contains(expected), "{}", fixture.notices);
@@ -191,7 +195,7 @@ fn what_is_ambiguous_or_malformed_is_named() {
         (b"", "it is empty"),
         (
             b"a,b\n1,2\n\n3\n4,5\n",
-            "line 4: the row that begins \"3\" has 1 fields, and the header has 2",
+            "line 4: the row that begins \"3\" has 1 field, and the header has 2",
         ),
         (b"a,b\r\n\"x\r\ny\",2\r\n1,2,3\r\n", "line 4: the row that begins \"1\" has 3 fields"),
         (b"a,b\nx,y,z\nu,v,w\n", "line 2: the row that begins \"x\" has 3 fields"),
@@ -202,7 +206,7 @@ fn what_is_ambiguous_or_malformed_is_named() {
         (b"a,A\n1,2\n", "columns 1 and 2 are both named"),
         (b"a,b;c\n1,2;3\n", "--separator"),
         (b"a,b\n\xc3\xa9,1\n\xe9,2\n", "line 3: this is not UTF-8"),
-        (b"\xff\xfea\0\n\0\x00\xd8", "line 2: the UTF-16 text is malformed"),
+        (b"\xff\xfea\0\n\0\x00\xd8", "line 2: this is not UTF-16LE"),
         (b"PK\x03\x04rest", "Excel"),
         (b"[\n {\"a\": 1}\n]", "one JSON array"),
         (b"{\"a\":1}\n{\"a\":2},\n", "line 2: trailing characters"),
