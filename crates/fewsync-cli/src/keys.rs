@@ -72,6 +72,17 @@ impl Order {
     }
 }
 
+/// The length of a text's whole part, if the text is a number.
+pub fn whole_digits(value: &Value) -> Option<usize> {
+    let Value::Text(text) = value else { return None };
+    let is_number = text.contains(|c: char| c.is_ascii_digit())
+        && text
+            .trim_start_matches('-')
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || b".,".contains(&byte));
+    is_number.then(|| text.find(['.', ',']).unwrap_or(text.len()))
+}
+
 /// The index with this name, or else with these columns, or else with these as its first columns.
 pub fn find_index<'a>(schema: &'a Schema, text: &str) -> Result<&'a Index> {
     if let Some(named) = schema.indexes.iter().find(|index| index.name == text) {

@@ -1,5 +1,7 @@
 //! Rows on standard output, and messages on standard error.
 
+mod xlsx;
+
 use std::fmt;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
@@ -7,8 +9,9 @@ use clap::ValueEnum;
 use fewsync::{ColumnType, Row, Schema, Value};
 use fewsync_import::format_value;
 
-use crate::Result;
 use crate::grid::Grid;
+use crate::{Failure, Result};
+use xlsx::Workbook;
 
 /// Prints a line on standard error. Unlike `eprintln!` it does not panic if that is closed.
 pub fn tell(message: fmt::Arguments<'_>) {
@@ -17,9 +20,14 @@ pub fn tell(message: fmt::Arguments<'_>) {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Format {
+    /// Aligned columns, for reading
     Table,
+    /// Values exactly as they are, for programs; a spreadsheet would run text such as =1+1
     Csv,
+    /// A JSON object on each line
     Jsonl,
+    /// A workbook in which text stays text; use this for spreadsheets
+    Xlsx,
 }
 
 enum Sink {
@@ -27,6 +35,7 @@ enum Sink {
     Csv,
     /// The columns' names, as JSON.
     Jsonl(Vec<String>),
+    Xlsx(Box<Workbook>),
 }
 
 pub struct RowPrinter {
@@ -58,6 +67,12 @@ impl RowPrinter {
             Format::Jsonl => {
                 Sink::Jsonl(names.map(|name| serde_json::Value::from(name).to_string()).collect())
             }
+            Format::Xlsx if io::stdout().is_terminal() => {
+                return Err(Failure::Usage(
+                    "a workbook is not for a terminal; send it to a file with > FILE.xlsx".into(),
+                ));
+            }
+            Format::Xlsx => Sink::Xlsx(Box::new(Workbook::new(names.map(String::from).collect())?)),
         };
         Ok(Self { out, sink, texts: vec![String::new(); schema.columns.len()] })
     }
@@ -71,6 +86,7 @@ impl RowPrinter {
         match &mut self.sink {
             Sink::Table(grid) => grid.push(&mut self.out, &self.texts)?,
             Sink::Csv => write_csv(&mut self.out, &self.texts)?,
+            Sink::Xlsx(workbook) => workbook.push(&values, &self.texts)?,
             Sink::Jsonl(names) => {
                 for (number, ((name, value), text)) in
                     names.iter().zip(&values).zip(&self.texts).enumerate()
@@ -85,10 +101,18 @@ impl RowPrinter {
     }
 
     pub fn finish(mut self) -> Result {
-        if let Sink::Table(grid) = &mut self.sink {
-            grid.finish(&mut self.out)?;
+        match self.sink {
+            Sink::Table(mut grid) => grid.finish(&mut self.out)?,
+            Sink::Xlsx(workbook) => workbook.finish(&mut self.out)?,
+            Sink::Csv | Sink::Jsonl(_) => {}
         }
         Ok(self.out.flush()?)
+    }
+
+    /// After a failure, prints the rows that came before it. A workbook is dropped instead, since
+    /// one that lacks rows would look whole.
+    pub fn abandon(self) -> Result {
+        if matches!(self.sink, Sink::Xlsx(_)) { Ok(()) } else { self.finish() }
     }
 }
 

@@ -4,9 +4,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
-use fewsync::{Database, Scan, Schema};
+use fewsync::{ColumnType, Database, Scan, Schema, Table, Value};
+use fewsync_import::find_column;
 
-use crate::keys::{Order, find_index};
+use crate::keys::{Order, find_index, whole_digits};
 use crate::open::{Memory, Writing};
 use crate::output::{self, Format, RowPrinter};
 use crate::units::counted;
@@ -14,6 +15,9 @@ use crate::{Failure, Result};
 
 /// Rows between looks at a transaction's size.
 const DELETE_STRIDE: usize = 256;
+
+/// The rows that show whether a text column holds numbers of different lengths.
+const SAMPLED_ROWS: usize = 256;
 
 #[derive(Args)]
 pub struct Target {
@@ -37,18 +41,51 @@ impl Bounds {
     fn narrow<'a>(
         &self,
         mut scan: Scan<'a>,
-        schema: &Schema,
+        table: &Table,
         columns: &[String],
     ) -> Result<Scan<'a>> {
-        let order = Order::of(schema, columns)?;
-        if let Some(from) = &self.from {
-            scan = scan.from(order.bound(from)?);
+        let order = Order::of(table.schema(), columns)?;
+        let from = self.from.as_deref().map(|text| order.bound(text)).transpose()?;
+        let to = self.to.as_deref().map(|text| order.bound(text)).transpose()?;
+        for (place, column) in columns.iter().enumerate() {
+            let [low, high] =
+                [&from, &to].map(|bound| bound.as_ref().and_then(|values| values.get(place)));
+            // The first column in which the bounds differ is the one that makes the range.
+            if low != high {
+                warn_of_text_order(table, column, [low, high])?;
+                break;
+            }
         }
-        if let Some(to) = &self.to {
-            scan = scan.to(order.bound(to)?);
+        if let Some(from) = from {
+            scan = scan.from(from);
+        }
+        if let Some(to) = to {
+            scan = scan.to(to);
         }
         Ok(scan)
     }
+}
+
+/// Numbers in a text column sort as numbers only if they all have as many digits, as zip codes do.
+fn warn_of_text_order(table: &Table, name: &str, bounds: [Option<&Value>; 2]) -> Result {
+    let (place, column) = find_column(table.schema(), name)?;
+    let lengths: Vec<_> = bounds.into_iter().flatten().filter_map(whole_digits).collect();
+    if column.column_type != ColumnType::Text || lengths.is_empty() {
+        return Ok(());
+    }
+    let mut differs = lengths.iter().any(|len| *len != lengths[0]);
+    for end in [Scan::all(), Scan::all().reverse()] {
+        // Damage outside the range must not fail the command; within it, the scan reports it.
+        for row in table.scan(end.limit(SAMPLED_ROWS / 2))?.map_while(|row| row.ok()) {
+            differs |= whole_digits(&row.values()?[place]).is_some_and(|len| len != lengths[0]);
+        }
+    }
+    if differs {
+        output::tell(format_args!(
+            "note: column {name:?} is text, so the range is in the order of text, where 10 comes before 2; for a range of numbers, load into a new table with --types"
+        ));
+    }
+    Ok(())
 }
 
 /// Print rows by primary key
@@ -60,7 +97,7 @@ pub struct Get {
     /// Keys; the values of a composite key are separated by commas
     #[arg(value_name = "KEY", required = true, allow_negative_numbers = true)]
     keys: Vec<String>,
-    /// [default: table on a terminal, else csv]
+    /// How to print the rows; use xlsx for spreadsheets [default: table on a terminal, else csv]
     #[arg(long)]
     format: Option<Format>,
     #[command(flatten)]
@@ -108,7 +145,7 @@ pub struct ScanRows {
     /// Stop after this many rows
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
-    /// [default: table on a terminal, else csv]
+    /// How to print the rows; use xlsx for spreadsheets [default: table on a terminal, else csv]
     #[arg(long)]
     format: Option<Format>,
     #[command(flatten)]
@@ -123,9 +160,9 @@ impl ScanRows {
         let mut scan =
             match self.index.as_deref().map(|text| find_index(schema, text)).transpose()? {
                 Some(index) => {
-                    self.bounds.narrow(Scan::index(&index.name), schema, &index.columns)?
+                    self.bounds.narrow(Scan::index(&index.name), &table, &index.columns)?
                 }
-                None => self.bounds.narrow(Scan::all(), schema, &schema.key)?,
+                None => self.bounds.narrow(Scan::all(), &table, &schema.key)?,
             };
         if self.reverse {
             scan = scan.reverse();
@@ -134,7 +171,7 @@ impl ScanRows {
         let printed = table
             .scan(scan.limit(self.limit.unwrap_or(usize::MAX)))?
             .try_for_each(|row| printer.print(&row?));
-        printed.and(printer.finish())
+        if printed.is_ok() { printer.finish() } else { printed.and(printer.abandon()) }
     }
 }
 
@@ -160,7 +197,12 @@ impl Delete {
         let schema = db.snapshot().table(&self.target.table)?.schema().clone();
         let deleted = match self.keys.is_empty() {
             true => {
-                self.delete_range(&db, &self.bounds.narrow(Scan::all(), &schema, &schema.key)?)?
+                let scan = self.bounds.narrow(
+                    Scan::all(),
+                    &db.snapshot().table(&self.target.table)?,
+                    &schema.key,
+                )?;
+                self.delete_range(&db, &scan)?
             }
             false => self.delete_keys(&db, &schema)?,
         };
