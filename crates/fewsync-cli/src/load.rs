@@ -7,7 +7,9 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use fewsync::{ColumnType, Compression, ErrorKind};
-use fewsync_import::{Error, Event, LoadOptions, OnDuplicate, ReadOptions, Source, Summary};
+use fewsync_import::{
+    DecimalMark, Encoding, Error, Event, LoadOptions, OnDuplicate, ReadOptions, Source, Summary,
+};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::keys::split;
@@ -57,17 +59,59 @@ pub struct Load {
     /// Print the running total of rows as each commit returns, and nothing else
     #[arg(long)]
     print_commits: bool,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    writing: Writing,
+}
+
+/// How the input is written.
+#[derive(Args)]
+struct Reading {
     /// The character between fields, or "tab" [default: detected]
     #[arg(long, value_name = "CHAR", value_parser = parse_separator)]
     separator: Option<u8>,
-    /// The number of lines above the header [default: detected]
+    /// The number of lines above the header; 0 says that the header comes first [default: detected]
     #[arg(long, value_name = "N")]
     skip_lines: Option<u64>,
     /// The first row is data; name the columns column_1, column_2 and so on
     #[arg(long)]
     no_header: bool,
-    #[command(flatten)]
-    writing: Writing,
+    /// Each row begins with a field that the header leaves out, as R writes; name it column_1
+    #[arg(long, conflicts_with = "no_header")]
+    row_names: bool,
+    /// Quotes are text, and enclose no fields
+    #[arg(long)]
+    no_quotes: bool,
+    /// Load repeats of a column's name as NAME_2, NAME_3 and so on, and names that differ only in
+    /// case as different columns
+    #[arg(long)]
+    allow_repeated_names: bool,
+    /// The file's encoding, such as utf-8, windows-1251 or shift_jis [default: detected]
+    #[arg(long, value_name = "LABEL")]
+    encoding: Option<Encoding>,
+    /// A text that means null, such as NA; may be repeated
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    null: Vec<String>,
+    /// "," or "."; the other marks thousands in columns that --types makes numbers
+    #[arg(long, value_name = "CHAR", value_parser = parse_decimal_mark)]
+    decimal_mark: Option<DecimalMark>,
+}
+
+impl Reading {
+    fn options(&self) -> ReadOptions {
+        let mut options = ReadOptions::default();
+        options.separator = self.separator;
+        options.skip_lines = self.skip_lines;
+        options.no_header = self.no_header;
+        options.row_names = self.row_names;
+        options.no_quotes = self.no_quotes;
+        options.allow_repeated_names = self.allow_repeated_names;
+        options.encoding = self.encoding;
+        options.nulls = self.null.clone();
+        options.decimal_mark = self.decimal_mark;
+        options
+    }
 }
 
 #[derive(Clone)]
@@ -93,6 +137,14 @@ fn parse_separator(text: &str) -> std::result::Result<u8, String> {
         b"tab" | b"\\t" => Ok(b'\t'),
         [only] => Ok(*only),
         _ => Err("expected one ASCII character, or \"tab\"".into()),
+    }
+}
+
+fn parse_decimal_mark(text: &str) -> std::result::Result<DecimalMark, String> {
+    match text {
+        "." => Ok(DecimalMark::Point),
+        "," => Ok(DecimalMark::Comma),
+        _ => Err("expected \",\" or \".\"".into()),
     }
 }
 
@@ -167,11 +219,8 @@ impl Load {
         let bar = ProgressBar::new(size.unwrap_or(0))
             .with_style(style)
             .with_finish(indicatif::ProgressFinish::AndClear);
-        let mut options = ReadOptions::default();
+        let mut options = self.reading.options();
         options.name = Some(self.file.clone());
-        options.separator = self.separator;
-        options.skip_lines = self.skip_lines;
-        options.no_header = self.no_header;
         options.live = size.is_none() && self.batch.is_some();
         Ok((Source::new(bar.wrap_read(input), &options)?, bar))
     }
@@ -201,6 +250,9 @@ fn explain(name: &str, error: &Error, committed: Summary) -> Failure {
             format!("{error} ({rows} committed, and perhaps one more batch)")
         }
         Error::Database(error) => format!("{error} ({rows} committed)"),
+        _ if committed.rows > 0 => format!(
+            "{name}: {error} ({rows} committed); a second load into this table would meet those rows again"
+        ),
         _ => format!("{name}: {error} ({rows} committed)"),
     })
 }
