@@ -149,11 +149,14 @@ impl Batch {
 
     fn note(&mut self, dir: Changed) {
         let is_new_dir = |dir: &Changed| dir.need == Need::OwnName;
-        let mut known = self.changed.iter_mut();
-        match known.find(|known| known.id == dir.id && is_new_dir(known) == is_new_dir(&dir)) {
-            Some(known) => known.need = known.need.min(dir.need),
-            None => self.changed.push(dir),
+        let is_same = |known: &Changed| known.id == dir.id && is_new_dir(known) == is_new_dir(&dir);
+        match self.changed.iter().position(is_same) {
+            Some(at) if self.changed[at].need <= dir.need => return,
+            // Arrivals are synced in the order in which they came.
+            Some(at) => _ = self.changed.remove(at),
+            None => {}
         }
+        self.changed.push(dir);
     }
 
     fn make_room(&mut self) -> Result<()> {

@@ -173,7 +173,7 @@ impl Error {
 }
 
 /// Whether a call failed for want of descriptors, threads or memory.
-pub fn is_shortage(cause: &io::Error) -> bool {
+pub(crate) fn is_shortage(cause: &io::Error) -> bool {
     use libc::{EAGAIN, EMFILE, ENFILE, ENOBUFS, ENOMEM};
     matches!(cause.raw_os_error(), Some(EMFILE | ENFILE | EAGAIN | ENOMEM | ENOBUFS))
 }

@@ -59,8 +59,6 @@ pub use checksum::checksum;
 pub use counters::IoCounts;
 #[doc(hidden)]
 pub use disk::{Access, DirId, DirLock, Disk, DiskFile, OpenMode, ReadRequest, SyncSite};
-#[doc(hidden)]
-pub use error::is_shortage;
 pub use error::{Error, ErrorKind, Result};
 #[doc(hidden)]
 pub use file::File;

@@ -37,16 +37,28 @@ pub(crate) fn check(pin: &Arc<Pin>) -> Result<CheckReport> {
     for (tree, leaves) in &base.directory {
         let name = pin.catalog.describe(*tree).or_else(|| dropped(*tree));
         let name = name.ok_or_else(|| damage(pin, &format!("tree {} is in no schema", tree.0)))?;
-        check_leaves(leaves).map_err(|error| error.within(name))?;
+        check_leaves(leaves).map_err(|error| in_tree(error.within(name), pin, *tree))?;
         report.bytes += leaves.disk_bytes();
     }
     drop((view, base));
     for table in pin.catalog.tables() {
-        report.rows += check_table(pin, table)?;
+        report.rows += check_table(pin, table).map_err(|error| error.in_table(&table.name))?;
         report.tables += 1;
         report.indexes += table.indexes.len() as u64;
     }
     Ok(report)
+}
+
+/// Names the table and the index that `tree` belongs to, if it is part of one.
+fn in_tree(error: crate::Error, pin: &Pin, tree: TreeId) -> crate::Error {
+    for table in pin.catalog.tables() {
+        if let Some(index) = table.indexes.iter().find(|index| index.id == tree) {
+            return error.in_table(&table.name).in_index(&index.name);
+        } else if table.id == tree {
+            return error.in_table(&table.name);
+        }
+    }
+    error
 }
 
 fn damage(pin: &Pin, cause: &str) -> crate::Error {
@@ -131,15 +143,15 @@ fn check_table(pin: &Arc<Pin>, table: &TableDef) -> Result<u64> {
             unique.next(key)
         });
         walked.map_err(|error| match error.kind() {
-            ErrorKind::Duplicate => damage(pin, &error.to_string()),
-            _ => error,
+            ErrorKind::Duplicate => damage(pin, &error.to_string()).in_index(&index.name),
+            _ => error.in_index(&index.name),
         })?;
         if found != expected {
             let (index, table, entries) = (&index.name, &table.name, found.count);
             let cause = format!(
                 "index {index:?} does not match table {table:?}: {entries} entries for {rows} rows"
             );
-            return Err(damage(pin, &cause));
+            return Err(damage(pin, &cause).in_index(index));
         }
     }
     Ok(rows)

@@ -41,7 +41,7 @@ pub enum ErrorKind {
     FellBehind,
     /// The handle was inherited through `fork`. Only the process that opened it may use it.
     Forked,
-    /// A background thread panicked. What is durable is safe; reopen the database to go on.
+    /// Background work, or a future's waker, panicked. What is durable is safe.
     Panicked,
 }
 
@@ -141,12 +141,17 @@ impl Error {
 
     /// The file or directory, if the failure concerns one.
     pub fn path(&self) -> Option<&Path> {
-        self.0.file.as_ref().map(fewsync_disk::Error::path)
+        Some(self.0.file.as_ref()?.path()).filter(|path| !path.as_os_str().is_empty())
     }
 
     /// The `errno` of the system call that failed, if one did.
     pub fn raw_os_error(&self) -> Option<i32> {
         self.0.file.as_ref()?.raw_os_error()
+    }
+
+    /// Whether the process was short of descriptors, threads or memory.
+    pub(crate) fn is_shortage(&self) -> bool {
+        self.0.file.as_ref().is_some_and(fewsync_disk::Error::is_shortage)
     }
 }
 

@@ -26,7 +26,11 @@ fn bytes_to_recover(db: &Database, dir: &std::path::Path) -> u64 {
     while db.maintain().unwrap() {}
     let killed = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     for file in std::fs::read_dir(dir).unwrap().map(Result::unwrap) {
-        std::fs::hard_link(file.path(), killed.path().join(file.file_name())).unwrap();
+        match std::fs::hard_link(file.path(), killed.path().join(file.file_name())) {
+            // The log's thread may be removing a spare, which its control file no longer lists.
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+            linked => linked.unwrap(),
+        }
     }
     let stats = Options::new().read_only(true).open(killed.path()).unwrap().stats();
     assert!(stats.replay_bytes > 0);

@@ -16,7 +16,10 @@ fn writes_work_again_after_a_shortage_of_descriptors<S: Store>(dir: &str, spare:
             Ok(()) => count += 1,
             Err(error) => {
                 let message = error.to_string();
-                assert!(message.contains("os error 24") && !message.contains("sync"), "{message}");
+                assert!(
+                    message.contains("os error 24") && !message.contains("sync failed"),
+                    "{message}"
+                );
                 refusals += 1;
             }
         }

@@ -107,7 +107,9 @@ impl Section {
             let op = match &self.definition {
                 Definition::Tree(..) => Op::Put { key, value },
                 Definition::Table(table) => {
-                    table.verify_row(key, value).map_err(|e| Error::invalid(e.to_string()))?;
+                    let malformed =
+                        |error: Error| Error::invalid(error.to_string()).in_table(&table.name);
+                    table.verify_row(key, value).map_err(malformed)?;
                     Op::Row { key, old: None, new: Some(value) }
                 }
             };
@@ -128,7 +130,8 @@ impl Section {
             return Err(Error::invalid(format!(
                 "table {:?} has a key beyond its counter",
                 self.name
-            )));
+            ))
+            .in_table(&self.name));
         }
         Ok(())
     }

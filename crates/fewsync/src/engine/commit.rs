@@ -100,6 +100,9 @@ impl Turn {
 
     /// Gives `error` once the commits that it may speak of can no longer be lost.
     pub(crate) fn confirm(&self, error: Error, level: Durability) -> Error {
+        if let Err(forked) = self.check_process() {
+            return forked;
+        }
         let (engine, view) = (Arc::clone(&self.engine), self.committed.clone());
         let read = Unseen { engine, view, promises: self.promises_at(level), changed: false };
         read.reveal().err().unwrap_or(error)

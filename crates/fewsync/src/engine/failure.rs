@@ -37,11 +37,3 @@ impl Engine {
         })?
     }
 }
-
-impl Error {
-    /// Whether the process was short of descriptors, threads or memory.
-    pub(crate) fn is_shortage(&self) -> bool {
-        let cause = std::error::Error::source(self).and_then(|cause| cause.downcast_ref());
-        self.kind() == ErrorKind::Io && cause.is_some_and(fewsync_disk::is_shortage)
-    }
-}

@@ -170,7 +170,7 @@ fn a_spill_leaves_the_reserve_to_the_checkpoint() {
     let _snapshots = pin_much(&db);
     disk.set_capacity(disk.files().values().map(Vec::len).sum());
     let reserve_bytes = db.stats().reserve_bytes;
-    settle(&db);
+    while db.maintain().is_ok_and(|did_work| did_work) {}
 
     let stats = db.stats();
     assert_eq!((stats.reserve_bytes, stats.spills), (reserve_bytes, 0));

@@ -153,6 +153,8 @@ fn interrupt_each_call(omitted: &'static str) -> std::result::Result<u64, String
         disk.fail_after(calls, [Fault::Halt, Fault::Io, Fault::Full][calls as usize % 3]);
         let mut promised = back_up().map_or(1, |backup| backup.number);
         let finished = promised == 2 && backups(&disk).keep_newest(1).is_ok();
+        // Some faults are survived, such as one in the first copy of the directory.
+        let finished = finished && disk.calls() - start.calls() <= calls;
         disk.kill_process();
         if calls % 2 == 0 && backups(&disk).keep_newest(1).is_err() {
             return Err(format!("{calls}: cannot remove"));
