@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::volume::parent_of;
-use crate::{Access, DirId, Error, ErrorKind, FilePolicy, Result, SyncSite, Volume};
+use crate::{Access, DirId, Error, ErrorKind, FilePolicy, Process, Result, SyncSite, Volume};
 
 const CONTENT: SyncSite = SyncSite("batch.content");
 const NAMES: SyncSite = SyncSite("batch.names");
@@ -21,6 +21,9 @@ const MAX_OPEN_DIRS: usize = 64;
 pub struct Batch {
     volume: Volume,
     changed: Vec<Changed>,
+    process: Process,
+    /// A sync that failed, after which another would prove nothing.
+    failure: Option<Error>,
 }
 
 /// A directory that needs a sync. It is held, so the commit finds it wherever it is by then.
@@ -53,15 +56,15 @@ impl Batch {
     }
 
     pub(crate) fn on(volume: Volume) -> Self {
-        Self { volume, changed: Vec::new() }
+        Self { volume, ..Self::default() }
     }
 
     /// Syncs the file `from`, and renames it, replacing any `to`. Flush any buffer of its writer first.
     /// Do not move files both ways between two directories in one batch.
     pub fn rename(&mut self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
         let (from, to) = (from.as_ref(), to.as_ref());
-        self.volume.open(from, Access::Read, FilePolicy::BUFFERED)?.sync_all(CONTENT)?;
         self.make_room()?;
+        self.volume.open(from, Access::Read, FilePolicy::BUFFERED)?.sync_all(CONTENT)?;
         let source = self.hold(dir_of(from), Need::Entries)?;
         let target = self.hold(dir_of(to), Need::Arrival)?;
         self.volume.rename(from, to)?;
@@ -138,7 +141,13 @@ impl Batch {
 
     /// Syncs each directory that changed, once. After an error the changes may or may not survive.
     pub fn commit(mut self) -> Result<()> {
+        self.check()?;
         self.sync_all()
+    }
+
+    fn check(&self) -> Result<()> {
+        self.process.check(Path::new(""))?;
+        self.failure.clone().map_or(Ok(()), Err)
     }
 
     /// Opens a directory before it is changed, so that nothing is changed if that fails.
@@ -160,10 +169,16 @@ impl Batch {
     }
 
     fn make_room(&mut self) -> Result<()> {
-        if self.changed.len() >= MAX_OPEN_DIRS { self.sync_all() } else { Ok(()) }
+        self.check()?;
+        if self.changed.len() < MAX_OPEN_DIRS {
+            return Ok(());
+        }
+        self.sync_all().inspect_err(|error| {
+            self.failure = (error.kind() == ErrorKind::SyncFailed).then(|| error.clone());
+        })
     }
 
-    /// After an error the directories stay listed, so that the commit reports a failed sync too.
+    /// After an error the directories stay listed.
     fn sync_all(&mut self) -> Result<()> {
         self.changed.sort_by_key(|dir| dir.need);
         for Changed { volume, name, need, .. } in &self.changed {

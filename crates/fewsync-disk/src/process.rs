@@ -16,10 +16,19 @@ pub struct Process {
     forks: u64,
 }
 
+impl Default for Process {
+    fn default() -> Self {
+        Self::current()
+    }
+}
+
 impl Process {
     /// The one that is running.
     pub fn current() -> Self {
-        fork::watch();
+        // Taking a directory's lock tries again, and fails the opening if it must.
+        if let Err(error) = fork::watch() {
+            tracing::warn!(%error, "cannot watch for forks yet");
+        }
         Self { forks: fork::count() }
     }
 

@@ -47,11 +47,15 @@ impl<E: Display + From<Error> + Send + 'static> Worker<E> {
     }
 
     /// `work` is done whether or not the answer is awaited. If it panics, the answer says so.
+    /// An error that nobody awaits goes to the background errors.
     pub fn ask<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T, E> + Send + 'static,
     ) -> Answer<T, E> {
-        let slot = Arc::new(Mutex::new(Slot { outcome: None, waker: None }));
+        let errors = Arc::clone(&self.errors);
+        let unclaimed = Box::new(move |error| errors.keep(error));
+        let slot = Slot { outcome: None, waker: None, unclaimed: Some(unclaimed) };
+        let slot = Arc::new(Mutex::new(slot));
         let answer = Answer(PerProcess::new(Arc::clone(&slot)));
         let (errors, span) = (Arc::clone(&self.errors), tracing::Span::current());
         self.post(Box::new(move || {
@@ -128,6 +132,15 @@ impl Shared {
 struct Slot<T, E> {
     outcome: Option<Result<T, E>>,
     waker: Option<Waker>,
+    unclaimed: Option<Box<dyn FnOnce(E) + Send>>,
+}
+
+impl<T, E> Drop for Slot<T, E> {
+    fn drop(&mut self) {
+        if let (Some(Err(error)), Some(report)) = (self.outcome.take(), self.unclaimed.take()) {
+            report(error);
+        }
+    }
 }
 
 /// The outcome of a task.
@@ -136,7 +149,8 @@ pub struct Answer<T, E>(PerProcess<Arc<Mutex<Slot<T, E>>>>);
 impl<T, E> Answer<T, E> {
     /// One that needs no task.
     pub fn known(outcome: Result<T, E>) -> Self {
-        Self(PerProcess::new(Arc::new(Mutex::new(Slot { outcome: Some(outcome), waker: None }))))
+        let slot = Slot { outcome: Some(outcome), waker: None, unclaimed: None };
+        Self(PerProcess::new(Arc::new(Mutex::new(slot))))
     }
 }
 
@@ -159,5 +173,27 @@ impl<T, E> Drop for Answer<T, E> {
         if PerProcess::owner(&self.0).is_current() {
             let _waker = self.0.lock().waker.take();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ErrorKind;
+
+    #[test]
+    fn an_error_that_nobody_awaits_is_kept_whichever_side_lets_go_first() {
+        let errors = Arc::new(BackgroundErrors::<Error>::new(Path::new("dir")));
+        let refuse = || Err::<(), _>(Error::new(ErrorKind::Full, Path::new("dir"), "no room"));
+
+        drop(Worker::new("test", false, &errors).ask(refuse));
+        assert_eq!(errors.take_kept().unwrap_err().kind(), ErrorKind::Full);
+
+        let (worker, (go, wait)) = (Worker::new("test", true, &errors), std::sync::mpsc::channel());
+        drop(worker.ask(move || refuse().inspect_err(|_| wait.recv().unwrap())));
+        go.send(()).unwrap();
+        worker.stop();
+        assert_eq!(errors.take_kept().unwrap_err().kind(), ErrorKind::Full);
+        assert_eq!(errors.summary().0, 2);
     }
 }

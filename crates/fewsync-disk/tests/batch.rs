@@ -78,6 +78,22 @@ fn a_rename_costs_two_syncs_or_three_and_a_batch_shares_them() {
 }
 
 #[test]
+fn a_sync_that_fails_early_fails_the_rest_of_the_batch() {
+    let mut failed_syncs = 0;
+    for calls in 0..40 {
+        let (disk, volume) = prepared(calls);
+        let mut batch = volume.batch();
+        (0..64).for_each(|n| batch.create_dir_all(format!("/a/{n}")).unwrap());
+        disk.fail_after(calls, Fault::Io);
+        if batch.create("/b/late", NEW).is_err_and(|error| error.kind() == ErrorKind::SyncFailed) {
+            assert_eq!(batch.commit().unwrap_err().kind(), ErrorKind::SyncFailed);
+            failed_syncs += 1;
+        }
+    }
+    assert!(failed_syncs > 0);
+}
+
+#[test]
 fn on_the_real_disk_permissions_stay_and_a_failure_leaves_nothing() {
     let dir = tempfile::tempdir().unwrap();
     let (inner, path) = (dir.path().join("a/b"), dir.path().join("a/b/file"));

@@ -35,7 +35,9 @@ pub struct Remains {
 /// A segment whose header is gone, as its first frame from `start` on gives it away.
 fn infer(file: &File, number: FileNumber, log_id: u64, start: Position) -> Result<Option<Segment>> {
     let size = file.size().min(MAX_SEGMENT_BYTES) / PAGE_BYTES as u64 * PAGE_BYTES as u64;
-    let mut bytes = vec![0; size as usize];
+    let mut bytes = Vec::new();
+    fewsync_disk::reserve_memory(file.path(), &mut bytes, size as usize)?;
+    bytes.resize(size as usize, 0);
     file.read_remains(&mut bytes)?;
     Ok(bytes.windows(HEADER_BYTES).enumerate().skip(PAGE_BYTES).find_map(|(offset, header)| {
         let position = Frame::position_from(header, log_id, start)?;

@@ -126,6 +126,16 @@ impl ConnectOptions {
                 .try_fold(all, |all, (key, value)| all.set(key, value))?;
         }
         all.0.extend(self.0.clone());
+        // These files are read at each connection, when the current directory may be another.
+        for keyword in ["passfile", "sslcert", "sslcrl", "sslkey", "sslrootcert"] {
+            let named =
+                all.get(keyword).filter(|name| (keyword, *name) != ("sslrootcert", "system"));
+            if let Some(Ok(path)) =
+                named.map(|name| crate::absolute(name.as_ref()).into_os_string().into_string())
+            {
+                all.0.insert(keyword.into(), path);
+            }
+        }
         match REFUSED.iter().find(|(keyword, _)| all.get(keyword).is_some_and(|value| value != "0"))
         {
             Some((keyword, _)) => {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use fewsync_disk::{Access, Volume};
+use fewsync_disk::{Access, ErrorKind, Volume};
 
 use crate::error::quoted;
 use crate::store::copy::copy_segment;
@@ -137,7 +137,7 @@ impl Restore {
             let is_segment = best.offer.cluster.layout.parse_name(name).is_some();
             match lacking.min_by_key(|answer| answer.offer.is_older) {
                 Some(Answer { offer, .. })
-                    if is_whole_beside(target, name, offer)
+                    if is_whole_beside(target, name, offer)?
                         || (offer.is_older && self.has_older_elsewhere && !*lacks_an_archive) =>
                 {
                     return Ok(false);
@@ -150,7 +150,7 @@ impl Restore {
                 }
                 _ if *most == 0 => return Ok(false),
                 _ if *most < best.offer.size
-                    && (self.is_finished_only || is_longer_beside(target, name, &best.offer)) =>
+                    && (self.is_finished_only || is_longer_beside(target, name, &best.offer)?) =>
                 {
                     return Ok(false);
                 }
@@ -171,27 +171,46 @@ fn place_of(target: &Path) -> Place {
     )
 }
 
-/// The segment that PostgreSQL would read from `pg_wal`, where the target lies. It knows only the plain name.
+/// Whether `pg_wal`, where the target lies, has a file of this name.
+fn is_beside(target: &Path, name: &str) -> Result<bool> {
+    let path = place_of(target).dir.join(name);
+    match path.metadata() {
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(false),
+        Err(cause) => Err(fewsync_disk::Error::io("look at it", &path, cause).into()),
+        Ok(metadata) => Ok(metadata.is_file()),
+    }
+}
+
+/// The segment that PostgreSQL would read from `pg_wal`. It knows only the plain name.
 fn segment_beside(target: &Path, name: &str, offer: &Offer) -> Option<(Scanner, Lsn)> {
     let (place, (timeline, segment)) = (place_of(target), offer.cluster.layout.parse_name(name)?);
     let (folder, names) = (offer.cluster.folder(&place, timeline), [(segment, name.into())]);
-    place.dir.join(name).is_file().then(|| (Scanner::new(&folder, names.into()), segment))
+    Some((Scanner::new(&folder, names.into()), segment))
+}
+
+/// A file that is damaged gives `None`. One that cannot be read may hold anything, so that is an error.
+fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
+    match read {
+        Err(Error::Store(error)) if error.kind() == ErrorKind::Io => Err(error.into()),
+        read => Ok(read.ok()),
+    }
 }
 
 /// Whether `pg_wal` has the whole file already.
-fn is_whole_beside(target: &Path, name: &str, offer: &Offer) -> bool {
-    let Some((scanner, segment)) = segment_beside(target, name, offer) else {
-        return place_of(target).dir.join(name).is_file();
-    };
+fn is_whole_beside(target: &Path, name: &str, offer: &Offer) -> Result<bool> {
+    if !is_beside(target, name)? {
+        return Ok(false);
+    }
+    let Some((scanner, segment)) = segment_beside(target, name, offer) else { return Ok(true) };
     let whole = segment..offer.cluster.layout.segment_end(segment);
-    copy_segment(scanner, whole, segment, &mut |_| Ok(())).is_ok()
+    Ok(unless_damaged(copy_segment(scanner, whole, segment, &mut |_| Ok(())))?.is_some())
 }
 
 /// Whether `pg_wal` has more of an unfinished segment. PostgreSQL would put ours in its place.
-fn is_longer_beside(target: &Path, name: &str, offer: &Offer) -> bool {
-    segment_beside(target, name, offer).is_some_and(|(scanner, segment)| {
-        end_in(scanner, segment).is_ok_and(|end| end - segment > offer.held)
-    })
+fn is_longer_beside(target: &Path, name: &str, offer: &Offer) -> Result<bool> {
+    let Some((scanner, segment)) = segment_beside(target, name, offer) else { return Ok(false) };
+    Ok(is_beside(target, name)?
+        && unless_damaged(end_in(scanner, segment))?.is_some_and(|end| end - segment > offer.held))
 }
 
 /// The target appears whole or not at all. PostgreSQL syncs what it keeps.

@@ -4,10 +4,11 @@
 use std::cell::Cell;
 use std::fs;
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// The number of forks between the first process and this one.
+/// It is higher in a child than in its parent.
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
 /// The descriptor behind each directory lock of this process.
@@ -30,7 +31,7 @@ fn locks() -> MutexGuard<'static, Locks> {
 // A thread that forks while it exits has no thread-locals left, hence `try_with`.
 
 extern "C" fn before_fork() {
-    let _ = FORKING.try_with(|held| held.set(Some(locks())));
+    let _ = FORKING.try_with(|held| held.set(Some(held.take().unwrap_or_else(locks))));
 }
 
 extern "C" fn in_parent() {
@@ -45,16 +46,21 @@ extern "C" fn in_child() {
     }
 }
 
-/// Starts counting forks, unless it has.
-pub(crate) fn watch() {
-    static WATCHING: Once = Once::new();
-    WATCHING.call_once(|| {
-        // SAFETY: the handlers take no arguments, do not unwind, and live as long as the program.
-        // The child's handler only closes descriptors and unlocks a mutex that its own thread holds.
-        let code =
-            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-        assert!(code == 0, "cannot watch for forks: {}", io::Error::from_raw_os_error(code));
-    });
+/// Starts counting forks, unless it has. A `Once` would hang a child that was forked during its run.
+/// So two threads may both register the handlers, which bear being called twice.
+pub(crate) fn watch() -> io::Result<()> {
+    static IS_WATCHING: AtomicBool = AtomicBool::new(false);
+    if IS_WATCHING.load(Acquire) {
+        return Ok(());
+    }
+    // SAFETY: the handlers take no arguments, do not unwind, and live as long as the program.
+    // The child's handler only closes descriptors and unlocks a mutex that its own thread holds.
+    let code = unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+    if code != 0 {
+        return Err(io::Error::from_raw_os_error(code));
+    }
+    IS_WATCHING.store(true, Release);
+    Ok(())
 }
 
 #[inline]
@@ -71,7 +77,7 @@ impl Lock {
         open: impl FnOnce() -> io::Result<fs::File>,
         exclusive: bool,
     ) -> io::Result<Self> {
-        watch();
+        watch()?;
         let mut locks = locks();
         let handle = open()?;
         if exclusive { handle.try_lock() } else { handle.try_lock_shared() }?;

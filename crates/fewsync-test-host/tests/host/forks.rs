@@ -232,8 +232,9 @@ fn a_child_cannot_use_the_parents_bucket_or_batch() {
             (fewsync_remote::Bucket::open(&url).unwrap(), fewsync_disk::Batch::new());
         bucket.put("one", &mut &b"1"[..]).unwrap();
         batch.create("two", "2").unwrap();
-        let ((bucket, batch), child) = fork((bucket, batch), |(bucket, batch)| {
+        let ((bucket, batch), child) = fork((bucket, batch), |(bucket, mut batch)| {
             assert_refused(bucket.remove("one"));
+            assert_refused(batch.remove("two"));
             assert_refused(batch.commit());
             assert_eq!(fewsync_remote::Bucket::open(&url).unwrap().list().unwrap().len(), 2);
         });

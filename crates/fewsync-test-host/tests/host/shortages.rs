@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use fewsync::{Database, ErrorKind};
+use fewsync::{ColumnType, Database, ErrorKind, Index, Schema};
 use pollster::block_on;
 
 use crate::*;
@@ -105,6 +105,36 @@ fn a_write_or_a_read_that_memory_cannot_hold_is_refused() {
         txn.commit().unwrap();
         assert!(db.snapshot().tree("t").unwrap().get("large").unwrap() == Some(large));
         db.close().unwrap();
+    });
+}
+
+#[test]
+fn a_replace_that_memory_cannot_hold_keeps_its_rival() {
+    alone(|| {
+        let (db, large) = (Database::open("db").unwrap(), "x".repeat(60 << 20));
+        let schema = Schema::new()
+            .column("id", ColumnType::Integer)
+            .column("name", ColumnType::Text)
+            .column("body", ColumnType::Text)
+            .key(["id"])
+            .index(Index::unique("by_name", ["name"]));
+        let mut txn = db.write().unwrap();
+        txn.create_table("t", schema).unwrap().insert((1, "same", "")).unwrap();
+        txn.commit().unwrap();
+
+        let mut refusals = 0;
+        for mib in (1..60).step_by(2) {
+            let (shortage, mut txn) = (Shortage::of_memory(100 << 20), db.write().unwrap());
+            let mut table = txn.table("t").unwrap();
+            let replaced = table.replace((2, "same", &large[..mib << 20]));
+            drop(shortage);
+            assert_eq!(table.get(1).unwrap().is_some(), replaced.is_err(), "{mib} MiB");
+            if replaced.is_err() {
+                assert_no_memory(replaced);
+                refusals += 1;
+            }
+        }
+        assert!((1..30).contains(&refusals), "{refusals}");
     });
 }
 

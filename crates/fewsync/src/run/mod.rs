@@ -12,6 +12,7 @@ mod packing;
 mod remains;
 mod stored;
 
+use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use block::Block;
@@ -47,7 +48,10 @@ impl Content<'_> {
     pub(crate) fn append_to(self, out: &mut Vec<u8>) -> Result<()> {
         match self {
             Self::Tombstone | Self::Inline([]) => {}
-            Self::Inline(bytes) => out.extend_from_slice(bytes),
+            Self::Inline(bytes) => {
+                fewsync_disk::reserve_memory(Path::new(""), out, bytes.len())?;
+                out.extend_from_slice(bytes);
+            }
             Self::Blob(blob) => blob.append_to(out)?,
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! Encodes a user's row or key for one table.
 
 use std::ops::Range;
+use std::path::Path;
 
 use serde::Serialize;
 
@@ -9,6 +10,9 @@ use super::ser::{self, Sink};
 use super::value::ValueRef;
 use super::{ColumnType, TableDef, uuid_key};
 use crate::{Error, Result};
+
+/// Before it copies a field of this size, the encoder sees that there is memory for it.
+const LARGE_FIELD_BYTES: usize = 1 << 20;
 
 /// Reusable buffers for one table. The results are `key` and [`value`](Self::value).
 #[derive(Default)]
@@ -58,8 +62,7 @@ impl Sink for Receiver<'_> {
                         .get(position)
                         .is_some_and(|column| value.fits(column.column_type)) =>
             {
-                self.encoder.put(position, &value);
-                Ok(())
+                self.encoder.put(position, &value)
             }
             other => self.put_any(position, name, other),
         }
@@ -114,8 +117,7 @@ impl Receiver<'_> {
             self.encoder.uuids.push((column, compact));
         }
         let value = value.and_then(|value| value.convert(table.types[column]));
-        self.encoder.put(column, &value.map_err(|error| table.blame(column, &error))?);
-        Ok(())
+        self.encoder.put(column, &value.map_err(|error| table.blame(column, &error))?)
     }
 
     #[cold]
@@ -145,10 +147,20 @@ impl Receiver<'_> {
 
 impl Encoder {
     #[inline(always)]
-    fn put(&mut self, column: usize, value: &ValueRef<'_>) {
+    fn put(&mut self, column: usize, value: &ValueRef<'_>) -> Result<()> {
         let start = self.fields.len();
+        let len = match value {
+            ValueRef::Text(text) => text.len(),
+            ValueRef::Bytes(bytes) => bytes.len(),
+            _ => 0,
+        };
+        if len >= LARGE_FIELD_BYTES {
+            // The buffer may double for the next field, and again to put the fields in order.
+            fewsync_disk::check_memory(Path::new(""), (start + len).saturating_mul(4))?;
+        }
         encoding::put_value(&mut self.fields, value);
         self.spans[column] = start..self.fields.len();
+        Ok(())
     }
 
     fn receive(

@@ -103,7 +103,7 @@ impl Space {
 
     /// Appends `len` bytes from `page` on, unverified.
     pub(crate) fn append_to(&self, page: u64, len: usize, out: &mut Vec<u8>) -> Result<()> {
-        out.reserve(len);
+        fewsync_disk::reserve_memory(self.store.file.path(), out, len)?;
         (0..len).step_by(STEP_BYTES).try_for_each(|done| {
             let len = STEP_BYTES.min(len - done);
             with_scratch(len.next_multiple_of(PAGE_BYTES), |buf| {

@@ -174,7 +174,7 @@ impl<'a> TableMut<'a> {
         turn.check_room(op.size() + removals.clone().map(Op::size).sum::<usize>())?;
         // In this order a reader of the change feed never holds two rows with the same values.
         op.check_sizes()?;
-        removals.chain([op]).try_for_each(|op| turn.change(table.id, op))
+        removals.chain([op]).try_for_each(|op| turn.change_uncapped(table.id, op))
     }
 
     /// Assigns a key if the row needs one. Gives the automatic key, and whether no row ever had it.
