@@ -41,6 +41,12 @@ struct Flattened<T> {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Optional<T> {
+    #[serde(flatten)]
+    inner: Option<Plain<T>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "tag")]
 enum Tagged<T> {
     With { v: T },
@@ -58,6 +64,7 @@ fn check<T: Form>(fits: &[ColumnType], make: impl Fn(&mut Rng) -> T) {
                 check_row(table, fits, Plain { v: v.clone() });
                 check_row(table, fits, Aliased { v: Some(Newtype(v.clone())) });
                 check_row(table, fits, Flattened { inner: Plain { v: v.clone() } });
+                check_row(table, fits, Optional { inner: Some(Plain { v: v.clone() }) });
                 check_row(table, fits, Tagged::With { v: v.clone() });
                 if fits {
                     check_key(table, &v);

@@ -73,6 +73,114 @@ fn flattened_structs_may_mix_any_forms() {
 }
 
 #[test]
+fn a_flattened_option_is_none_only_if_it_was_written_so() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Amount {
+        Whole(i64),
+        Real(f64),
+    }
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Payment {
+        amount: Amount,
+        #[serde(alias = "when")]
+        day: NaiveDate,
+        payer: Option<Uuid>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        receipt: Vec<u8>,
+    }
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Retries {
+        #[serde(default)]
+        count: i64,
+    }
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Audit {
+        seen: SystemTime,
+    }
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Order {
+        due: NaiveDate,
+        #[serde(flatten)]
+        payment: Option<Payment>,
+        #[serde(flatten)]
+        audit: Audit,
+        #[serde(flatten)]
+        retries: Option<Retries>,
+    }
+    let mut columns = [
+        ("due", Timestamp),
+        ("amount", Float),
+        ("day", Timestamp),
+        ("payer", Bytes),
+        ("receipt", Bytes),
+        ("count", Float),
+        ("seen", Timestamp),
+        ("unused", Text),
+    ];
+    let day: NaiveDate = "2026-01-31".parse().unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..100 {
+        rng.shuffle(&mut columns);
+        let (payer, receipt) = (rng.bool().then(Uuid::max), vec![1; rng.usize(..2)]);
+        let order = Order {
+            due: day,
+            payment: rng.bool().then_some(Payment {
+                amount: Amount::Real(2.0),
+                day,
+                payer,
+                receipt,
+            }),
+            audit: Audit { seen: SystemTime::UNIX_EPOCH },
+            retries: rng.bool().then_some(Retries { count: 3 }),
+        };
+        let row = stored(nullable(&columns), &order);
+        assert_eq!(row.decode::<Order>().unwrap(), order);
+        assert_eq!(row.decode_partly::<Order>().unwrap(), order);
+    }
+}
+
+#[test]
+fn a_flattened_option_may_flatten_others() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Stamp {
+        day: NaiveDate,
+    }
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Review {
+        by: Uuid,
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        remark: String,
+        #[serde(flatten)]
+        stamp: Option<Stamp>,
+    }
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Draft {
+        #[serde(flatten)]
+        review: Option<Review>,
+    }
+    let schema = || nullable(&[("day", Timestamp), ("remark", Text), ("by", Bytes)]);
+    for stamp in [None, Some(Stamp { day: NaiveDate::default() })] {
+        let review = Review { by: Uuid::max(), remark: String::new(), stamp };
+        assert_reads_back(schema(), Draft { review: Some(review) });
+    }
+    assert_reads_back(schema(), Draft { review: None });
+}
+
+#[test]
+fn an_untagged_enum_does_not_fall_to_a_variant_that_drops_a_value() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Task {
+        Done { name: String, day: NaiveDate },
+        Open { name: String },
+    }
+    let schema = || nullable(&[("name", Text), ("day", Timestamp)]);
+    assert_reads_back(schema(), Task::Done { name: "a".into(), day: NaiveDate::default() });
+    assert_reads_back(schema(), Task::Open { name: "a".into() });
+}
+
+#[test]
 fn enums_may_have_their_tag_beside_the_content_or_none() {
     #[derive(Debug, PartialEq, Serialize, Deserialize)]
     #[serde(tag = "tag", content = "raw")]

@@ -6,12 +6,13 @@ use serde::de::{self, DeserializeSeed, Expected, Unexpected, Visitor};
 use serde::forward_to_deserialize_any;
 
 use super::form::Form;
-use super::{FieldDeserializer, wrong_tuple};
+use super::{FieldDeserializer, hidden, wrong_tuple};
 use crate::Error;
 use crate::schema::TableDef;
 use crate::schema::value::ValueRef;
 
 /// One value of the row.
+#[derive(Clone)]
 pub(super) struct Cell<'de> {
     pub(super) column: usize,
     pub(super) name: &'de str,
@@ -56,7 +57,13 @@ impl std::error::Error for Failure {}
 
 impl de::Error for Failure {
     fn custom<T: fmt::Display>(message: T) -> Self {
+        hidden::note_refusal();
         Self::Other(Error::invalid(message.to_string()))
+    }
+
+    fn duplicate_field(field: &'static str) -> Self {
+        hidden::note_repeat();
+        Self::Other(de::Error::duplicate_field(field))
     }
 
     fn missing_field(field: &'static str) -> Self {
@@ -64,6 +71,7 @@ impl de::Error for Failure {
     }
 
     fn invalid_type(given: Unexpected<'_>, expected: &dyn Expected) -> Self {
+        hidden::note_refusal();
         let error = de::Error::invalid_type(given, expected);
         if given == Unexpected::Map { Self::NotARow(error) } else { Self::Other(error) }
     }

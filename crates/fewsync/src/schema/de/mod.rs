@@ -6,6 +6,7 @@
 mod aliases;
 mod attempt;
 mod form;
+mod hidden;
 mod retry;
 mod search;
 
@@ -159,6 +160,10 @@ impl<'de> de::MapAccess<'de> for RowDeserializer<'_, 'de> {
     type Error = Error;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>> {
+        // Only `retry` notices a hidden refusal.
+        if hidden::may_hide::<K::Value>() {
+            return Err(Error::invalid("the type buffers its values"));
+        }
         let name = self.columns.first().map(|column| self.table.column_name(*column));
         name.map(|name| seed.deserialize(BorrowedStrDeserializer::new(name))).transpose()
     }

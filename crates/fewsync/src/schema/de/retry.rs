@@ -4,11 +4,11 @@ use std::marker::PhantomData;
 
 use serde::Deserialize;
 
-use super::RowDeserializer;
 use super::aliases::unmatched_field;
 use super::attempt::{Attempt, Cell, Failure};
 use super::form::Form;
 use super::search::Search;
+use super::{RowDeserializer, hidden};
 use crate::schema::value::ValueRef;
 use crate::{Error, Result};
 
@@ -33,9 +33,11 @@ impl<'de> RowDeserializer<'_, 'de> {
         let may_be_bare = Attempt { table, cells: &cells }.may_end_at(1);
         let bare = || self.in_any_form(self.columns[0], |form| !form.is_compound());
 
-        let mut row = None;
+        let (mut row, mut hid_refusal) = (None, false);
         let mut attempt = |cells: &[Cell<'de>]| {
+            let refusals = hidden::refusals();
             row = Some(T::deserialize(Attempt { table, cells })?);
+            hid_refusal = hidden::refusals() != refusals;
             Ok(())
         };
         let outcome = match stray {
@@ -47,13 +49,23 @@ impl<'de> RowDeserializer<'_, 'de> {
             },
         };
         match outcome {
-            Ok(()) => Ok(row.expect("an attempt that works keeps the row")),
+            Ok(()) => {
+                let mended = if hid_refusal { self.mended(&mut cells) } else { None };
+                Ok(mended.or(row).expect("an attempt that works keeps the row"))
+            }
             // Some bare values pass for rows at first: a `SystemTime`, an untagged enum.
             Err(failure) if may_be_bare && cells[0].value != ValueRef::Null => {
                 bare().map_err(|_| self.explain(failure))
             }
             Err(failure) => Err(self.explain(failure)),
         }
+    }
+
+    /// The row, if `T` takes more of `cells` in other forms.
+    fn mended<T: Deserialize<'de>>(&self, cells: &mut [Cell<'de>]) -> Option<T> {
+        let read = |cells: &[Cell<'de>]| T::deserialize(Attempt { table: self.table, cells });
+        let is_changed = Search { cells, attempt: &mut |cells| read(cells).map(drop) }.mend();
+        is_changed.then(|| read(cells).ok())?
     }
 
     /// One column, in whichever form `T` takes.
