@@ -22,7 +22,7 @@ const READINGS: [(ColumnType, Option<DecimalMark>); 6] = [
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Advice {
     ruled_out: [bool; READINGS.len()],
-    /// The different values that have no digit.
+    /// The different values that could stand for null.
     null_markers: Vec<String>,
 }
 
@@ -60,6 +60,8 @@ impl Advice {
             let (column_type, mark) = readings[first];
             let types = types_flag(column, column_type);
             match mark {
+                None if column_type == ColumnType::Float && self.may_have_points_of_thousands() => {
+                }
                 None => return vec![format!("{nulls}{types}")],
                 Some(mark) => {
                     flags.push(format!("{nulls}--decimal-mark {} {types}", mark.as_char()))
@@ -67,6 +69,12 @@ impl Advice {
             }
         }
         flags
+    }
+
+    /// Whether each point could as well mark thousands, as in "1.250".
+    fn may_have_points_of_thousands(&self) -> bool {
+        let reading = (ColumnType::Integer, Some(DecimalMark::Comma));
+        READINGS.into_iter().zip(self.ruled_out).any(|other| other == (reading, false))
     }
 
     /// Flags under which a cell that does not fit its column's type loads with the values so far.
@@ -98,7 +106,8 @@ impl Advice {
 
 fn is_null_marker(text: &str) -> bool {
     let is_infinite = text.parse().is_ok_and(f64::is_infinite);
-    text.len() <= 32 && !is_infinite && !text.contains(|c: char| c.is_ascii_digit())
+    is_placeholder(text)
+        || (text.len() <= 32 && !is_infinite && !text.contains(|c: char| c.is_ascii_digit()))
 }
 
 /// The `--types` flag for one column, ready to paste into a shell.

@@ -93,6 +93,8 @@ impl Choice {
                 }
             }
             Err(rival) => {
+                let tells_apart = |word: &&[u8]| read(rival, word) != read(WINDOWS_1252, word);
+                let word = evidence.iter().copied().find(tells_apart).unwrap_or(word);
                 let [one, other] = [rival, WINDOWS_1252].map(|encoding| {
                     format!("--encoding {} gives {}", encoding.name(), shown(&read(encoding, word)))
                 });

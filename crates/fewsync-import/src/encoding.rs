@@ -55,7 +55,9 @@ pub(crate) fn decode(
         Some(choice) => head = decode_head(head, charset.settle(choice).encoding)?,
         None => head.rest = head.rest.map(|rest| AsciiSoFar::wrap(rest, &charset, options.live)),
     }
-    if head.bytes.iter().take_while(|byte| !b"\r\n".contains(byte)).any(|byte| *byte == 0) {
+    // In little-endian UTF-16, the zero of the line's end comes after it.
+    let first_line = head.bytes.iter().take_while(|byte| !b"\r\n".contains(byte)).count();
+    if head.bytes.iter().take(first_line + 2).any(|byte| *byte == 0) {
         return Err(Error::Invalid(
             "it is not text: its first line has a zero byte; if it is UTF-16, use --encoding utf-16le or utf-16be".into(),
         ));

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use fewsync::ColumnType;
+
 use crate::delimited::Delimited;
 use crate::header::Top;
 use crate::quoting::Dialect;
 use crate::record::{Form, Record, Records};
 use crate::shape::{self, Likeness};
+use crate::text::Leeway;
 use crate::{DecimalMark, Error, ReadOptions, Result};
 
 const SEPARATORS: [u8; 4] = [b'\t', b',', b';', b'|'];
@@ -73,6 +76,16 @@ impl Trial {
     /// The share of records that agree on a width of two or more, in thousandths.
     fn score(&self) -> usize {
         if self.width < 2 { 0 } else { 1000 * self.agreeing / self.records.len() }
+    }
+
+    /// Whether there are commas, and each could be the decimal mark of a number.
+    fn has_decimal_commas(&self) -> bool {
+        let cells = self.records.iter().flat_map(|record| &record.cells);
+        let mut with_comma = cells.filter(|cell| cell.text.contains(',')).peekable();
+        let mark = Some(DecimalMark::Comma);
+        with_comma.peek().is_some()
+            && with_comma
+                .all(|cell| cell.value(ColumnType::Float, Leeway::Declared, mark).is_some())
     }
 
     /// A separator under which each line is one field, as `--separator` takes it.
@@ -176,8 +189,10 @@ fn choose(trials: [Trial; 4], options: &ReadOptions) -> Result<Trial> {
     });
     let best = trials.pop().expect("the usual separator is kept");
     let is_rival = |other: &&Trial| {
-        (other.score(), other.width, other.is_malformed)
-            == (best.score(), best.width, best.is_malformed)
+        // Decimal commas may split "1,5;2,5" into more fields than its separator does.
+        let splits_numbers = best.dialect.separator == b',' && other.has_decimal_commas();
+        (other.score(), other.is_malformed) == (best.score(), best.is_malformed)
+            && (other.width == best.width || splits_numbers)
     };
     match trials.last().filter(is_rival) {
         Some(other) if best.score() > 0 && best.dialect.separator != b'\t' => {

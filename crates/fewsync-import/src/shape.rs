@@ -6,6 +6,9 @@ use crate::record::{Cell, Record};
 
 /// Texts that stand for a missing value in any kind of column, and so say nothing.
 const PLACEHOLDERS: [&str; 9] = ["na", "n/a", "nan", "null", "none", "\\n", "-", "?", "."];
+/// What a spreadsheet writes for a formula that failed.
+const FORMULA_ERRORS: [&str; 7] =
+    ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"];
 
 /// What a record seems to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +61,7 @@ impl Shape {
 }
 
 pub(crate) fn is_placeholder(text: &str) -> bool {
-    PLACEHOLDERS.iter().any(|other| other.eq_ignore_ascii_case(text))
+    PLACEHOLDERS.iter().chain(&FORMULA_ERRORS).any(|other| other.eq_ignore_ascii_case(text))
 }
 
 fn column(rows: &[Record], place: usize) -> impl Iterator<Item = &str> {
@@ -151,11 +154,19 @@ pub(crate) fn may_be_data(record: &Record, rows: &[Record]) -> bool {
     let is_code_above_codes = |(place, cell): (usize, &Cell)| {
         !rows.is_empty() && is_code(&cell.text) && column(rows, place).all(is_code)
     };
+    // Data frames leave the corner above their row labels blank.
+    let is_gap_above_values = |(place, cell): (usize, &Cell)| {
+        Shape::of(&cell.text).is_none()
+            && !(place == 0 && cell.is_blank())
+            && Shape::of_column(rows, place).is_some()
+    };
     let mut cells = record.cells.iter().enumerate();
     match likeness(record, rows) {
         Likeness::Data => true,
-        _ if 2 * values >= record.used() => true,
+        _ if 2 * values >= record.used() || (values > 0 && rows.is_empty()) => true,
         Likeness::Names => false,
-        Likeness::Unknown => cells.any(|cell| recurs(cell) || is_code_above_codes(cell)),
+        Likeness::Unknown => {
+            cells.any(|cell| recurs(cell) || is_code_above_codes(cell) || is_gap_above_values(cell))
+        }
     }
 }

@@ -65,6 +65,25 @@ fn a_little_other_text_is_refused_until_its_encoding_is_given() {
 }
 
 #[test]
+fn a_refusal_shows_a_word_that_tells_the_encodings_apart() {
+    let input = encoded("Kraków\nŁódź\n", WINDOWS_1250);
+    let error = Fixture::new().load(input).unwrap_err();
+    assert!(error.contains("gives \"Łódź\""), "{error}");
+}
+
+#[test]
+fn one_column_of_unmarked_utf16_in_another_script_is_refused() {
+    for (bytes, label) in
+        [(u16::to_le_bytes as fn(_) -> _, "utf-16le"), (u16::to_be_bytes, "utf-16be")]
+    {
+        let (mut fixture, input) = (Fixture::new(), utf16("имя\nИван\n", bytes));
+        assert!(fixture.load(&input).unwrap_err().contains(label));
+        fixture.read.encoding = Some(label.parse().unwrap());
+        assert_eq!(fixture.load(&input).unwrap(), "имя:text\nИван");
+    }
+}
+
+#[test]
 fn mixed_encodings_are_refused_at_their_line() {
     let (utf8, legacy) = (&b"1,No\xc3\xabl\n"[..], &b"1,Andr\xe9\n"[..]);
     let (header, many) = (&b"n,pad\n"[..], many_rows());

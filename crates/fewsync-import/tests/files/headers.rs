@@ -111,6 +111,9 @@ fn weaker_signs_get_a_note() {
         ("Fleet, by port\nship,port\nAda,Kiel\n", "if that is the header, use --skip-lines 1"),
         ("Port,Kiel\nBy,Bo\n\nship,tons\nAda,9\n", "if that is the header, use --skip-lines 3"),
         ("Ada,Kiel\nBea,Cork\nCat,Kiel\n", "if it is data, use --no-header"),
+        ("Ada,NA,Kiel\nBea,7,Cork\nCat,5,Oslo\n", "if it is data, use --no-header"),
+        ("Ada,,Kiel\nBea,7,Cork\nCat,5,Oslo\n", "if it is data, use --no-header"),
+        ("Ada,9,Kiel\n", "if it is data, use --no-header"),
         ("crop,2019,2020\nrye,1900,2000\noat,7,9\npea,5,3\n", "if it is data, use --no-header"),
         ("crop,25%,50%,75%\nrye,7,9,4\n", "if it is data, use --no-header"),
         ("crop,10,20,30\nrye,7,9,4\n", "if it is data, use --no-header"),
@@ -121,6 +124,7 @@ fn weaker_signs_get_a_note() {
         assert!(notices.contains(expected), "{input:?}: {notices}");
     }
     assert_eq!(told("ship,port\nAda,Kiel\nBea,Cork\n").1, "");
+    assert_eq!(told(",ship\n0,Ada\n1,Bea\n").1, "");
 }
 
 #[test]

@@ -60,6 +60,35 @@ fn a_decimal_comma_is_not_taken_for_the_separator() {
 }
 
 #[test]
+fn commas_that_could_be_decimal_marks_leave_the_separator_in_doubt() {
+    let mut fixture = Fixture::new();
+    fixture.read.no_header = true;
+    let input = "1,5;2,5\n3,25;4,5\n";
+    assert!(fixture.load(input).unwrap_err().contains("choose with --separator"));
+    fixture.read.separator = Some(b';');
+    assert_eq!(fixture.load(input).unwrap(), "column_1:text column_2:text\n1,5|2,5\n3,25|4,5");
+
+    let mut fixture = Fixture::new();
+    fixture.read.no_header = true;
+    assert!(fixture.load("1,red;tan,5\n").unwrap().ends_with("\n1|red;tan|5"));
+}
+
+#[test]
+fn the_flags_in_a_note_fit_the_values() {
+    let cases = [
+        ("1.250\n12.500", "--decimal-mark . --types x=float or --decimal-mark , --types x=integer"),
+        ("1.250\n0.500", "with --types x=float"),
+        ("1.50\n7", "with --types x=float"),
+        ("#N/A\n5\n#DIV/0!\n7", "with --null '#N/A' --null '#DIV/0!' --types x=integer"),
+    ];
+    for (values, flags) in cases {
+        let mut fixture = Fixture::new();
+        fixture.load(format!("x\n{values}\n")).unwrap();
+        assert!(fixture.notices.ends_with(flags), "{}", fixture.notices);
+    }
+}
+
+#[test]
 fn a_declared_key_that_never_comes_is_told() {
     let mut fixture = Fixture::new();
     fixture.options.types = vec![("typo".into(), ColumnType::Integer)];
