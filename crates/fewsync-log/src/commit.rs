@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use fewsync_disk::sync::{MutexGuard, now};
+use fewsync_disk::sync::{Condvar, MutexGuard, now};
 use fewsync_disk::{Result, SyncSite};
 
 use crate::Position;
@@ -17,6 +17,8 @@ pub(crate) struct Group {
     has_leader: bool,
     /// What the sync in progress, or else the last one, covers.
     covered: Position,
+    /// Which of `Shared::members` waits for that sync. The other waits for the next.
+    side: bool,
     /// Waiters who need the next sync.
     joined: usize,
     /// Waiters when the last sync ended, counting those that it released.
@@ -42,19 +44,26 @@ impl Shared {
         while state.durable < wanted && state.identity.epoch == epoch {
             state.check()?;
             if state.group.has_leader {
-                self.synced.wait(&mut state);
+                let side = state.group.side ^ (wanted > state.group.covered);
+                self.members[usize::from(side)].wait(&mut state);
             } else {
                 state.group.has_leader = true;
                 let led = self.lead(&mut state);
                 state.group.has_leader = false;
-                self.synced.notify_all();
-                led?;
-                let durable = state.durable;
+                let (durable, side) = (state.durable, state.group.side);
                 let wakers = state.wakers.take_through(durable);
                 drop(state);
+                // One is enough to lead the next sync, and it comes first so that the disk is not idle.
+                self.members[usize::from(!side)].notify_one();
+                self.members[usize::from(side)].notify_all();
+                self.synced.notify_all();
                 self.errors.wake(wakers);
-                return Ok(());
+                return led;
             }
+        }
+        // A sync may cover more than its group, so this thread may have been woken to lead in vain.
+        if !state.group.has_leader {
+            self.members.iter().for_each(Condvar::notify_one);
         }
         Ok(())
     }
@@ -70,7 +79,7 @@ impl Shared {
         let began = now();
         let end = state.pending.whole();
         let members = std::mem::take(&mut state.group.joined);
-        state.group.covered = end;
+        (state.group.covered, state.group.side) = (end, !state.group.side);
         MutexGuard::unlocked(state, || self.write_out(Purpose::Sync(end)))?;
 
         let (written, dirty) = (state.written, std::mem::take(&mut state.dirty));

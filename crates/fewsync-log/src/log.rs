@@ -101,6 +101,7 @@ impl Log {
             writer: FairMutex::new(writer),
             state: Mutex::new(state),
             synced: Condvar::new(),
+            members: Default::default(),
             gathered: Condvar::new(),
             admitting: Condvar::new(),
             stream_due: Condvar::new(),

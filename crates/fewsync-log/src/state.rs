@@ -36,8 +36,10 @@ pub(crate) struct Shared {
     /// Held across a write.
     pub(crate) writer: FairMutex<Writer>,
     pub(crate) state: Mutex<State>,
-    /// A sync has ended.
+    /// For readers: a sync has ended.
     pub(crate) synced: Condvar,
+    /// For committers: one holds those of the sync in progress, and one those of the next.
+    pub(crate) members: [Condvar; 2],
     /// The group that a leader waits for is complete.
     pub(crate) gathered: Condvar,
     /// The log's end is no longer held, or its pending bytes are on their way.
@@ -210,7 +212,7 @@ impl Shared {
     fn wake_threads(&self) {
         let all =
             [&self.synced, &self.admitting, &self.stream_due, &self.sync_due, &self.spare_due];
-        for waiters in all {
+        for waiters in all.into_iter().chain(&self.members) {
             waiters.notify_all();
         }
     }
