@@ -1,7 +1,7 @@
 //! An acceptor's directory, a receiver's and an archive of each format version open, whole.
 //!
 //! A fixture is never written again once its version is released. For a new version,
-//! `FEWSYNC_WRITE_FIXTURE=1 cargo test fixtures` adds one.
+//! `FEWSYNC_WRITE_FIXTURE=1 cargo test -p fewsync-acceptor fixtures` adds one.
 
 use std::fs;
 use std::io::{self, Read};

@@ -1,7 +1,7 @@
 //! A log of each format version opens, whole.
 //!
 //! A fixture is never written again once its version is released. For a new version,
-//! `FEWSYNC_WRITE_FIXTURE=1 cargo test fixtures` adds one.
+//! `FEWSYNC_WRITE_FIXTURE=1 cargo test -p fewsync-log fixtures` adds one.
 
 use std::fs;
 use std::path::{Path, PathBuf};
