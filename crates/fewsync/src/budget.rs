@@ -42,6 +42,16 @@ impl Budget {
         (self.total / 4).min(32 * MIB) + 16 * MIB
     }
 
+    /// What one transaction's locks may take before it trades them for ranges.
+    pub(crate) fn lock_bytes(self) -> usize {
+        self.total / 16
+    }
+
+    /// What the keys of recent commits may take before they are summed up as ranges.
+    pub(crate) fn recent_commit_bytes(self) -> usize {
+        self.total / 16
+    }
+
     pub(crate) fn dead_span_bytes(self) -> usize {
         self.total / 64
     }

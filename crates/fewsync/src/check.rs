@@ -175,9 +175,9 @@ mod tests {
         assert_eq!(db.check().unwrap().rows, 1);
 
         let mut txn = db.write().unwrap();
-        let index = txn.turn.view.catalog.table("t").unwrap().indexes[0].id;
-        txn.turn.change(index, Op::DeleteRange { start: &[], end: None }).unwrap();
-        txn.turn.change(index, Op::Put { key: &[0x20, 0x20], value: &[] }).unwrap();
+        let index = txn.session.catalog().table("t").unwrap().indexes[0].id;
+        txn.session.change(index, Op::DeleteRange { start: &[], end: None }).unwrap();
+        txn.session.change(index, Op::Put { key: &[0x20, 0x20], value: &[] }).unwrap();
         txn.commit().unwrap();
 
         let error = db.check().unwrap_err();

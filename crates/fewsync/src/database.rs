@@ -1,12 +1,14 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fewsync_disk::PerProcess;
 use fewsync_log::Durability;
 
 use crate::engine::Engine;
-use crate::{CheckReport, Index, Options, Result, Snapshot, Stats, Transaction};
+use crate::txn::{Session, Transactions};
+use crate::{CheckReport, Error, Index, Isolation, Options, Result, Snapshot, Stats, Transaction};
 
 /// An open database. Clones share it, and any number of threads may use it.
 ///
@@ -20,7 +22,7 @@ use crate::{CheckReport, Index, Options, Result, Snapshot, Stats, Transaction};
 pub struct Database(Arc<Handle>);
 
 struct Handle {
-    engine: PerProcess<Arc<Engine>>,
+    transactions: PerProcess<Arc<Transactions>>,
     durability: Durability,
 }
 
@@ -31,55 +33,134 @@ impl Database {
     }
 
     pub(crate) fn with_options(path: &Path, options: &Options) -> Result<Self> {
-        let engine = PerProcess::new(Engine::open(path, options)?);
-        Ok(Self(Arc::new(Handle { engine, durability: options.durability })))
+        let transactions =
+            PerProcess::new(Transactions::new(Engine::open(path, options)?, options));
+        Ok(Self(Arc::new(Handle { transactions, durability: options.durability })))
     }
 
     /// The engine, unless this is a forked child.
     #[inline]
     pub(crate) fn engine(&self) -> Result<&Arc<Engine>> {
-        self.0.engine.store().check_process()?;
-        Ok(&self.0.engine)
+        Ok(&self.transactions()?.engine)
     }
 
-    /// Begins a transaction. One runs at a time, so this waits for any other to end, even one that
-    /// the same thread holds. It also waits, briefly, while checkpoints lag behind the writers.
+    #[inline]
+    fn transactions(&self) -> Result<&Arc<Transactions>> {
+        self.0.transactions.engine.store().check_process()?;
+        Ok(&self.0.transactions)
+    }
+
+    fn transaction(&self, session: Session) -> Transaction {
+        Transaction::new(session, self.clone(), self.0.durability)
+    }
+
+    /// Runs `work` in a serializable transaction beside others, and commits it. After a deadlock
+    /// it runs `work` again in a new one, so `work` should have no effect outside the transaction.
+    ///
+    /// # Errors
+    /// An error of `work` rolls the transaction back. A [retryable](Error::is_retryable) one is given
+    /// only once the [lock timeout](Options::lock_timeout) has passed since the first try.
+    pub fn transact<T>(&self, work: impl FnMut(&mut Transaction) -> Result<T>) -> Result<T> {
+        self.transact_at(Isolation::Serializable, work)
+    }
+
+    /// Like [`transact`](Self::transact), at any isolation level and with an error type of your own.
+    pub fn transact_at<T, E: From<Error>>(
+        &self,
+        isolation: Isolation,
+        mut work: impl FnMut(&mut Transaction) -> std::result::Result<T, E>,
+    ) -> std::result::Result<T, E> {
+        let mut retries = self.transactions()?.retries(isolation);
+        loop {
+            let mut txn = self.transaction(retries.begin()?);
+            let error = match retries.run(|| work(&mut txn)) {
+                Ok(done) => match txn.commit() {
+                    Ok(()) => return Ok(done),
+                    Err(error) => error.into(),
+                },
+                Err(error) => {
+                    txn.rollback();
+                    error
+                }
+            };
+            if !retries.pause() {
+                return Err(error);
+            }
+        }
+    }
+
+    /// Begins a serializable transaction that runs beside others.
+    ///
+    /// # Errors
+    /// It waits while a transaction from [`write`](Self::write) is open or waiting, and fails with
+    /// [`LockTimeout`](crate::ErrorKind::LockTimeout) if that takes too long.
+    pub fn begin(&self) -> Result<Transaction> {
+        self.begin_at(Isolation::Serializable)
+    }
+
+    /// Like [`begin`](Self::begin), at any isolation level.
+    pub fn begin_at(&self, isolation: Isolation) -> Result<Transaction> {
+        Ok(self.transaction(self.transactions()?.begin(isolation)?))
+    }
+
+    /// Like [`begin`](Self::begin), but the wait is awaited and has no timeout. Dropping the future changes nothing.
+    pub async fn begin_async(&self) -> Result<Transaction> {
+        self.begin_at_async(Isolation::Serializable).await
+    }
+
+    /// Like [`begin_async`](Self::begin_async), at any isolation level.
+    pub async fn begin_at_async(&self, isolation: Isolation) -> Result<Transaction> {
+        Ok(self.transaction(self.transactions()?.begin_async(isolation).await?))
+    }
+
+    /// Begins a transaction that has the database to itself, and so takes no locks and meets no
+    /// conflict. This waits for every other to end, even one that the same thread holds. It also
+    /// waits, briefly, while checkpoints lag behind the writers.
+    ///
+    /// # Errors
+    /// Inside [`transact`](Self::transact) it could only wait for ever, and fails at once.
     pub fn write(&self) -> Result<Transaction> {
-        Ok(Transaction::new(self.engine()?.begin()?, self.clone(), self.0.durability))
+        Ok(self.transaction(self.transactions()?.write()?))
+    }
+
+    /// Like [`write`](Self::write), but fails with [`LockTimeout`](crate::ErrorKind::LockTimeout) after `timeout`.
+    pub fn write_within(&self, timeout: Duration) -> Result<Transaction> {
+        Ok(self.transaction(self.transactions()?.write_within(timeout)?))
     }
 
     /// Like [`write`](Self::write), but both waits are awaited, under any runtime. Dropping the
     /// future changes nothing.
     pub async fn write_async(&self) -> Result<Transaction> {
-        Ok(Transaction::new(self.engine()?.begin_async().await?, self.clone(), self.0.durability))
+        Ok(self.transaction(self.transactions()?.write_async().await?))
     }
 
     /// The database as of the last commit that returned. It never waits, and never blocks a writer.
     pub fn snapshot(&self) -> Snapshot {
         Snapshot::new(match self.engine() {
             Ok(engine) => engine.newest(),
-            Err(_) => self.0.engine.pin_for_child(),
+            Err(_) => self.0.transactions.engine.pin_for_child(),
         })
     }
 
     /// Builds indexes on a table, within the memory budget, and commits them durably and together.
-    /// Writers wait meanwhile; readers do not.
+    /// It waits for the open transactions. New ones wait meanwhile; snapshots do not.
     pub fn create_indexes(
         &self,
         table: &str,
         indexes: impl IntoIterator<Item = Index>,
     ) -> Result<()> {
+        let _alone = self.transactions()?.wait_to_be_alone()?;
         crate::table::create_indexes(self.engine()?, table, indexes.into_iter().collect())
     }
 
     /// Makes every commit so far durable, whatever its level.
     pub fn sync(&self) -> Result<()> {
-        self.engine()?.wait_for_turn().commit(Durability::Durable)
+        self.engine()?.wait_for_turn().order(Durability::Durable)?.reveal()
     }
 
     /// Like [`sync`](Self::sync), as a future. If it is dropped, the sync may or may not be done.
     pub async fn sync_async(&self) -> Result<()> {
-        self.engine()?.await_turn().await?.commit_async(Durability::Durable).await
+        self.engine()?.await_turn().await?.order(Durability::Durable)?.reveal_async().await
     }
 
     /// Merges everything, in each table's present compression, and gives all free space back to the
@@ -111,26 +192,26 @@ impl Database {
 
     /// Sizes and counters.
     pub fn stats(&self) -> Stats {
-        match self.engine() {
-            Ok(engine) => engine.stats(),
+        match self.transactions() {
+            Ok(transactions) => transactions.stats(),
             Err(forked) => Stats::of_failure(&forked),
         }
     }
 
-    /// Waits for an open transaction, makes every commit durable, and ends writing for all clones.
+    /// Waits for the open transactions, makes every commit durable, and ends writing for all clones.
     /// Snapshots go on working, and the directory stays locked until they and all clones are gone.
     ///
     /// It also gives the first error or panic of the background threads, other than a full disk or a
     /// passing shortage. The database is closed all the same.
     pub fn close(self) -> Result<()> {
-        self.engine()?.close()
+        self.transactions()?.close()
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        if self.engine.store().process.is_current()
-            && let Err(error) = self.engine.close()
+        if self.transactions.engine.store().process.is_current()
+            && let Err(error) = self.transactions.close()
         {
             tracing::error!(%error, "a database was dropped, and closing it failed");
         }
@@ -139,6 +220,6 @@ impl Drop for Handle {
 
 impl fmt::Debug for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Database").field(&self.0.engine.dir).finish()
+        f.debug_tuple("Database").field(&self.0.transactions.engine.dir).finish()
     }
 }

@@ -35,7 +35,7 @@ pub enum ErrorKind {
     InUse,
     /// The database is open read-only.
     ReadOnly,
-    /// The database was closed, or the transaction that a cursor reads was rolled back.
+    /// The database was closed, or the transaction that a cursor reads was rolled back or has ended.
     Closed,
     /// The change feed no longer holds the commits after a reader's position.
     FellBehind,
@@ -43,6 +43,15 @@ pub enum ErrorKind {
     Forked,
     /// Background work, or a future's waker, panicked. What is durable is safe.
     Panicked,
+    /// Transactions waited for one another, and this one was chosen to give way. It has lost its
+    /// locks, and every later call of it fails.
+    Deadlock,
+    /// Under snapshot isolation, another transaction has changed this since the snapshot.
+    Conflict,
+    /// A lock was not to be had in the time that was allowed. Only this call has failed.
+    LockTimeout,
+    /// A [`Canceller`](crate::Canceller) ended the wait for a lock. Only this call has failed.
+    Cancelled,
 }
 
 /// A failure. Its message names the thing, the cause and, where there is one, the remedy.
@@ -118,6 +127,12 @@ impl Error {
     /// What sort of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// Whether running the whole transaction again may succeed: after a deadlock, a conflict or a
+    /// lock timeout. [`Database::transact`](crate::Database::transact) does that.
+    pub fn is_retryable(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Deadlock | ErrorKind::Conflict | ErrorKind::LockTimeout)
     }
 
     /// The table, if the failure concerns one. It may be a name that no table has.

@@ -11,6 +11,10 @@ impl TreeId {
 pub(crate) struct Seq(pub(crate) u64);
 
 impl Seq {
+    /// Where a concurrent transaction's own changes count from. It lies beyond every commit's, so
+    /// no dead span hides them.
+    pub(crate) const PRIVATE: Self = Self(1 << 62);
+
     pub(crate) fn advance(&mut self) -> Self {
         self.0 += 1;
         *self

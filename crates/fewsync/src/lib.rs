@@ -53,6 +53,7 @@ mod store;
 mod table;
 mod transaction;
 mod tree;
+mod txn;
 
 pub use backup::{Backup, Backups};
 pub use check::CheckReport;
@@ -70,6 +71,7 @@ pub use stats::Stats;
 pub use table::{Row, Rows, Scan, Table, TableMut};
 pub use transaction::Transaction;
 pub use tree::{Cursor, Entry, Tree, TreeMut};
+pub use txn::{Canceller, Isolation, Lock, Savepoint};
 
 /// The format version of the root and the data file, and of the commits in the log.
 const FORMAT_VERSION: u32 = 1;
@@ -77,6 +79,7 @@ const FORMAT_VERSION: u32 = 1;
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/library.md")]
+#[doc = include_str!("../../../docs/transactions.md")]
 #[doc = include_str!("../../../docs/backup.md")]
 #[doc = include_str!("../../../docs/feed.md")]
 struct DocsExamples;

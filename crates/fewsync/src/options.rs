@@ -1,4 +1,5 @@
 use std::path::Path;
+use std::time::Duration;
 
 use fewsync_disk::{FlushSettings, Volume};
 use fewsync_log::Durability;
@@ -20,6 +21,7 @@ pub struct Options {
     pub(crate) create: bool,
     pub(crate) read_only: bool,
     pub(crate) transaction_bytes: usize,
+    pub(crate) lock_timeout: Duration,
     pub(crate) volume: Volume,
     pub(crate) background_threads: bool,
     pub(crate) feed_bytes: Option<u64>,
@@ -35,6 +37,7 @@ impl Default for Options {
             create: true,
             read_only: false,
             transaction_bytes: DEFAULT_TRANSACTION_BYTES,
+            lock_timeout: Duration::from_secs(50),
             volume: Volume::default(),
             background_threads: true,
             feed_bytes: None,
@@ -77,6 +80,11 @@ impl Options {
     /// The cap on what one transaction writes. It is held in memory on top of the budget.
     pub fn transaction_bytes(self, transaction_bytes: usize) -> Self {
         Self { transaction_bytes, ..self }
+    }
+
+    /// How long a transaction waits for one lock, unless it sets its own time: 50 seconds by default.
+    pub fn lock_timeout(self, lock_timeout: Duration) -> Self {
+        Self { lock_timeout, ..self }
     }
 
     /// Turns the [change feed](crate::Feed) on, or with zero off. It keeps at least this much of

@@ -88,6 +88,14 @@ impl KeyRange {
         }
     }
 
+    /// Leaves only what a walk meets up to and including `key`.
+    pub(crate) fn stop_after(&mut self, key: &[u8], direction: Direction) {
+        match direction {
+            Direction::Forward => self.end = Some(successor(key)),
+            Direction::Backward => self.start = key.to_vec(),
+        }
+    }
+
     /// Leaves only what a walk meets after `key`.
     pub(crate) fn move_past(&mut self, key: &[u8], direction: Direction) {
         let edge = match direction {

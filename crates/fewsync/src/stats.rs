@@ -52,6 +52,16 @@ pub struct Stats {
     pub memtable_bytes: u64,
     /// Memory in cached blocks and block indexes.
     pub cache_bytes: u64,
+    /// Transactions that have begun and not ended.
+    pub open_transactions: u64,
+    /// How long ago the oldest of them began.
+    pub oldest_transaction: Option<Duration>,
+    /// How often a transaction had to wait for a lock.
+    pub lock_waits: u64,
+    /// Transactions that were rolled back to end a deadlock.
+    pub deadlocks: u64,
+    /// Roughly the memory that the locks take.
+    pub lock_bytes: u64,
     /// Errors and panics in work that no caller waited for, such as checkpoints and merges.
     pub background_errors: u64,
     /// The message of one of the last of those.
@@ -85,6 +95,11 @@ impl Stats {
             feed_bytes: 0,
             memtable_bytes: 0,
             cache_bytes: 0,
+            open_transactions: 0,
+            oldest_transaction: None,
+            lock_waits: 0,
+            deadlocks: 0,
+            lock_bytes: 0,
             background_errors: 1,
             last_background_error: Some(error.to_string()),
         }

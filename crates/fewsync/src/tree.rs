@@ -4,11 +4,12 @@ use std::fmt;
 use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
-use crate::engine::{Op, Turn};
+use crate::engine::Op;
 use crate::ids::TreeId;
 use crate::range::{Direction, KeyRange};
-use crate::read::{Batch, BatchCursor, Expect, Pin};
-use crate::{Compression, Result};
+use crate::read::{Batch, BatchCursor, Pin};
+use crate::txn::{Session, Target};
+use crate::{Compression, Lock, Result};
 
 /// A tree as one snapshot sees it. Keys are ordered as byte strings.
 #[derive(Clone)]
@@ -24,7 +25,7 @@ impl Tree {
 
     /// The value of `key`.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
-        self.pin.read(|view| view.get(&self.pin.readers, self.id, key.as_ref(), Expect::Present))
+        self.pin.get(self.id, key.as_ref())
     }
 
     /// The value of each key. Blocks that are not cached are read in parallel.
@@ -33,7 +34,7 @@ impl Tree {
         keys: impl IntoIterator<Item: AsRef<[u8]>>,
     ) -> Result<Vec<Option<Vec<u8>>>> {
         let keys = Vec::from_iter(keys);
-        self.pin.read(|view| view.get_many(&self.pin.readers, self.id, &keys))
+        self.pin.get_many(self.id, &keys)
     }
 
     /// Every entry.
@@ -69,23 +70,23 @@ impl Tree {
 
 /// A tree within a [`Transaction`](crate::Transaction).
 pub struct TreeMut<'a> {
-    turn: &'a mut Turn,
+    session: &'a mut Session,
     id: TreeId,
 }
 
 impl<'a> TreeMut<'a> {
-    pub(crate) fn new(turn: &'a mut Turn, id: TreeId) -> Self {
-        Self { turn, id }
+    pub(crate) fn new(session: &'a mut Session, id: TreeId) -> Self {
+        Self { session, id }
     }
 
     /// Sets the value of `key`. It reads nothing.
     pub fn put(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<()> {
-        self.turn.change(self.id, Op::Put { key: key.as_ref(), value: value.as_ref() })
+        self.session.change(self.id, Op::Put { key: key.as_ref(), value: value.as_ref() })
     }
 
     /// Removes `key`, if it is there. It reads nothing.
     pub fn delete(&mut self, key: impl AsRef<[u8]>) -> Result<()> {
-        self.turn.change(self.id, Op::Delete { key: key.as_ref() })
+        self.session.change(self.id, Op::Delete { key: key.as_ref() })
     }
 
     /// Removes every key in `range`, at a cost that does not grow with their number.
@@ -94,7 +95,7 @@ impl<'a> TreeMut<'a> {
         if range.is_empty() {
             return Ok(());
         }
-        self.turn
+        self.session
             .change(self.id, Op::DeleteRange { start: &range.start, end: range.end.as_deref() })
     }
 
@@ -105,13 +106,29 @@ impl<'a> TreeMut<'a> {
 
     /// The value of `key`.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
-        self.turn.get(self.id, key.as_ref())
+        self.session.get(self.id, key.as_ref())
     }
 
-    /// The tree as it stands now, for scans and batched gets. Later changes do not show in it, so
-    /// one may write while walking it. After a rollback its reads fail.
+    /// A view whose reads take `lock` on what they find, and on the gaps that they pass over, at any
+    /// isolation level. They see the newest commits. In a transaction from
+    /// [`Database::write`](crate::Database::write) it is the same as [`view`](Self::view).
+    pub fn locking(&mut self, lock: Lock) -> Tree {
+        Tree::new(self.session.view(Some((lock, None))), self.id)
+    }
+
+    /// Awaits `lock` on `key`, so that the next read or write of it need not block.
+    ///
+    /// # Errors
+    /// It fails on a deadlock or a conflict. It has no timeout; drop the future to give up.
+    pub async fn lock_async(&mut self, key: impl AsRef<[u8]>, lock: Lock) -> Result<()> {
+        self.session.lock_async(self.id, Target::Key(key.as_ref().into()), lock).await
+    }
+
+    /// The tree with the transaction's changes so far, for scans and batched gets. Its later changes
+    /// do not show, so one may write while walking it. Its reads fail once those that it shows are
+    /// rolled back, and once a transaction from [`Database::begin`](crate::Database::begin) has ended.
     pub fn view(&mut self) -> Tree {
-        Tree::new(self.turn.pin(), self.id)
+        Tree::new(self.session.view(None), self.id)
     }
 }
 

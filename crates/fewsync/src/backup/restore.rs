@@ -53,12 +53,12 @@ fn restore(
         for piece in &manifest.changes {
             let mut txn = db.write()?;
             for op in Op::all_in(packs.read(piece)?) {
-                op.and_then(|(tree, op)| txn.turn.change_uncapped(tree, op))?;
+                op.and_then(|(tree, op)| txn.session.restore(tree, op))?;
             }
             txn.commit()?;
         }
         let mut txn = db.write()?;
-        txn.turn.change_uncapped(TreeId::CATALOG, FORGET_SCHEMAS)?;
+        txn.session.restore(TreeId::CATALOG, FORGET_SCHEMAS)?;
         txn.commit()
     })
 }

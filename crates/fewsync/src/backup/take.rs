@@ -10,7 +10,6 @@ use super::shelf::{Listing, Shelf};
 use super::{Backup, Backups};
 use crate::engine::{Engine, Op};
 use crate::leaves::{Directory, encode_directory, objects_of};
-use crate::memtable::{Layer, Merge};
 use crate::read::View;
 use crate::store::{Layout, Store};
 use crate::{Database, Error, ErrorKind, Result};
@@ -107,7 +106,7 @@ fn copy_memtables(
     };
     for (&tree, changes) in base.frozen.iter().chain(view.memtable.iter()) {
         for layer in changes.to_layers(store, view.seq)?.iter().rev() {
-            for_each_op(layer, |op| {
+            Op::each_in(layer, |op| {
                 op.encode(tree, &mut record);
                 cut(&mut record, store.budget.head_bytes())
             })?;
@@ -115,18 +114,4 @@ fn copy_memtables(
     }
     cut(&mut record, 1)?;
     Ok((base.directory.clone(), pieces))
-}
-
-fn for_each_op(layer: &Layer, mut visit: impl FnMut(Op<'_>) -> Result<()>) -> Result<()> {
-    for range in layer.deleted.ranges() {
-        visit(Op::DeleteRange { start: &range.start, end: range.end.as_deref() })?;
-    }
-    Merge::of_runs(layer.run.as_slice())?.drain(|key, content| {
-        let key = key.bytes;
-        match content.to_value()? {
-            Some(value) => visit(Op::Put { key, value: &value }),
-            None => visit(Op::Delete { key }),
-        }
-        .map(|()| true)
-    })
 }

@@ -12,7 +12,7 @@ use frames::{FULL_BYTES, FrameWriter, Kind};
 
 use crate::ids::TreeId;
 use crate::range::KeyRange;
-use crate::read::{BatchCursor, Expect};
+use crate::read::BatchCursor;
 use crate::schema::{Catalog, Definition};
 use crate::{Result, Snapshot};
 
@@ -54,8 +54,7 @@ impl Snapshot {
             }
             Definition::Table(table) => {
                 let (pin, key) = (&self.0, Catalog::counter_key(table.id));
-                let stored = pin
-                    .read(|view| view.get(&pin.readers, TreeId::CATALOG, &key, Expect::Present))?;
+                let stored = pin.get(TreeId::CATALOG, &key)?;
                 table.encode_schema(&mut body);
                 body.extend(Catalog::counter_value(Catalog::decode_counter(stored.as_deref())));
                 Ok((Kind::Table, body))

@@ -71,7 +71,7 @@ impl Section {
             fields.bytes().and_then(|name| str::from_utf8(name).ok()).ok_or_else(malformed)?;
         let (mut txn, mut indexes, mut next_auto_key) = (db.write()?, Vec::new(), None);
         txn.check_free(name)?;
-        let id = txn.turn.view.catalog.new_ids(1)?[0];
+        let id = txn.session.catalog().new_ids(1)?[0];
         let definition = if kind == Kind::Tree {
             Definition::Tree(
                 id,
@@ -83,7 +83,7 @@ impl Section {
             (indexes, next_auto_key) =
                 (std::mem::take(&mut schema.indexes), Catalog::decode_counter(Some(&counter)));
             let counter = Op::Put { key: &Catalog::counter_key(id), value: &counter };
-            txn.turn.change_uncapped(TreeId::CATALOG, counter)?;
+            txn.session.restore(TreeId::CATALOG, counter)?;
             Definition::Table(Arc::new(TableDef::new(name, schema, id, [])?))
         };
         if !fields.rest().is_empty() {
@@ -113,7 +113,7 @@ impl Section {
                     Op::Row { key, old: None, new: Some(value) }
                 }
             };
-            txn.turn.change_uncapped(self.definition.id(), op)?;
+            txn.session.restore(self.definition.id(), op)?;
         }
         self.last_key = last.map(Vec::from);
         self.check_auto_key()?;

@@ -7,23 +7,23 @@ use fewsync_log::Durability;
 
 use super::record::Op;
 use super::writer::Promises;
-use super::{Engine, Turn};
-use crate::ids::TreeId;
-use crate::read::{Pin, View};
+use super::{Counter, Engine, Ordered, Turn};
+use crate::ids::{Seq, TreeId};
+use crate::read::{Expect, Pin, View};
 use crate::schema::Catalog;
 use crate::{Error, Result};
 
 /// A state that is in the log, and that snapshots do not see yet.
-struct Unseen {
+pub(crate) struct PendingCommit {
     engine: Arc<Engine>,
     view: View,
     promises: Promises,
     changed: bool,
 }
 
-impl Unseen {
+impl PendingCommit {
     /// Shows it once the log has kept every promise made up to it.
-    fn reveal(self) -> Result<()> {
+    pub(crate) fn reveal(self) -> Result<()> {
         let (log, Promises { durable, written }) = (&self.engine.log, self.promises);
         let mut kept = log.commit_to(durable, Durability::Durable);
         if written > durable {
@@ -34,48 +34,50 @@ impl Unseen {
         self.engine.publish(Pin::new(&self.engine.readers, self.view));
         Ok(())
     }
+
+    /// The same, but leaves any wait to the worker thread.
+    pub(crate) fn reveal_async(self) -> Answer<(), Error> {
+        let engine = Arc::clone(&self.engine);
+        if engine.log.has_reached(self.promises.durable, self.promises.written) {
+            return Answer::known(self.reveal());
+        }
+        engine.worker.ask(move || Arc::clone(&self.engine).guard_commit(|| self.reveal()))
+    }
+
+    pub(crate) fn seq(&self) -> Seq {
+        self.view.seq
+    }
 }
 
 impl Engine {
-    fn finish_commit(
-        self: &Arc<Self>,
-        rest: impl FnOnce() -> Result<()> + Send + 'static,
-    ) -> Answer<(), Error> {
-        let engine = Arc::clone(self);
-        self.worker.ask(move || {
-            let finished = engine.guarded("an awaited commit", || Ok(rest()));
-            finished.map_err(|panic| panic.outcome_unknown())?
-        })
+    /// Runs a part of an awaited commit on one of the engine's threads.
+    pub(crate) fn guard_commit<T>(&self, part: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.guarded("an awaited commit", || Ok(part())).map_err(|panic| panic.outcome_unknown())?
+    }
+
+    /// A commit of nothing. Revealing it waits for the commits that a transaction may have read.
+    pub(crate) fn empty_commit(self: &Arc<Self>, level: Durability) -> PendingCommit {
+        let Ordered { view, promises } = &*self.ordered();
+        let promises = promises.and(level, view.log_end);
+        PendingCommit { engine: Arc::clone(self), view: view.clone(), promises, changed: false }
+    }
+
+    /// What snapshots see, if that has reached `level`.
+    pub(crate) fn newest_at(&self, level: Durability) -> Option<Arc<Pin>> {
+        let newest = self.newest();
+        let wanted = Promises::default().and(level, newest.log_end);
+        self.log.has_reached(wanted.durable, wanted.written).then_some(newest)
     }
 }
 
 impl Turn {
-    pub(crate) fn commit(self, level: Durability) -> Result<()> {
-        let _span = tracing::trace_span!("commit", bytes = self.record.len(), %level).entered();
-        self.submit(level)?.reveal()
+    /// Whether [`order`](Self::order) would not wait for room in the log.
+    pub(crate) fn has_room_in_log(&self) -> bool {
+        self.record.is_empty() || self.engine.log.has_room(self.record.len())
     }
 
-    /// Leaves whatever would wait to the worker thread.
-    pub(crate) fn commit_async(self, level: Durability) -> Answer<(), Error> {
-        if let Err(forked) = self.check_process() {
-            return Answer::known(Err(forked));
-        }
-        let engine = Arc::clone(&self.engine);
-        if !self.record.is_empty() && !engine.log.has_room(self.record.len()) {
-            return engine.finish_commit(move || self.commit(level));
-        }
-        let _span = tracing::trace_span!("commit", bytes = self.record.len(), %level).entered();
-        let is_kept =
-            |promises: Promises| engine.log.has_reached(promises.durable, promises.written);
-        match self.submit(level) {
-            Ok(unseen) if !is_kept(unseen.promises) => {
-                engine.finish_commit(move || unseen.reveal())
-            }
-            submitted => Answer::known(submitted.and_then(Unseen::reveal)),
-        }
-    }
-
-    fn submit(mut self, level: Durability) -> Result<Unseen> {
+    /// Gives the changes their place in the log, and lets the next writer in.
+    pub(crate) fn order(mut self, level: Durability) -> Result<PendingCommit> {
         self.check_process()?;
         let engine = Arc::clone(&self.engine);
         self.save_counters()?;
@@ -91,30 +93,33 @@ impl Turn {
             self.view.log_end = engine.append(&self, need)?;
             self.commits += 1;
         }
-        self.keep_changes().for_each(|pin| engine.watch(pin));
         // Even with no changes of its own, a transaction has read those before it.
-        self.promises = self.promises_at(level);
+        self.promises = self.promises.and(level, self.view.log_end);
+        self.keep_changes().for_each(|pin| engine.watch(pin));
         engine.freeze_if_due(&mut self);
-        Ok(Unseen { engine, view: self.committed.clone(), promises: self.promises, changed })
+        let (view, promises) = (self.committed.view.clone(), self.promises);
+        Ok(PendingCommit { engine, view, promises, changed })
     }
 
-    /// Gives `error` once the commits that it may speak of can no longer be lost.
-    pub(crate) fn confirm(&self, error: Error, level: Durability) -> Error {
-        if let Err(forked) = self.check_process() {
-            return forked;
+    /// Makes sure that a table's next automatic key is no lower than `next`.
+    pub(crate) fn raise_counter(&mut self, table: TreeId, next: Option<i64>) -> Result<()> {
+        let known = self.counter(table)?;
+        if known.is_some_and(|known| next.is_none_or(|next| next > known)) {
+            self.counters.insert(table, Counter { next, changed: true });
         }
-        let (engine, view) = (Arc::clone(&self.engine), self.committed.clone());
-        let read = Unseen { engine, view, promises: self.promises_at(level), changed: false };
-        read.reveal().err().unwrap_or(error)
+        Ok(())
     }
 
-    fn promises_at(&self, level: Durability) -> Promises {
-        let end = self.view.log_end;
-        match level {
-            Durability::Buffered => self.promises,
-            Durability::Written => Promises { written: end, ..self.promises },
-            _ => Promises { durable: end, written: end },
+    /// A table's next automatic key, if it has any left.
+    #[inline]
+    pub(crate) fn counter(&mut self, table: TreeId) -> Result<Option<i64>> {
+        if let Some(counter) = self.counters.get(&table) {
+            return Ok(counter.next);
         }
+        let stored = self.get(TreeId::CATALOG, &Catalog::counter_key(table), Expect::Present)?;
+        let next = Catalog::decode_counter(stored.as_deref());
+        self.counters.insert(table, Counter { next, changed: false });
+        Ok(next)
     }
 
     fn save_counters(&mut self) -> Result<()> {

@@ -29,7 +29,7 @@ impl Engine {
     }
 
     /// Runs `work` on one of the engine's threads. A panic may leave a change half made, so it ends all writing.
-    pub(super) fn guarded<T>(&self, who: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(crate) fn guarded<T>(&self, who: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.errors.catch(who, work).inspect_err(|panic| {
             self.errors.keep(panic.clone());
             self.abandon(panic);

@@ -37,6 +37,7 @@ impl Drop for Stall<'_> {
 }
 
 impl Engine {
+    /// All but the figures of transactions, which the layer above adds.
     pub(crate) fn stats(&self) -> Stats {
         let (store, log) = (self.store(), self.log.stats());
         let (free_bytes, pinned_disk_bytes) = (store.free_bytes(), self.pinned_disk_bytes());
@@ -73,6 +74,11 @@ impl Engine {
             feed_bytes: self.feed_bytes,
             memtable_bytes: store.pool.memtable_bytes() as u64,
             cache_bytes: store.cache.bytes(),
+            open_transactions: 0,
+            oldest_transaction: None,
+            lock_waits: 0,
+            deadlocks: 0,
+            lock_bytes: 0,
             background_errors: own_errors + log.background_errors,
             last_background_error: last_error.or(log.last_background_error),
         }

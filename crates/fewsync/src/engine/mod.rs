@@ -20,6 +20,7 @@ mod retention;
 mod scarcity;
 mod turn;
 mod upkeep;
+mod write_set;
 mod writer;
 
 use std::path::{Path, PathBuf};
@@ -31,6 +32,7 @@ use fewsync_disk::{BackgroundErrors, Volume, Worker};
 use fewsync_log::{Log, Position};
 
 use checkpointer::Checkpointer;
+pub(crate) use commit::PendingCommit;
 pub(crate) use draft::Draft;
 use measures::Stalls;
 pub(crate) use open::{DATA_FILE, ROOT_FILE};
@@ -40,8 +42,10 @@ pub(crate) use replay::malformed_commit;
 pub(crate) use retention::{FORGET_SCHEMAS, catalog_at};
 pub(crate) use turn::Turn;
 use turn::Turns;
-use writer::remember_pin;
-pub(crate) use writer::{Counter, Writer};
+use write_set::remember_pin;
+pub(crate) use write_set::{Counter, Mark, WriteSet};
+use writer::OrderedCell;
+pub(crate) use writer::{Ordered, Writer};
 
 use crate::budget::Budget;
 use crate::read::{Base, BaseCell, Pin, Readers, View};
@@ -58,11 +62,12 @@ pub(crate) struct Engine {
     pub(crate) feed_bytes: u64,
     /// The log's end at opening.
     opened_at: Position,
-    readers: Arc<Readers>,
+    pub(crate) readers: Arc<Readers>,
     budget: Budget,
     data_volume: Volume,
     log_volume: Volume,
     turns: Turns,
+    ordered: Arc<OrderedCell>,
     checkpointer: FairMutex<Checkpointer>,
     state: Mutex<State>,
     /// The checkpoint has advanced, ended or failed.
@@ -74,7 +79,7 @@ pub(crate) struct Engine {
     thread: Mutex<Option<thread::JoinHandle<()>>>,
     /// Waits for the disk in place of futures.
     worker: Worker<Error>,
-    errors: Arc<BackgroundErrors<Error>>,
+    pub(crate) errors: Arc<BackgroundErrors<Error>>,
 }
 
 struct State {
@@ -182,6 +187,7 @@ impl Engine {
             log: files.log,
             data_volume: files.data_volume,
             log_volume: files.log_volume,
+            ordered: Arc::clone(&writer.ordered),
             turns: Turns::new(writer),
             checkpointer: FairMutex::new(files.checkpointer),
             progressed: Condvar::new(),
@@ -226,6 +232,17 @@ impl Engine {
 
     pub(crate) fn newest(&self) -> Arc<Pin> {
         Arc::clone(&self.published.lock().newest)
+    }
+
+    /// The state after the last commit that is in the log, even if snapshots do not see it yet.
+    pub(crate) fn ordered(&self) -> Arc<Ordered> {
+        Arc::clone(&self.ordered.lock())
+    }
+
+    /// Fails if nothing more can be written.
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        self.state.lock().check()?;
+        Ok(self.log.check()?)
     }
 
     pub(crate) fn pin_for_child(&self) -> Arc<Pin> {
@@ -280,7 +297,7 @@ impl Engine {
     }
 
     /// Lets the memory that `pin` holds be spilled.
-    fn watch(&self, pin: Weak<Pin>) {
+    pub(crate) fn watch(&self, pin: Weak<Pin>) {
         remember_pin(&mut self.published.lock().older, pin);
     }
 

@@ -7,6 +7,7 @@ use fewsync_disk::codec::{Decoder, put_bytes, put_varint};
 
 use crate::ids::TreeId;
 use crate::limits::{self, MAX_KEY_BYTES, MAX_VALUE_BYTES};
+use crate::memtable::{Layer, Merge};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +91,24 @@ impl<'a> Op<'a> {
         let unknown = || Error::new(ErrorKind::Damaged, "unknown operation");
         std::iter::from_fn(move || {
             (!fields.rest().is_empty()).then(|| Self::decode(&mut fields).ok_or_else(unknown))
+        })
+    }
+
+    /// Visits operations that make the changes in `layer`.
+    pub(crate) fn each_in(
+        layer: &Layer,
+        mut visit: impl FnMut(Op<'_>) -> Result<()>,
+    ) -> Result<()> {
+        for range in layer.deleted.ranges() {
+            visit(Op::DeleteRange { start: &range.start, end: range.end.as_deref() })?;
+        }
+        Merge::of_runs(layer.run.as_slice())?.drain(|key, content| {
+            let key = key.bytes;
+            match content.to_value()? {
+                Some(value) => visit(Op::Put { key, value: &value }),
+                None => visit(Op::Delete { key }),
+            }
+            .map(|()| true)
         })
     }
 

@@ -45,10 +45,12 @@ pub(super) fn kept_from(log: &Log, log_start: Position, feed_bytes: u64) -> Posi
 impl Engine {
     /// Keeps the definitions that the commit at the log's end replaces.
     pub(crate) fn remember_schemas(&self, writer: &mut Writer) -> Result<()> {
-        if self.feed_bytes == 0 || Arc::ptr_eq(&writer.committed.catalog, &writer.view.catalog) {
+        if self.feed_bytes == 0 || Arc::ptr_eq(&writer.committed.view.catalog, &writer.view.catalog)
+        {
             return Ok(());
         }
-        let (old, new) = (Arc::clone(&writer.committed.catalog), Arc::clone(&writer.view.catalog));
+        let (old, new) =
+            (Arc::clone(&writer.committed.view.catalog), Arc::clone(&writer.view.catalog));
         let start = self.log.stats().start;
         if start > std::mem::replace(&mut writer.schemas_kept_from, start) {
             let end = key_of(start, "");

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::writer::Writer;
+use super::write_set::WriteSet;
 use crate::Result;
 use crate::ids::TreeId;
 use crate::memtable::{LayerMerge, Sealing, TreeChanges};
@@ -49,7 +49,7 @@ impl Awaited {
     }
 }
 
-impl Writer {
+impl WriteSet {
     #[inline(never)]
     pub(super) fn seal(&mut self, tree: TreeId) -> Result<()> {
         let seq = self.view.seq;

@@ -1,26 +1,17 @@
-//! The state of the one writer. A transaction's changes go straight into the memtable, under
-//! sequence numbers that no snapshot has yet, and a rollback takes them out again.
+//! The shared memtable, as the holder of the writer's turn sees it.
+//!
+//! Its changes go straight in, under sequence numbers that no reader has yet.
 
-use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Weak};
 
-use fewsync_disk::{check_memory, reserve_memory};
-use fewsync_log::Position;
+use fewsync_disk::sync::Mutex;
+use fewsync_log::{Durability, Position};
 
-use super::record::Op;
-use super::upkeep::Awaited;
+use super::write_set::{Mark, WriteSet};
+use crate::Result;
 use crate::ids::TreeId;
-use crate::memtable::TreeChanges;
-use crate::range::KeyRange;
 use crate::read::{Expect, Pin, Readers, View};
-use crate::schema::{Catalog, IndexKeys};
-use crate::{Error, ErrorKind, Result};
-
-/// A larger record's buffer is not kept for the next transaction.
-const KEPT_RECORD_BYTES: usize = 1 << 20;
-
-/// The system is asked whether it has memory to spare each time that this much has been written.
-const MEMORY_CHECK_BYTES: usize = 1 << 20;
 
 /// How far the log must have come before the newest commit may be seen.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,256 +20,113 @@ pub(crate) struct Promises {
     pub(crate) written: Position,
 }
 
-/// The next automatic key of a table.
-#[derive(Clone, Copy)]
-pub(crate) struct Counter {
-    /// `None` once every key has been given out.
-    pub(crate) next: Option<i64>,
-    pub(crate) changed: bool,
+impl Promises {
+    /// With one more: that the log up to `end` reaches `level`.
+    pub(super) fn and(self, level: Durability, end: Position) -> Self {
+        match level {
+            Durability::Buffered => self,
+            Durability::Written => Self { written: end, ..self },
+            _ => Self { durable: end, written: end },
+        }
+    }
 }
 
-pub(crate) struct Writer {
-    pub(crate) readers: Arc<Readers>,
-    /// With the open transaction's changes.
+/// The state after the last commit that has its place in the log. It may not be durable yet.
+pub(crate) struct Ordered {
     pub(crate) view: View,
-    pub(crate) committed: View,
-    /// The size of `view`'s memtable.
-    pub(super) bytes: usize,
-    committed_bytes: usize,
-    /// The open transaction's operations.
-    pub(super) record: Vec<u8>,
-    /// Whether any of them stores a row or an entry.
-    pub(super) adds: bool,
-    record_limit: usize,
-    /// What may be written before the next check of memory.
-    memory_credit: usize,
+    pub(super) promises: Promises,
+}
+
+/// Where the writer leaves the ordered state for transactions that run beside it.
+pub(super) type OrderedCell = Mutex<Arc<Ordered>>;
+
+pub(crate) struct Writer {
+    changes: WriteSet,
+    /// Where the open transaction began.
+    pub(super) committed: Mark,
+    pub(super) ordered: Arc<OrderedCell>,
     /// The log's end when a full disk was last relieved.
     pub(super) relieved_at: Option<Position>,
-    /// What the open transaction's cursors read.
-    pins: Vec<Weak<Pin>>,
-    pub(crate) counters: BTreeMap<TreeId, Counter>,
     pub(super) promises: Promises,
     pub(super) commits: u64,
     /// The schemas from before this are no longer in the catalog.
     pub(crate) schemas_kept_from: Position,
     /// Where the memtable's first commit begins.
     pub(super) log_start: Position,
-    pub(super) chores: Awaited,
-    old_keys: IndexKeys,
-    new_keys: IndexKeys,
 }
 
 impl Writer {
     pub(super) fn new(readers: &Arc<Readers>, view: View, record_limit: usize) -> Self {
+        let ordered = Ordered { view: view.clone(), promises: Promises::default() };
         Self {
             log_start: view.log_end,
-            readers: Arc::clone(readers),
-            committed: view.clone(),
-            view,
-            bytes: 0,
-            committed_bytes: 0,
-            record: Vec::new(),
-            adds: false,
-            record_limit,
-            memory_credit: 0,
+            committed: Mark::start(view.clone(), 0),
+            ordered: Arc::new(Mutex::new(Arc::new(ordered))),
+            changes: WriteSet::new(readers, view, record_limit),
             relieved_at: None,
-            pins: Vec::new(),
-            counters: BTreeMap::new(),
             promises: Promises::default(),
             commits: 0,
             schemas_kept_from: Position::START,
-            chores: Awaited::default(),
-            old_keys: IndexKeys::default(),
-            new_keys: IndexKeys::default(),
         }
     }
 
-    #[inline]
-    pub(crate) fn check_process(&self) -> Result<()> {
-        self.readers.store.check_process()
-    }
-
-    pub(crate) fn get(&self, tree: TreeId, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    pub(crate) fn get(&self, tree: TreeId, key: &[u8], expect: Expect) -> Result<Option<Vec<u8>>> {
         self.check_process()?;
-        self.view.get(&self.readers, tree, key, Expect::Present)
-    }
-
-    /// The same for a key that is likely new.
-    pub(crate) fn get_new(&self, tree: TreeId, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.check_process()?;
-        self.view.get(&self.readers, tree, key, Expect::Absent)
+        self.view.get(&self.readers, tree, key, expect)
     }
 
     /// The transaction's state now, for a cursor.
     pub(crate) fn pin(&mut self) -> Arc<Pin> {
         let pin = Pin::new(&self.readers, self.view.clone());
-        remember_pin(&mut self.pins, Arc::downgrade(&pin));
-        pin
+        self.lend(pin)
     }
 
     pub(super) fn pin_committed(&self) -> Arc<Pin> {
-        Pin::new(&self.readers, self.committed.clone())
-    }
-
-    /// Makes a change and adds it to the record. After an error nothing has changed.
-    #[inline]
-    pub(crate) fn change(&mut self, tree: TreeId, op: Op<'_>) -> Result<()> {
-        self.check_room(op.size())?;
-        self.change_uncapped(tree, op)
-    }
-
-    /// Makes all of the changes or none. Only the first may be refused for more than its size.
-    pub(crate) fn change_all(&mut self, ops: &[(TreeId, Op<'_>)]) -> Result<()> {
-        self.check_room(ops.iter().map(|(_, op)| op.size()).sum())?;
-        ops.iter().try_for_each(|(tree, op)| self.change_uncapped(*tree, *op))
+        Pin::new(&self.readers, self.committed.view.clone())
     }
 
     /// The memory that the open transaction takes.
     pub(crate) fn transaction_bytes(&self) -> usize {
-        self.record.len() + self.bytes.saturating_sub(self.committed_bytes)
-    }
-
-    /// Fails unless `bytes` more of operations fit in the transaction and in memory.
-    #[inline]
-    pub(crate) fn check_room(&mut self, bytes: usize) -> Result<()> {
-        self.check_process()?;
-        if self.record.len() + bytes > self.record_limit {
-            let limit = self.record_limit;
-            let message = format!(
-                "the transaction would pass its limit of {limit} bytes; \
-                 commit it in parts, or raise Options::transaction_bytes"
-            );
-            return Err(Error::new(ErrorKind::Limit, message));
-        }
-        if bytes > self.memory_credit || bytes > self.record.capacity() - self.record.len() {
-            return self.find_memory(bytes);
-        }
-        self.memory_credit -= bytes;
-        Ok(())
-    }
-
-    /// An allocation that fails aborts the process, so a change is refused while there is still
-    /// enough left for the checkpoint and the log.
-    #[cold]
-    fn find_memory(&mut self, bytes: usize) -> Result<()> {
-        let store = &self.readers.store;
-        self.memory_credit = 0;
-        // The change is copied twice: into the record, and into the memtable.
-        let wanted = bytes.saturating_mul(2).saturating_add(store.budget.spare_bytes());
-        check_memory(store.file.path(), wanted)?;
-        reserve_memory(store.file.path(), &mut self.record, bytes)?;
-        // The record may have doubled.
-        check_memory(store.file.path(), wanted - bytes)
-            .inspect_err(|_| self.record.shrink_to_fit())?;
-        self.memory_credit = MEMORY_CHECK_BYTES;
-        Ok(())
-    }
-
-    #[inline]
-    pub(crate) fn change_uncapped(&mut self, tree: TreeId, op: Op<'_>) -> Result<()> {
-        self.apply(tree, op)?;
-        op.encode(tree, &mut self.record);
-        self.adds |=
-            tree != TreeId::CATALOG && matches!(op, Op::Put { .. } | Op::Row { new: Some(_), .. });
-        Ok(())
-    }
-
-    /// Live changes and replay both pass through here.
-    pub(crate) fn apply(&mut self, tree: TreeId, op: Op<'_>) -> Result<()> {
-        op.check_sizes()?;
-        match op {
-            Op::Put { key, value } => self.set(tree, key, Some(value)),
-            Op::Delete { key } => self.set(tree, key, None),
-            Op::DeleteRange { start, end } => {
-                self.view.seq.advance();
-                self.delete_range(
-                    tree,
-                    KeyRange { start: start.to_vec(), end: end.map(<[u8]>::to_vec) },
-                )
-            }
-            Op::Row { key, old, new } => {
-                let table = self.view.catalog.table_by_id(tree)?;
-                if table.indexes.is_empty() {
-                    return self.insert(tree, key, new);
-                }
-                let (mut old_keys, mut new_keys) =
-                    (std::mem::take(&mut self.old_keys), std::mem::take(&mut self.new_keys));
-                old_keys.derive(table, key, old)?;
-                new_keys.derive(table, key, new)?;
-                self.insert(tree, key, new)?;
-                self.update_indexes(&old_keys, &new_keys)?;
-                (self.old_keys, self.new_keys) = (old_keys, new_keys);
-                Ok(())
-            }
-        }
-    }
-
-    #[inline]
-    fn set(&mut self, tree: TreeId, key: &[u8], value: Option<&[u8]>) -> Result<()> {
-        if tree == TreeId::CATALOG {
-            Catalog::apply(&mut self.view.catalog, key, value)?;
-        }
-        self.insert(tree, key, value)
-    }
-
-    fn update_indexes(&mut self, old: &IndexKeys, new: &IndexKeys) -> Result<()> {
-        for number in 0..old.len().max(new.len()) {
-            let (old, new) = (old.get(number), new.get(number));
-            if old != new {
-                old.map_or(Ok(()), |(index, key)| self.insert(index, key, None))?;
-                new.map_or(Ok(()), |(index, key)| self.insert(index, key, Some(&[])))?;
-            }
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn insert(&mut self, tree: TreeId, key: &[u8], value: Option<&[u8]>) -> Result<()> {
-        let store = &self.readers.store;
-        let changes = match self.view.memtable.get(&tree) {
-            Some(changes) => changes,
-            None => Arc::make_mut(&mut self.view.memtable)
-                .entry(tree)
-                .or_insert(TreeChanges::new(store)),
-        };
-        let (added, filled) = changes.head.insert(&store.pool, self.view.seq.advance(), key, value);
-        self.bytes += added;
-        if filled >= store.budget.head_bytes() { self.seal(tree) } else { Ok(()) }
+        self.record.len() + self.bytes.saturating_sub(self.committed.bytes)
     }
 
     /// Ends the transaction with its changes kept. Gives the cursors that outlive it.
     pub(super) fn keep_changes(&mut self) -> impl Iterator<Item = Weak<Pin>> {
-        self.committed = self.view.clone();
-        self.committed_bytes = self.bytes;
+        self.committed = Mark::start(self.view.clone(), self.bytes);
+        let ordered = Arc::new(Ordered { view: self.view.clone(), promises: self.promises });
+        // The old state may be the last to hold a memtable, so it is dropped outside the lock.
+        let old = std::mem::replace(&mut *self.ordered.lock(), ordered);
+        drop(old);
         self.clear_record();
         self.pins.drain(..).filter(|pin| pin.strong_count() > 0)
     }
 
+    pub(crate) fn roll_back_to(&mut self, mark: &Mark) {
+        self.changes.roll_back_to(mark);
+        self.readers.dead_spans.roll_back(mark.view.seq);
+    }
+
     pub(super) fn roll_back(&mut self) {
-        self.pins.drain(..).filter_map(|pin| pin.upgrade()).for_each(|pin| pin.replace(None));
-        if self.view.seq != self.committed.seq {
-            let seq = self.committed.seq;
-            self.view = self.committed.clone();
-            self.view.memtable.values().for_each(|changes| changes.head.roll_back(seq));
-            self.readers.dead_spans.roll_back(seq);
-            self.bytes = self.committed_bytes;
-            self.counters.clear();
+        self.end_reads();
+        if self.view.seq != self.committed.view.seq {
+            self.roll_back_to(&self.committed.clone());
             self.clear_record();
         }
     }
+}
 
-    fn clear_record(&mut self) {
-        self.adds = false;
-        self.record.clear();
-        self.record.shrink_to(KEPT_RECORD_BYTES);
+impl Deref for Writer {
+    type Target = WriteSet;
+
+    #[inline]
+    fn deref(&self) -> &WriteSet {
+        &self.changes
     }
 }
 
-/// Adds to a list, which is cleared of dead pins whenever it would have to grow.
-pub(super) fn remember_pin(pins: &mut Vec<Weak<Pin>>, pin: Weak<Pin>) {
-    if pins.len() == pins.capacity() {
-        pins.retain(|pin| pin.strong_count() > 0);
-        pins.reserve(pins.len());
+impl DerefMut for Writer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut WriteSet {
+        &mut self.changes
     }
-    pins.push(pin);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Pin;
+use super::{Pin, Request};
 use crate::Result;
 use crate::ids::TreeId;
 use crate::range::{Direction, KeyRange};
@@ -28,6 +28,15 @@ impl Batch {
 
     pub(crate) fn len(&self) -> usize {
         self.ends.len()
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.bytes.clear();
+        self.ends.clear();
+    }
+
+    pub(crate) fn last_key(&self) -> Option<&[u8]> {
+        Some(self.entries().next_back()?.0)
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -67,7 +76,8 @@ pub(crate) struct BatchCursor {
 
 impl BatchCursor {
     pub(crate) fn new(pin: Arc<Pin>, tree: TreeId, range: KeyRange, limit: Option<usize>) -> Self {
-        let batch_entries = limit.map_or(FIRST_BATCH_ENTRIES, |limit| limit.min(256));
+        let first = if pin.locks_reads() { 1 } else { FIRST_BATCH_ENTRIES };
+        let batch_entries = limit.map_or(first, |limit| limit.min(256));
         Self { pin, tree, range: Some(range), limit: limit.unwrap_or(usize::MAX), batch_entries }
     }
 
@@ -79,7 +89,8 @@ impl BatchCursor {
             return Ok(None);
         };
         let mut batch = Batch::with_capacity(wanted);
-        let more = self.pin.fill(self.tree, &range, direction, wanted, &mut batch)?;
+        let request = Request { tree: self.tree, range: &range, direction, wanted };
+        let more = self.pin.fill(request, &mut batch)?;
         let Some((last, _)) = batch.entries().next_back() else { return Ok(None) };
         self.limit -= batch.len();
         self.batch_entries = (batch.len() * 4).min(MAX_BATCH_ENTRIES);

@@ -1,6 +1,6 @@
 //! Point reads.
 
-use super::{Readers, View};
+use super::{Overlay, Readers, View};
 use crate::Result;
 use crate::ids::TreeId;
 use crate::key::KeyRef;
@@ -55,39 +55,43 @@ impl View {
         key: &[u8],
         expect: Expect,
     ) -> Result<Option<Vec<u8>>> {
+        Overlay::of(readers, self).get(tree, key, expect)
+    }
+}
+
+impl Overlay<'_> {
+    pub(crate) fn get(self, tree: TreeId, key: &[u8], expect: Expect) -> Result<Option<Vec<u8>>> {
         let mut found = [None];
-        self.get_group(readers, tree, &[key], expect, &mut found)?;
+        self.get_group(tree, &[key], expect, &mut found)?;
         let [found] = found;
         Ok(found)
     }
 
     pub(crate) fn get_many(
-        &self,
-        readers: &Readers,
+        self,
         tree: TreeId,
         keys: &[impl AsRef<[u8]>],
     ) -> Result<Vec<Option<Vec<u8>>>> {
         let mut found = vec![None; keys.len()];
         for (keys, found) in keys.chunks(GROUP).zip(found.chunks_mut(GROUP)) {
-            self.get_group(readers, tree, keys, Expect::Present, found)?;
+            self.get_group(tree, keys, Expect::Present, found)?;
         }
         Ok(found)
     }
 
     fn get_group(
-        &self,
-        readers: &Readers,
+        self,
         tree: TreeId,
         keys: &[impl AsRef<[u8]>],
         expect: Expect,
         found: &mut [Option<Vec<u8>>],
     ) -> Result<()> {
-        let base = self.base.get();
+        let (readers, base) = (self.readers, self.committed.base.get());
         let mut open = Vec::new();
         'keys: for (number, key) in keys.iter().enumerate() {
             let key = KeyRef::new(key.as_ref());
-            for changes in self.changes(&base, tree) {
-                if let Some(value) = changes.get(key, self.seq)? {
+            for (changes, seq) in self.changes(&base, tree) {
+                if let Some(value) = changes.get(key, seq)? {
                     found[number] = value;
                     continue 'keys;
                 }

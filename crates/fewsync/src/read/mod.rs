@@ -2,6 +2,7 @@
 
 mod batch;
 mod get;
+mod overlay;
 mod scan;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use fewsync_log::Position;
 
 pub(crate) use batch::{Batch, BatchCursor};
 pub(crate) use get::Expect;
+pub(crate) use overlay::{Beneath, Overlay, Request};
 
 use crate::dead_spans::DeadSpans;
 use crate::ids::{Seq, TreeId};
@@ -117,6 +119,12 @@ pub(crate) struct View {
 }
 
 impl View {
+    /// One with no data, at `seq`.
+    pub(crate) fn empty(seq: Seq, catalog: Arc<Catalog>) -> Self {
+        let base = BaseCell::new(Base::default());
+        Self { memtable: Arc::default(), seq, base, catalog, log_end: Position::START }
+    }
+
     /// Newest first.
     pub(crate) fn changes<'a>(
         &'a self,
@@ -136,10 +144,20 @@ pub(crate) struct Pin {
     pub(crate) log_end: Position,
     /// `None` once the transaction that it belongs to was rolled back.
     view: PerProcess<RwLock<Option<Arc<View>>>>,
+    /// If there is one, `view` has only a transaction's own changes, and this has the commits.
+    beneath: Option<PerProcess<Box<dyn Beneath>>>,
 }
 
 impl Pin {
     pub(crate) fn new(readers: &Arc<Readers>, view: View) -> Arc<Self> {
+        Self::over(readers, view, None)
+    }
+
+    pub(crate) fn over(
+        readers: &Arc<Readers>,
+        view: View,
+        beneath: Option<Box<dyn Beneath>>,
+    ) -> Arc<Self> {
         let process = readers.store.process;
         Arc::new(Self {
             readers: PerProcess::owned_by(process, Arc::clone(readers)),
@@ -147,25 +165,22 @@ impl Pin {
             log_end: view.log_end,
             catalog: Arc::clone(&view.catalog),
             view: PerProcess::owned_by(process, RwLock::new(Some(Arc::new(view)))),
+            beneath: beneath.map(|beneath| PerProcess::owned_by(process, beneath)),
         })
     }
 
     /// For a forked child, which cannot look at the parent's state. Every read of it fails.
     pub(crate) fn empty(readers: &Arc<Readers>) -> Arc<Self> {
-        let view = View {
-            memtable: Arc::default(),
-            seq: Seq::default(),
-            base: BaseCell::new(Base::default()),
-            catalog: Arc::default(),
-            log_end: Position::START,
-        };
-        Self::new(readers, view)
+        Self::new(readers, View::empty(Seq::default(), Arc::default()))
     }
 
     pub(crate) fn view(&self) -> Result<Arc<View>> {
         self.readers.store.check_process()?;
         self.view.read().clone().ok_or_else(|| {
-            Error::new(ErrorKind::Closed, "the transaction that this cursor reads was rolled back")
+            Error::new(
+                ErrorKind::Closed,
+                "the transaction that this cursor reads was rolled back, or has ended",
+            )
         })
     }
 
@@ -183,7 +198,41 @@ impl Pin {
 
     pub(crate) fn disk_bytes(&self, tree: TreeId) -> u64 {
         let bytes = |view: Arc<View>| Some(view.base.get().directory.get(&tree)?.disk_bytes());
-        self.view().ok().and_then(bytes).unwrap_or(0)
+        let committed = |own| self.beneath.as_ref().map_or(Ok(own), |beneath| beneath.view());
+        self.view().and_then(committed).ok().and_then(bytes).unwrap_or(0)
+    }
+
+    pub(crate) fn get(&self, tree: TreeId, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.read(|view| match &self.beneath {
+            None => view.get(&self.readers, tree, key, Expect::Present),
+            Some(beneath) => Ok(beneath.get_many(view, tree, &[key])?.pop().flatten()),
+        })
+    }
+
+    pub(crate) fn get_many(
+        &self,
+        tree: TreeId,
+        keys: &[impl AsRef<[u8]>],
+    ) -> Result<Vec<Option<Vec<u8>>>> {
+        self.read(|view| match &self.beneath {
+            None => Overlay::of(&self.readers, view).get_many(tree, keys),
+            Some(beneath) => {
+                beneath.get_many(view, tree, &Vec::from_iter(keys.iter().map(AsRef::as_ref)))
+            }
+        })
+    }
+
+    /// Adds what `request` asks for to `batch`, and says whether more may follow.
+    fn fill(&self, request: Request<'_>, batch: &mut Batch) -> Result<bool> {
+        self.read(|view| match &self.beneath {
+            None => Overlay::of(&self.readers, view).fill(request, batch, &|| self.is_valid()),
+            Some(beneath) => beneath.fill(view, request, batch),
+        })
+    }
+
+    /// Whether a scan locks what it reads, and so should read little ahead.
+    pub(crate) fn locks_reads(&self) -> bool {
+        self.beneath.as_ref().is_some_and(|beneath| beneath.locks_reads())
     }
 
     fn is_valid(&self) -> bool {
@@ -191,7 +240,7 @@ impl Pin {
     }
 
     /// Runs a read, and discards its result if a rollback on another thread overtook it.
-    pub(crate) fn read<T>(&self, read: impl FnOnce(&View) -> Result<T>) -> Result<T> {
+    fn read<T>(&self, read: impl FnOnce(&View) -> Result<T>) -> Result<T> {
         let result = read(&*self.view()?);
         if self.is_valid() { result } else { self.view().and(result) }
     }

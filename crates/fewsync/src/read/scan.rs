@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Base, Batch, Pin, View};
+use super::{Base, Batch, Overlay, Request};
 use crate::Result;
 use crate::dead_spans::DeadSpan;
 use crate::ids::TreeId;
@@ -18,7 +18,9 @@ const REMEMBERED_STREAK: u64 = 8;
 const LONG_STREAK: u64 = 256;
 
 struct Scan<'a> {
-    pin: &'a Pin,
+    overlay: Overlay<'a>,
+    /// Whether the state has not been rolled back since the scan began.
+    is_valid: &'a dyn Fn() -> bool,
     tree: TreeId,
     range: &'a KeyRange,
     direction: Direction,
@@ -29,19 +31,18 @@ struct Scan<'a> {
     dead: Option<Arc<DeadSpan>>,
 }
 
-impl Pin {
-    /// Adds up to `wanted` entries of `range` to `batch`, and says whether more may follow.
-    pub(super) fn fill(
-        &self,
-        tree: TreeId,
-        range: &KeyRange,
-        direction: Direction,
-        wanted: usize,
+impl Overlay<'_> {
+    /// Adds what `request` asks for to `batch`, and says whether more may follow.
+    pub(crate) fn fill(
+        self,
+        Request { tree, range, direction, wanted }: Request<'_>,
         batch: &mut Batch,
+        is_valid: &dyn Fn() -> bool,
     ) -> Result<bool> {
+        let (streak, dead) = (0, None);
         let mut scan =
-            Scan { pin: self, tree, range, direction, wanted, batch, streak: 0, dead: None };
-        let more = self.read(|view| scan.run(view, &view.base.get()))?;
+            Scan { overlay: self, is_valid, tree, range, direction, wanted, batch, streak, dead };
+        let more = scan.run(&self.committed.base.get())?;
         // The next batch goes on from the last key, so one that lies behind would never let it end.
         match batch.len().checked_sub(1) {
             Some(last) if !range.contains(batch.entry(last).0) => {
@@ -53,7 +54,7 @@ impl Pin {
 }
 
 impl Scan<'_> {
-    fn run(&mut self, view: &View, base: &Base) -> Result<bool> {
+    fn run(&mut self, base: &Base) -> Result<bool> {
         let (range, forward) = (self.range, self.direction == Direction::Forward);
         let leaves = base.directory.get(&self.tree);
         let mut number = leaves
@@ -66,7 +67,7 @@ impl Scan<'_> {
                 None => (None, &[][..], None),
             };
             let (start, end) = (low.max(&range.start), min_edge(high, range.end.as_deref()));
-            if self.scan_leaf(view, base, leaf, start, end)? {
+            if self.scan_leaf(base, leaf, start, end)? {
                 return Ok(true);
             }
             let goes_on = match forward {
@@ -84,15 +85,16 @@ impl Scan<'_> {
     /// Says whether the batch is complete.
     fn scan_leaf(
         &mut self,
-        view: &View,
         base: &Base,
         leaf: Option<&Leaf>,
         start: &[u8],
         end: Edge<'_>,
     ) -> Result<bool> {
-        let readers = &*self.pin.readers;
+        let readers = self.overlay.readers;
         let mut merge = Merge::new(self.direction, start, end);
-        view.changes(base, self.tree).for_each(|changes| merge.add_changes(changes, view.seq));
+        for (changes, seq) in self.overlay.changes(base, self.tree) {
+            merge.add_changes(changes, seq);
+        }
         let in_memory = merge.source_count();
         merge.add_runs(leaf.map_or(&[], |leaf| &leaf.runs), Reading::Cached);
         let extra_runs = (merge.source_count() - in_memory).saturating_sub(1) as u64;
@@ -144,12 +146,15 @@ impl Scan<'_> {
     }
 
     fn span_at(&self, edge: Edge<'_>, direction: Direction) -> Option<Arc<DeadSpan>> {
-        self.pin.readers.dead_spans.entered_at(self.tree, edge, direction, self.pin.seq)
+        let Overlay { readers, committed, .. } = self.overlay;
+        readers.dead_spans.entered_at(self.tree, edge, direction, committed.seq)
     }
 
     /// The tombstones end at `live`, or else at the end of the range.
     fn end_streak(&mut self, live: Option<&[u8]>) {
-        if std::mem::take(&mut self.streak) < REMEMBERED_STREAK {
+        // What a transaction has deleted for itself is alive for everyone else.
+        let is_private = self.overlay.own_changes(self.tree).is_some();
+        if std::mem::take(&mut self.streak) < REMEMBERED_STREAK || is_private {
             return;
         }
         let mut range = self.range.clone();
@@ -161,7 +166,7 @@ impl Scan<'_> {
             (Some(live), Direction::Backward) => range.start = successor(live),
             (None, _) => {}
         }
-        let span = DeadSpan { range, seq: self.pin.seq };
-        self.pin.readers.dead_spans.remember(self.tree, span, || self.pin.is_valid());
+        let span = DeadSpan { range, seq: self.overlay.committed.seq };
+        self.overlay.readers.dead_spans.remember(self.tree, span, self.is_valid);
     }
 }

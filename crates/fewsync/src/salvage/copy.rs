@@ -46,10 +46,10 @@ fn fits(catalog: &Catalog, tree: TreeId, key: &[u8], value: &[u8]) -> bool {
 
 /// Says whether the entry fits.
 fn put(txn: &mut Transaction, tree: TreeId, key: &[u8], value: &[u8]) -> Result<bool> {
-    if !fits(&txn.turn.view.catalog, tree, key, value) {
+    if !fits(txn.session.catalog(), tree, key, value) {
         return Ok(false);
     }
-    txn.turn.change_uncapped(tree, Op::Put { key, value }).map(|()| true)
+    txn.session.restore(tree, Op::Put { key, value }).map(|()| true)
 }
 
 impl<'a> Copy<'a> {
@@ -83,7 +83,7 @@ impl<'a> Copy<'a> {
                     all_fit &= put(&mut txn, tree, key, value)?
                 }
                 Some(value) if Catalog::is_counter(key) => {
-                    txn.turn.change_uncapped(tree, Op::Put { key, value })?
+                    txn.session.restore(tree, Op::Put { key, value })?
                 }
                 _ => {}
             }
@@ -139,9 +139,9 @@ impl<'a> Copy<'a> {
                     self.strays += u64::from(!put(&mut txn, tree, key, value)?);
                 }
                 (tree, Op::Row { key, .. }) if is_known => {
-                    txn.turn.change_uncapped(tree, Op::Delete { key })?
+                    txn.session.restore(tree, Op::Delete { key })?
                 }
-                (tree, op) if is_known => txn.turn.change_uncapped(tree, op)?,
+                (tree, op) if is_known => txn.session.restore(tree, op)?,
                 _ => {}
             }
         }
@@ -152,7 +152,7 @@ impl<'a> Copy<'a> {
     fn define(&mut self, txn: &mut Transaction, key: &[u8], value: Option<&[u8]>) -> Result<()> {
         let Some(name) = Catalog::name_in(key) else {
             let op = value.map_or(Op::Delete { key }, |value| Op::Put { key, value });
-            return txn.turn.change_uncapped(TreeId::CATALOG, op);
+            return txn.session.restore(TreeId::CATALOG, op);
         };
         let old = Arc::clone(&self.catalog);
         Catalog::apply(&mut self.catalog, key, value)?;
@@ -167,7 +167,7 @@ impl<'a> Copy<'a> {
         if let Some((former, _)) = old.by_id(new.id()).filter(|(former, _)| *former != name) {
             let key = Catalog::definition_key(former)?;
             Catalog::apply(&mut self.catalog, &key, None)?;
-            txn.turn.change_uncapped(TreeId::CATALOG, Op::Delete { key: &key })?;
+            txn.session.restore(TreeId::CATALOG, Op::Delete { key: &key })?;
         }
         Ok(())
     }
@@ -207,11 +207,11 @@ impl<'a> Copy<'a> {
                 .into_iter()
                 .chain(numbered)
                 .find(|side| !txn.contains(side));
-            let (side, id) = (side.unwrap_or_default(), txn.turn.view.catalog.new_ids(1)?[0]);
+            let (side, id) = (side.unwrap_or_default(), txn.session.catalog().new_ids(1)?[0]);
             txn.define(&side, &bare(definition, &side, id)?, &[])?;
             for (_, leaf) in leaves {
                 for (key, value) in LeafRemains::of(leaf)?.doubtful {
-                    if let (Some(value), None) = (value, txn.turn.get(tree, &key)?) {
+                    if let (Some(value), None) = (value, txn.session.get(tree, &key)?) {
                         count += u64::from(put(&mut txn, id, &key, &value)?);
                     }
                 }
@@ -228,18 +228,19 @@ impl<'a> Copy<'a> {
 
     fn raise_counter(&self, table: &TableDef) -> Result<()> {
         let mut txn = self.db.write()?;
-        let mut rows = BatchCursor::new(txn.turn.pin(), table.id, KeyRange::default(), Some(1));
+        let mut rows =
+            BatchCursor::new(txn.session.view(None), table.id, KeyRange::default(), Some(1));
         let Some(last) = rows.next_batch(Direction::Backward)?.filter(|_| table.assigns_keys())
         else {
             return Ok(());
         };
         let key = Catalog::counter_key(table.id);
-        let next = Catalog::decode_counter(txn.turn.get(TreeId::CATALOG, &key)?.as_deref());
+        let next = Catalog::decode_counter(txn.session.get(TreeId::CATALOG, &key)?.as_deref());
         if let [Value::Integer(last)] = table.key_values(last.entry(0).0)?[..]
             && next.is_some_and(|next| next <= last)
         {
             let value = Catalog::counter_value(last.checked_add(1));
-            txn.turn.change_uncapped(TreeId::CATALOG, Op::Put { key: &key, value: &value })?;
+            txn.session.restore(TreeId::CATALOG, Op::Put { key: &key, value: &value })?;
         }
         txn.commit()
     }

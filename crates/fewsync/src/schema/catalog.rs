@@ -168,7 +168,13 @@ impl Catalog {
 
     /// Ids for `count` new trees.
     pub(crate) fn new_ids(&self, count: usize) -> Result<Vec<TreeId>> {
-        let ids: Vec<_> = (self.last_id..=u32::MAX).skip(1).take(count).map(TreeId).collect();
+        self.new_ids_after(TreeId::CATALOG, count)
+    }
+
+    /// The same, where ids up to `taken` may be in use in other transactions.
+    pub(crate) fn new_ids_after(&self, taken: TreeId, count: usize) -> Result<Vec<TreeId>> {
+        let ids: Vec<_> =
+            (self.last_id.max(taken.0)..=u32::MAX).skip(1).take(count).map(TreeId).collect();
         let message = "the database has used up its ids for trees; dump and restore it";
         if ids.len() == count { Ok(ids) } else { Err(Error::new(ErrorKind::Limit, message)) }
     }

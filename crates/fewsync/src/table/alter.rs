@@ -5,12 +5,13 @@ use std::sync::Arc;
 use crate::engine::Op;
 use crate::ids::TreeId;
 use crate::schema::{Catalog, Column, Definition, Schema, TableDef};
+use crate::txn::Mode;
 use crate::{Compression, Error, Result, Transaction};
 
 const EVERYTHING: Op<'static> = Op::DeleteRange { start: &[], end: None };
 
 /// Schema changes. They commit, roll back and survive a crash with the rest of the transaction.
-/// None reads or rewrites any row, and older snapshots keep the old schema. A new index comes from
+/// Each waits for the other transactions that use the table. None reads or rewrites any row, and older snapshots keep the old schema. A new index comes from
 /// [`Database::create_indexes`](crate::Database::create_indexes).
 impl Transaction {
     /// Adds a last column, which is [nullable](Column::nullable) or has a
@@ -39,7 +40,7 @@ impl Transaction {
     /// Removes every row. An automatic key goes on from where it was.
     pub fn clear_table(&mut self, table: &str) -> Result<()> {
         let ops: Vec<_> = self.table_def(table)?.tree_ids().map(|id| (id, EVERYTHING)).collect();
-        self.turn.change_all(&ops).map_err(|error| error.in_table(table))
+        self.session.change_all(&ops).map_err(|error| error.in_table(table))
     }
 
     /// Gives a table a name that is free.
@@ -57,29 +58,38 @@ impl Transaction {
 
     /// Gives a tree a name that is free.
     pub fn rename_tree(&mut self, tree: &str, to: &str) -> Result<()> {
-        self.rename(tree, to, &self.tree_def(tree)?)
+        let definition = self.tree_def(tree)?;
+        self.rename(tree, to, &definition)
     }
 
     /// Removes a tree with its entries.
     pub fn drop_tree(&mut self, tree: &str) -> Result<()> {
-        self.remove(tree, &self.tree_def(tree)?)
+        let definition = self.tree_def(tree)?;
+        self.remove(tree, &definition)
     }
 
     /// Sets how a table or tree is stored from now on. What is there changes as it is merged, or
     /// all at once in [`Database::compact`](crate::Database::compact).
     pub fn set_compression(&mut self, name: &str, compression: Compression) -> Result<()> {
-        if let Some(&Definition::Tree(id, _)) = self.turn.view.catalog.get(name) {
+        if let Some(&Definition::Tree(id, _)) = self.catalog_to_alter(name)?.get(name) {
             return self.define(name, &Definition::Tree(id, compression), &[]);
         }
-        self.alter(name, self.table_def(name)?.schema.clone().compression(compression), &[])
+        let schema = self.table_def(name)?.schema.clone().compression(compression);
+        self.alter(name, schema, &[])
     }
 
-    fn table_def(&self, name: &str) -> Result<Arc<TableDef>> {
-        self.turn.view.catalog.table(name).cloned()
+    /// The catalog, once no other transaction uses `name`.
+    fn catalog_to_alter(&mut self, name: &str) -> Result<&Catalog> {
+        self.session.lock_name(name, Mode::Exclusive)?;
+        Ok(self.session.catalog())
     }
 
-    fn tree_def(&self, name: &str) -> Result<Definition> {
-        let catalog = &self.turn.view.catalog;
+    fn table_def(&mut self, name: &str) -> Result<Arc<TableDef>> {
+        self.catalog_to_alter(name)?.table(name).cloned()
+    }
+
+    fn tree_def(&mut self, name: &str) -> Result<Definition> {
+        let catalog = self.catalog_to_alter(name)?;
         catalog.tree(name).map(|id| Definition::Tree(id, catalog.style(id).compression))
     }
 
@@ -99,14 +109,16 @@ impl Transaction {
         let mut ops =
             [&key[..], &counter].map(|key| (TreeId::CATALOG, Op::Delete { key })).to_vec();
         ops.extend(old.tree_ids().into_iter().map(|id| (id, EVERYTHING)));
-        self.turn.change_all(&ops)?;
-        self.turn.counters.remove(&old.id());
+        self.session.change_all(&ops)?;
+        self.session.forget_counter(old.id());
         Ok(())
     }
 
-    pub(crate) fn check_free(&self, name: &str) -> Result<()> {
-        let checked = self.turn.view.catalog.check_free(name);
-        checked.map_err(|error| self.turn.confirm(error, self.durability))
+    pub(crate) fn check_free(&mut self, name: &str) -> Result<()> {
+        let checked = self.catalog_to_alter(name)?.check_free(name);
+        checked.map_err(|error| {
+            self.session.confirm(error, self.durability, |seen| Ok(seen.catalog.contains(name)))
+        })
     }
 
     /// Puts a definition in the catalog, and `then` makes more changes. It does all or nothing.
@@ -119,7 +131,7 @@ impl Transaction {
         let outcome = Catalog::definition_key(name).and_then(|key| {
             let value = definition.encode();
             let put = (TreeId::CATALOG, Op::Put { key: &key, value: &value });
-            self.turn.change_all(&[&[put], then].concat())
+            self.session.change_all(&[&[put], then].concat())
         });
         match definition {
             Definition::Table(_) => outcome.map_err(|error| error.in_table(name)),

@@ -24,11 +24,17 @@ const FETCHED_ROWS: usize = 32;
 pub struct Table {
     pin: Arc<Pin>,
     table: Arc<TableDef>,
+    locks_rows: bool,
 }
 
 impl Table {
     pub(crate) fn new(pin: Arc<Pin>, table: Arc<TableDef>) -> Self {
-        Self { pin, table }
+        Self { pin, table, locks_rows: false }
+    }
+
+    /// The same for a `pin` that locks what is read.
+    pub(super) fn locking(pin: Arc<Pin>, table: Arc<TableDef>) -> Self {
+        Self { pin, table, locks_rows: true }
     }
 
     /// Its columns, key and indexes.
@@ -77,12 +83,12 @@ impl Table {
 
     #[inline]
     fn values(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>> {
-        self.pin.read(|view| view.get_many(&self.pin.readers, self.table.id, keys))
+        self.pin.get_many(self.table.id, keys)
     }
 
     /// The rows that `scan` describes.
     pub fn scan(&self, scan: Scan<'_>) -> Result<Rows> {
-        self.rows(&scan, false)
+        self.rows(&scan)
     }
 
     /// The number of rows. It reads them all.
@@ -107,12 +113,11 @@ impl Table {
         Ok(self.pin.disk_bytes(self.table.indexes[self.table.index(index)?].id))
     }
 
-    /// With `whole`, each row comes from the table itself even if the index covers it.
-    pub(super) fn rows(&self, scan: &Scan<'_>, whole: bool) -> Result<Rows> {
-        self.open_rows(scan, whole).map_err(|error| in_scan(error, &self.table, scan.index))
+    pub(super) fn rows(&self, scan: &Scan<'_>) -> Result<Rows> {
+        self.open_rows(scan).map_err(|error| in_scan(error, &self.table, scan.index))
     }
 
-    fn open_rows(&self, scan: &Scan<'_>, whole: bool) -> Result<Rows> {
+    fn open_rows(&self, scan: &Scan<'_>) -> Result<Rows> {
         let table = &self.table;
         let index = scan.index.map(|name| table.index(name)).transpose()?;
         let (tree, leading) =
@@ -121,7 +126,8 @@ impl Table {
             Some(names) => names.iter().map(|name| table.column(name)).collect::<Result<_>>()?,
             None => Shape::whole(table).columns,
         };
-        let covers = !whole
+        // A lock that was asked for is on the row, so the row must be read.
+        let covers = !self.locks_rows
             && columns.iter().all(|column| leading.contains(column) || table.key.contains(column));
         let first_key = |range| {
             let mut cursor = BatchCursor::new(Arc::clone(&self.pin), tree, range, Some(1));
@@ -183,7 +189,7 @@ impl Rows {
         fetch.done = numbers.end;
         let key_of = |number| Ok(index.split_entry(table, fetch.entries.entry(number).0)?.1);
         let keys = numbers.map(key_of).collect::<Result<Vec<_>>>()?;
-        let values = pin.read(|view| view.get_many(&pin.readers, table.id, &keys))?;
+        let values = pin.get_many(table.id, &keys)?;
         if values.contains(&None) {
             let message = format!(
                 "index {:?} of table {:?} has an entry with no row",

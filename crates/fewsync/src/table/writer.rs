@@ -6,14 +6,14 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{Row, Scan, Table};
-use crate::engine::{Counter, Op};
-use crate::ids::TreeId;
+use crate::engine::Op;
 use crate::range::{Direction, KeyRange};
-use crate::read::BatchCursor;
+use crate::read::{BatchCursor, Expect, Pin};
 use crate::schema::encoder::Encoder;
 use crate::schema::encoding::{self, AFTER, NULL};
-use crate::schema::{Catalog, IndexKeys, Schema, TableDef};
-use crate::{Error, ErrorKind, Result, Transaction};
+use crate::schema::{IndexKeys, Schema, TableDef};
+use crate::txn::Target;
+use crate::{Error, ErrorKind, Lock, Result, Transaction};
 
 /// An old row up to this size is logged as it is, and a longer one without its unindexed columns.
 const LOGGED_WHOLE_BYTES: usize = 96;
@@ -72,7 +72,8 @@ impl<'a> TableMut<'a> {
     /// Removes the row with this primary key, and says whether there was one.
     pub fn delete(&mut self, key: impl Serialize) -> Result<bool> {
         self.encoder.encode_key(&self.table, &key)?;
-        let Some((key, old)) = self.find(&self.encoder)? else { return Ok(false) };
+        let get = |key: &[u8]| self.txn.session.get_to_change(self.table.id, key, Expect::Present);
+        let Some((key, old)) = self.find(&self.encoder, get)? else { return Ok(false) };
         remove(self.txn, &self.table, key.as_deref().unwrap_or(&self.encoder.key), &old)?;
         Ok(true)
     }
@@ -91,7 +92,7 @@ impl<'a> TableMut<'a> {
             return Err(Error::invalid(message).in_table(name));
         }
         let mut count = 0;
-        for row in self.view().rows(&scan, true)? {
+        for row in self.locking(Lock::exclusive()).rows(&scan)? {
             let row = row?;
             let (key, old) = row.entry();
             remove(self.txn, &self.table, key, old)?;
@@ -104,21 +105,43 @@ impl<'a> TableMut<'a> {
     pub fn get(&self, key: impl Serialize) -> Result<Option<Row>> {
         let mut encoder = Encoder::default();
         encoder.encode_key(&self.table, &key)?;
-        let Some((key, value)) = self.find(&encoder)? else { return Ok(None) };
+        let get = |key: &[u8]| self.txn.session.get(self.table.id, key);
+        let Some((key, value)) = self.find(&encoder, get)? else { return Ok(None) };
         Row::new(&self.table, key.as_deref().unwrap_or(&encoder.key), &value).map(Some)
     }
 
-    /// The table as it stands now, for scans and batched gets. Later changes do not show in it, so
-    /// one may write while walking it. After a rollback its reads fail.
+    /// A view whose reads take `lock` on the rows that they find, and on the gaps that they pass
+    /// over, at any isolation level. They see the newest commits. In a transaction from
+    /// [`Database::write`](crate::Database::write) it needs no locks.
+    pub fn locking(&mut self, lock: Lock) -> Table {
+        let pin = self.txn.session.view(Some((lock, Some(Arc::clone(&self.table)))));
+        Table::locking(pin, Arc::clone(&self.table))
+    }
+
+    /// Awaits `lock` on the row with this primary key, so that the next read of it need not block.
+    ///
+    /// # Errors
+    /// It fails on a deadlock or a conflict. It has no timeout; drop the future to give up.
+    pub async fn lock_async(&mut self, key: impl Serialize, lock: Lock) -> Result<()> {
+        self.encoder.encode_key(&self.table, &key)?;
+        let target = Target::Key(self.encoder.key.clone().into());
+        self.txn.session.lock_async(self.table.id, target, lock).await
+    }
+
+    /// The table with the transaction's changes so far, for scans and batched gets. Its later changes
+    /// do not show, so one may write while walking it. Its reads fail once those that it shows are
+    /// rolled back, and once a transaction from [`Database::begin`](crate::Database::begin) has ended.
     pub fn view(&mut self) -> Table {
-        Table::new(self.txn.turn.pin(), Arc::clone(&self.table))
+        Table::new(self.txn.session.view(None), Arc::clone(&self.table))
     }
 
     /// The row that the encoder's key means.
-    fn find(&self, encoder: &Encoder) -> Result<Option<Found>> {
-        let get = |key: &[u8]| {
-            self.txn.turn.get(self.table.id, key).map_err(|error| error.in_table(&self.table.name))
-        };
+    fn find(
+        &self,
+        encoder: &Encoder,
+        get: impl Fn(&[u8]) -> Result<Option<Vec<u8>>>,
+    ) -> Result<Option<Found>> {
+        let get = |key: &[u8]| get(key).map_err(|error| error.in_table(&self.table.name));
         if let Some(value) = get(&encoder.key)? {
             return Ok(Some((None, value)));
         }
@@ -141,14 +164,12 @@ impl<'a> TableMut<'a> {
         let (auto_key, is_new) = self.settle_key()?;
         if is_new && !self.table.indexes.iter().any(|index| index.unique) {
             let op = Op::Row { key: &self.encoder.key, old: None, new: Some(self.encoder.value()) };
-            self.txn.turn.change(self.table.id, op)?;
+            self.txn.session.change(self.table.id, op)?;
         } else {
             self.write_among_others(displace, is_new)?;
         }
-        if let Some(key) = auto_key.filter(|_| is_new)
-            && let Some(counter) = self.txn.turn.counters.get_mut(&self.table.id)
-        {
-            *counter = Counter { next: key.checked_add(1), changed: true };
+        if let Some(key) = auto_key {
+            self.txn.session.note_key_used(self.table.id, key);
         }
         Ok(auto_key)
     }
@@ -156,25 +177,28 @@ impl<'a> TableMut<'a> {
     /// Writes a row that may meet others, by its primary key or in a unique index.
     #[inline(never)]
     fn write_among_others(&mut self, displace: Displace, is_new: bool) -> Result<()> {
-        let old =
-            if is_new { None } else { self.txn.turn.get_new(self.table.id, &self.encoder.key)? };
+        let (id, key, session) = (self.table.id, &self.encoder.key[..], &self.txn.session);
+        let old = if is_new { None } else { session.get_to_change(id, key, Expect::Absent)? };
         if old.is_some() && displace == Displace::Nothing {
             let values = self.table.describe_key(&self.encoder.key);
             let message = format!("table {:?} already has a row with {values}", self.table.name);
             let error = Error::new(ErrorKind::Duplicate, message);
             let error = self.table.in_columns(&self.table.key, error);
-            return Err(self.txn.turn.confirm(error, self.txn.durability));
+            let is_seen = |seen: &Arc<Pin>| Ok(seen.get(id, key)?.is_some());
+            return Err(session.confirm(error, self.txn.durability, is_seen));
         }
         let rivals = self.rivals(displace)?;
 
-        let (table, turn, key) = (&*self.table, &mut self.txn.turn, &self.encoder.key[..]);
+        let (table, session, key) = (&*self.table, &mut self.txn.session, &self.encoder.key[..]);
         let old = old.as_deref().map(|old| indexed_part(table, key, old)).transpose()?;
         let op = Op::Row { key, old: old.as_deref(), new: Some(self.encoder.value()) };
         let removals = rivals.iter().map(|(key, old)| Op::Row { key, old: Some(old), new: None });
-        turn.check_room(op.size() + removals.clone().map(Op::size).sum::<usize>())?;
         // In this order a reader of the change feed never holds two rows with the same values.
         op.check_sizes()?;
-        removals.chain([op]).try_for_each(|op| turn.change_uncapped(table.id, op))
+        if rivals.is_empty() {
+            return session.change(table.id, op);
+        }
+        session.change_all(&Vec::from_iter(removals.chain([op]).map(|op| (table.id, op))))
     }
 
     /// Assigns a key if the row needs one. Gives the automatic key, and whether no row ever had it.
@@ -182,31 +206,20 @@ impl<'a> TableMut<'a> {
         if !self.table.assigns_keys() {
             return Ok((None, false));
         }
-        let (id, turn) = (self.table.id, &mut self.txn.turn);
-        let next = match turn.counters.get(&id) {
-            Some(counter) => counter.next,
-            None => {
-                let next = Catalog::decode_counter(
-                    turn.get(TreeId::CATALOG, &Catalog::counter_key(id))?.as_deref(),
-                );
-                turn.counters.insert(id, Counter { next, changed: false });
-                next
-            }
-        };
-        if let Some((given, _)) = encoding::take_integer(&self.encoder.key) {
-            return Ok((Some(given), next.is_some_and(|next| given >= next)));
-        }
-        let key = next.ok_or_else(|| {
+        let given = encoding::take_integer(&self.encoder.key).map(|(given, _)| given);
+        let (key, is_new) = self.txn.session.claim_key(self.table.id, given)?.ok_or_else(|| {
             let message = format!("table {:?} has used up its automatic keys", self.table.name);
             self.table.in_columns(&self.table.key, Error::new(ErrorKind::Limit, message))
         })?;
-        encoding::put_integer(&mut self.encoder.key, key);
-        Ok((Some(key), true))
+        if given.is_none() {
+            encoding::put_integer(&mut self.encoder.key, key);
+        }
+        Ok((Some(key), is_new))
     }
 
     /// The keys and indexed parts of the other rows that have this one's values in a unique index.
     fn rivals(&mut self, displace: Displace) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
-        let (table, turn, mut rivals) = (&*self.table, &mut self.txn.turn, Vec::new());
+        let (table, session, mut rivals) = (&*self.table, &mut self.txn.session, Vec::new());
         if !table.indexes.iter().any(|index| index.unique) {
             return Ok(rivals);
         }
@@ -217,8 +230,10 @@ impl<'a> TableMut<'a> {
         {
             let (values, key, false) = index.split_entry(table, entry)? else { continue };
             let range = KeyRange { start: values.to_vec(), end: Some([values, &[AFTER]].concat()) };
-            let found = BatchCursor::new(turn.pin(), index.id, range, Some(1))
-                .next_batch(Direction::Forward)?;
+            // The lock keeps other transactions from giving a row these values meanwhile.
+            let pin = session.view(Some((Lock::exclusive(), None)));
+            let found =
+                BatchCursor::new(pin, index.id, range, Some(1)).next_batch(Direction::Forward)?;
             let Some(other) = found.as_ref().map(|found| &found.entry(0).0[values.len()..]) else {
                 continue;
             };
@@ -226,10 +241,12 @@ impl<'a> TableMut<'a> {
                 continue;
             }
             if displace != Displace::AnyConflict {
-                return Err(turn.confirm(index.duplicate(table, entry), self.txn.durability));
+                let (error, theirs) = (index.duplicate(table, entry), [values, other].concat());
+                let is_seen = |seen: &Arc<Pin>| Ok(seen.get(index.id, &theirs)?.is_some());
+                return Err(session.confirm(error, self.txn.durability, is_seen));
             }
-            let old = turn
-                .get(table.id, other)?
+            let old = session
+                .get_to_change(table.id, other, Expect::Present)?
                 .ok_or_else(|| table.malformed().in_index(&index.name))?;
             rivals.push((other.to_vec(), indexed_part(table, other, &old)?.into()));
         }
@@ -241,7 +258,7 @@ impl<'a> TableMut<'a> {
 fn remove(txn: &mut Transaction, table: &TableDef, key: &[u8], value: &[u8]) -> Result<()> {
     let old = indexed_part(table, key, value)?;
     let op = Op::Row { key, old: Some(&old), new: None };
-    txn.turn.change(table.id, op).map_err(|error| error.in_table(&table.name))
+    txn.session.change(table.id, op).map_err(|error| error.in_table(&table.name))
 }
 
 /// As much of a row's value as it takes to find its index entries.

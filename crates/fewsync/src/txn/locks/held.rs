@@ -1,0 +1,164 @@
+//! The locks that transactions hold. It knows nothing of waiting.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::ranges::{Ranges, hull};
+use super::{Mode, Request, Target, TxnId};
+use crate::ids::TreeId;
+use crate::range::KeyRange;
+
+/// What a lock takes besides its keys: map nodes, counts and the allocator's headers.
+const LOCK_OVERHEAD_BYTES: usize = 128;
+
+pub(super) struct Held {
+    trees: BTreeMap<TreeId, TreeLocks>,
+    owners: BTreeMap<TxnId, Owner>,
+    /// Beyond this, a transaction's locks are traded for ranges.
+    bytes_per_owner: usize,
+}
+
+#[derive(Default)]
+struct TreeLocks {
+    keys: BTreeMap<Arc<[u8]>, SmallVec<[(TxnId, Mode); 1]>>,
+    ranges: BTreeMap<(TxnId, Mode), Ranges>,
+}
+
+#[derive(Default)]
+struct Owner {
+    trees: BTreeMap<TreeId, Holding>,
+    bytes: usize,
+    /// Its size after the last trade. If others stood in the way, it tries again at twice that.
+    bytes_kept: usize,
+}
+
+/// What one transaction has in one tree.
+#[derive(Default)]
+struct Holding {
+    keys: Vec<Arc<[u8]>>,
+    has_exclusive: bool,
+    bytes: usize,
+}
+
+impl Held {
+    pub(super) fn new(bytes_per_owner: usize) -> Self {
+        Self { trees: BTreeMap::new(), owners: BTreeMap::new(), bytes_per_owner }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.owners.values().map(|owner| owner.bytes).sum()
+    }
+
+    /// Whether the transaction has this lock already, or a stronger one.
+    pub(super) fn covers(&self, Request { txn, tree, target, mode }: &Request<'_>) -> bool {
+        let Some(locks) = self.trees.get(tree) else { return false };
+        let has_key = |key: &[u8]| {
+            let mut holders = locks.keys.get(key).into_iter().flatten();
+            holders.any(|(holder, held)| holder == txn && held >= mode)
+        };
+        let mut ranges = locks.ranges.range((*txn, *mode)..=(*txn, Mode::Exclusive));
+        matches!(target, Target::Key(key) if has_key(key))
+            || ranges.any(|(_, ranges)| ranges.covers(target))
+    }
+
+    /// The other transactions whose locks are in the way. One may come more than once.
+    pub(super) fn blockers(&self, request: &Request<'_>) -> impl Iterator<Item = TxnId> {
+        let is_in_the_way =
+            |(holder, held): &(TxnId, Mode)| *holder != request.txn && held.excludes(request.mode);
+        self.trees.get(&request.tree).into_iter().flat_map(move |locks| {
+            let keys = locks.keys.range::<[u8], _>(request.target.bounds());
+            let by_key =
+                keys.flat_map(|(_, holders)| holders).filter(move |lock| is_in_the_way(lock));
+            let ranges = locks.ranges.iter().filter(move |(lock, _)| is_in_the_way(lock));
+            let by_range = ranges.filter(|(_, ranges)| ranges.overlaps(&request.target));
+            by_key.chain(by_range.map(|(lock, _)| lock)).map(|(holder, _)| *holder)
+        })
+    }
+
+    pub(super) fn insert(&mut self, request: &Request<'_>) {
+        debug_assert!(self.blockers(request).next().is_none());
+        let Request { txn, tree, target, mode } = request;
+        let (locks, owner) =
+            (self.trees.entry(*tree).or_default(), self.owners.entry(*txn).or_default());
+        let holding = owner.trees.entry(*tree).or_default();
+        holding.has_exclusive |= *mode == Mode::Exclusive;
+        let key_bytes = match target {
+            Target::Key(key) => {
+                let key = Arc::<[u8]>::from(&**key);
+                let holders = locks.keys.entry(Arc::clone(&key)).or_default();
+                if let Some((_, held)) = holders.iter_mut().find(|(holder, _)| holder == txn) {
+                    *held = (*held).max(*mode);
+                    return;
+                }
+                holders.push((*txn, *mode));
+                holding.keys.push(key);
+                target.start().len()
+            }
+            Target::Range(range) => {
+                locks.ranges.entry((*txn, *mode)).or_default().insert(KeyRange::clone(range));
+                range.start.len() + range.end.as_ref().map_or(0, Vec::len)
+            }
+        };
+        holding.bytes += LOCK_OVERHEAD_BYTES + key_bytes;
+        owner.bytes += LOCK_OVERHEAD_BYTES + key_bytes;
+    }
+
+    pub(super) fn release(&mut self, txn: TxnId) {
+        for (tree, holding) in self.owners.remove(&txn).unwrap_or_default().trees {
+            self.release_in(txn, tree, holding);
+        }
+    }
+
+    fn release_in(&mut self, txn: TxnId, tree: TreeId, holding: Holding) {
+        let locks = self.trees.get_mut(&tree).expect("a tree is listed while it has locks");
+        for key in holding.keys {
+            let holders = locks.keys.get_mut(&key).expect("a holder's keys are listed");
+            holders.retain(|(holder, _)| *holder != txn);
+            if holders.is_empty() {
+                locks.keys.remove(&key);
+            }
+        }
+        locks.ranges.remove(&(txn, Mode::Shared));
+        locks.ranges.remove(&(txn, Mode::Exclusive));
+        if locks.keys.is_empty() && locks.ranges.is_empty() {
+            self.trees.remove(&tree);
+        }
+    }
+
+    /// If a transaction has very many locks, gives it one range over those of each tree instead.
+    /// A tree in which that would overlap another's lock stays as it is, so this never waits.
+    pub(super) fn escalate_if_due(&mut self, txn: TxnId) {
+        let Some(owner) = self.owners.get(&txn) else { return };
+        if owner.bytes < self.bytes_per_owner.max(2 * owner.bytes_kept) {
+            return;
+        }
+        // A range of names would keep others from tables that this transaction never used.
+        let is_large = |holding: &Holding| holding.bytes * 2 * owner.trees.len() >= owner.bytes;
+        let trees =
+            owner.trees.iter().filter(|(tree, own)| **tree != TreeId::CATALOG && is_large(own));
+        let requests: Vec<_> =
+            trees.filter_map(|(tree, own)| self.hull_of(txn, *tree, own)).collect();
+        for request in requests {
+            if self.blockers(&request).next().is_none() {
+                let owner = self.owners.get_mut(&txn).expect("it was there");
+                let holding = owner.trees.remove(&request.tree).expect("it was there");
+                owner.bytes -= holding.bytes;
+                self.release_in(txn, request.tree, holding);
+                self.insert(&request);
+            }
+        }
+        self.owners.entry(txn).and_modify(|owner| owner.bytes_kept = owner.bytes);
+    }
+
+    fn hull_of(&self, txn: TxnId, tree: TreeId, holding: &Holding) -> Option<Request<'static>> {
+        let ends = [holding.keys.iter().min(), holding.keys.iter().max()];
+        let keys = ends.into_iter().flatten().map(|key| Target::Key(Cow::Borrowed(key)).to_range());
+        let ranges = self.trees[&tree].ranges.range((txn, Mode::Shared)..=(txn, Mode::Exclusive));
+        let range = keys.chain(ranges.filter_map(|(_, ranges)| ranges.hull())).reduce(hull)?;
+        let mode = if holding.has_exclusive { Mode::Exclusive } else { Mode::Shared };
+        Some(Request { txn, tree, target: Target::Range(Cow::Owned(range)), mode })
+    }
+}
