@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use fewsync::{Database, Durability, ErrorKind, FeedPosition, Options, Result, Snapshot};
+use fewsync::{
+    Database, Durability, ErrorKind, FeedPosition, Isolation, Options, Result, Snapshot,
+};
 use fewsync_disk::{Fault, SimDisk, Volume};
 use fewsync_log::LogOptions;
 use shuttle::future::block_on;
@@ -11,7 +13,7 @@ use shuttle::thread;
 
 type Scenario = (&'static str, fn(u64));
 
-pub const ALL: [Scenario; 7] = [
+pub const ALL: [Scenario; 8] = [
     ("group commit", group_commit),
     ("checkpoint hand-over", checkpoint_hand_over),
     ("snapshots", snapshots),
@@ -19,6 +21,7 @@ pub const ALL: [Scenario; 7] = [
     ("a failed call", failed_call),
     ("a failed call under a feed", failed_call_under_a_feed),
     ("futures and the feed", futures),
+    ("concurrent transactions", concurrent_transactions),
 ];
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -248,4 +251,41 @@ fn futures(seed: u64) {
     };
     let blocking = all.writer(2, Durability::Durable);
     together([writer(false), writer(true), blocking, all.job(quitter), all.job(follower)]);
+}
+
+/// No count is lost among deadlocks, conflicts, cancels and exclusive transactions, and nobody waits for ever.
+fn concurrent_transactions(seed: u64) {
+    let all = Counting::new(seed);
+    let writer = |level| {
+        all.job(move |own| {
+            for _ in 0..3 {
+                own.assert_durable(own.db.transact_at(level, count_up).unwrap());
+            }
+        })
+    };
+    let quitter = |own: Counting| {
+        let mut txn = block_on(own.db.begin_async()).unwrap();
+        let canceller = txn.canceller();
+        let cancelling = thread::spawn(move || canceller.cancel());
+        if let Err(error) = count_up(&mut txn) {
+            assert!(matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Deadlock), "{error}");
+        }
+        cancelling.join().unwrap();
+    };
+    let awaiter = |own: Counting| loop {
+        let mut txn = block_on(own.db.begin_async()).unwrap();
+        match count_up(&mut txn) {
+            Ok(count) => return block_on(txn.commit_async()).map(|()| own.assert_durable(count)),
+            Err(error) => assert!(error.is_retryable(), "{error}"),
+        }
+    };
+    together([
+        writer(Isolation::Serializable),
+        writer(Isolation::Serializable),
+        writer(Isolation::Snapshot),
+        all.writer(2, Durability::Durable),
+        all.job(quitter),
+        all.job(move |own| awaiter(own).unwrap()),
+    ]);
+    assert_eq!(count_in(&all.db.snapshot()), 12);
 }

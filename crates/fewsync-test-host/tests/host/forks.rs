@@ -43,6 +43,28 @@ fn a_child_cannot_use_or_close_the_parents_store() {
 }
 
 #[test]
+fn a_child_cannot_use_or_release_the_locks_of_a_concurrent_transaction() {
+    alone(|| {
+        let db = Database::open("db").unwrap();
+        let mut txn = db.begin().unwrap();
+        txn.tree("t").unwrap().put("parent", "").unwrap();
+        let (savepoint, view) = (txn.savepoint(), txn.tree("t").unwrap().view());
+        let (txn, child) = fork(txn, |mut txn| {
+            assert_refused(db.begin());
+            assert_refused(db.transact(|_| Ok(())));
+            assert_refused(view.get("parent"));
+            assert_refused(txn.tree("t"));
+            assert_refused(txn.roll_back_to(&savepoint));
+            txn.canceller().cancel();
+            assert_refused(txn.commit());
+        });
+        child.join();
+        txn.commit().unwrap();
+        assert!(db.snapshot().tree("t").unwrap().get("parent").unwrap().is_some());
+    });
+}
+
+#[test]
 fn every_call_of_a_database_is_refused_with_or_without_threads() {
     alone(|| {
         for has_threads in [true, false] {
