@@ -276,7 +276,7 @@ fn history(seed: u64, levels: &[Isolation]) -> Vec<(Isolation, bool)> {
             }
             95..105 if !is_exclusive => _ = db.maintain().unwrap(),
             105..107 if !is_exclusive => db.checkpoint().unwrap(),
-            107 if !is_exclusive => _ = db.compact().unwrap(),
+            107 if !is_exclusive => db.compact().unwrap(),
             108..111 => {
                 let cut = disk.fork(rng.u64(..));
                 cut.cut_power();

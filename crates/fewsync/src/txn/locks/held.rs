@@ -21,9 +21,11 @@ pub(super) struct Held {
     bytes_per_owner: usize,
 }
 
+type Holders = SmallVec<[(TxnId, Mode); 1]>;
+
 #[derive(Default)]
 struct TreeLocks {
-    keys: BTreeMap<Arc<[u8]>, SmallVec<[(TxnId, Mode); 1]>>,
+    keys: BTreeMap<Arc<[u8]>, Holders>,
     ranges: BTreeMap<(TxnId, Mode), Ranges>,
 }
 
