@@ -58,7 +58,7 @@ impl Database {
     /// it runs `work` again in a new one, so `work` should have no effect outside the transaction.
     ///
     /// # Errors
-    /// An error of `work` rolls the transaction back. A [retryable](Error::is_retryable) one is given
+    /// An error of `work` rolls the transaction back. A deadlock or a conflict is given
     /// only once the [lock timeout](Options::lock_timeout) has passed since the first try.
     pub fn transact<T>(&self, work: impl FnMut(&mut Transaction) -> Result<T>) -> Result<T> {
         self.transact_at(Isolation::Serializable, work)
@@ -76,7 +76,8 @@ impl Database {
             let error = match retries.run(|| work(&mut txn)) {
                 Ok(done) => match txn.commit() {
                     Ok(()) => return Ok(done),
-                    Err(error) => error.into(),
+                    Err(error) if error.is_retryable() => error.into(),
+                    Err(error) => return Err(error.into()),
                 },
                 Err(error) => {
                     txn.rollback();

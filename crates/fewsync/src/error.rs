@@ -130,7 +130,7 @@ impl Error {
     }
 
     /// Whether running the whole transaction again may succeed: after a deadlock, a conflict or a
-    /// lock timeout. [`Database::transact`](crate::Database::transact) does that.
+    /// lock timeout. [`Database::transact`](crate::Database::transact) does so after the first two.
     pub fn is_retryable(&self) -> bool {
         matches!(self.kind(), ErrorKind::Deadlock | ErrorKind::Conflict | ErrorKind::LockTimeout)
     }

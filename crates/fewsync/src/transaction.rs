@@ -76,7 +76,8 @@ impl Transaction {
         Ok(TableMut::new(self, table))
     }
 
-    /// Whether a tree or table has this name now. It takes no lock.
+    /// Whether a tree or table has this name now. It takes no lock, so beside other transactions
+    /// the answer may change at once. [`table`](Self::table) locks the name even if it fails.
     pub fn contains(&self, name: &str) -> bool {
         self.session.contains(name)
     }

@@ -19,6 +19,8 @@ pub(crate) struct PendingCommit {
     view: View,
     promises: Promises,
     changed: bool,
+    /// That of its last change.
+    pub(crate) seq: Seq,
 }
 
 impl PendingCommit {
@@ -43,10 +45,6 @@ impl PendingCommit {
         }
         engine.worker.ask(move || Arc::clone(&self.engine).guard_commit(|| self.reveal()))
     }
-
-    pub(crate) fn seq(&self) -> Seq {
-        self.view.seq
-    }
 }
 
 impl Engine {
@@ -59,7 +57,8 @@ impl Engine {
     pub(crate) fn empty_commit(self: &Arc<Self>, level: Durability) -> PendingCommit {
         let Ordered { view, promises } = &*self.ordered();
         let promises = promises.and(level, view.log_end);
-        PendingCommit { engine: Arc::clone(self), view: view.clone(), promises, changed: false }
+        let (engine, seq) = (Arc::clone(self), view.seq);
+        PendingCommit { engine, view: view.clone(), promises, changed: false, seq }
     }
 
     /// What snapshots see, if that has reached `level`.
@@ -96,9 +95,10 @@ impl Turn {
         // Even with no changes of its own, a transaction has read those before it.
         self.promises = self.promises.and(level, self.view.log_end);
         self.keep_changes().for_each(|pin| engine.watch(pin));
+        let seq = self.view.seq;
         engine.freeze_if_due(&mut self);
         let (view, promises) = (self.committed.view.clone(), self.promises);
-        Ok(PendingCommit { engine, view, promises, changed })
+        Ok(PendingCommit { engine, view, promises, changed, seq })
     }
 
     /// Makes sure that a table's next automatic key is no lower than `next`.

@@ -208,6 +208,7 @@ impl Engine {
     /// The memory of memtables that only snapshots still need.
     pub(super) fn pinned_bytes(&self, state: &State) -> usize {
         let frozen = state.job.as_ref().map_or(0, |job| job.bytes.saturating_sub(job.freed_bytes));
-        self.store().pool.memtable_bytes().saturating_sub(state.active_bytes + frozen)
+        let private = self.readers.private_bytes.load(std::sync::atomic::Ordering::Relaxed);
+        self.store().pool.memtable_bytes().saturating_sub(state.active_bytes + frozen + private)
     }
 }

@@ -6,7 +6,7 @@ mod overlay;
 mod scan;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use fewsync_disk::PerProcess;
 use fewsync_disk::sync::RwLock;
@@ -37,6 +37,8 @@ pub(crate) struct Readers {
     pub(crate) has_hot_leaf: AtomicBool,
     /// The time that scans have lost to the active memtable's layers, in rough nanoseconds.
     pub(crate) memtable_heat: AtomicU64,
+    /// The memtables of concurrent transactions. They draw on the pool, but no spill frees them.
+    pub(crate) private_bytes: AtomicUsize,
 }
 
 impl Readers {
@@ -49,6 +51,7 @@ impl Readers {
             signal: Signal::default(),
             has_hot_leaf: false.into(),
             memtable_heat: 0.into(),
+            private_bytes: 0.into(),
         })
     }
 

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use fewsync_log::Durability;
 
@@ -26,6 +27,8 @@ pub(super) struct Concurrent {
     /// `None` if the catalog must be built again.
     base_catalog: Option<Arc<Catalog>>,
     plain_reads: PlainReads,
+    /// Its part of `Readers::private_bytes`.
+    counted_bytes: usize,
     _pass: Pass,
 }
 
@@ -75,6 +78,7 @@ impl Concurrent {
             changes: WriteSet::new(&engine.readers, view, shared.transaction_bytes),
             base_catalog: Some(catalog),
             plain_reads,
+            counted_bytes: 0,
             _pass: pass,
         })
     }
@@ -213,7 +217,14 @@ impl Concurrent {
                 )?;
             }
         }
-        self.changes.change_all(ops)
+        let changed = self.changes.change_all(ops);
+        self.count_as_private(self.changes.bytes);
+        changed
+    }
+
+    fn count_as_private(&mut self, bytes: usize) {
+        let growth = bytes.wrapping_sub(std::mem::replace(&mut self.counted_bytes, bytes));
+        self.changes.readers.private_bytes.fetch_add(growth, Relaxed);
     }
 
     /// These locks are what makes a writer wait for a scan of an index that its row enters or leaves.
@@ -272,14 +283,18 @@ impl Concurrent {
     }
 
     pub(super) fn roll_back_to(&mut self, mark: &Mark) {
+        let catalog = Arc::clone(&self.changes.view.catalog);
         self.changes.roll_back_to(mark);
-        self.base_catalog = None;
+        self.count_as_private(self.changes.bytes);
+        if !Arc::ptr_eq(&catalog, &self.changes.view.catalog) {
+            self.base_catalog = None;
+        }
     }
 
     /// Gives the changes their place in the log. The locks go when this returns, before the sync:
     /// whoever reads the changes then commits later in the log, and so waits for the same sync or a later one.
     pub(super) fn order(self, level: Durability) -> Result<PendingCommit> {
-        self.locker.check_alive()?;
+        self.locker.seal()?;
         if self.changes.record.is_empty() {
             return Ok(self.engine().empty_commit(level));
         }
@@ -293,7 +308,7 @@ impl Concurrent {
             turn.raise_counter(*table, counter.next)?;
         }
         let pending = turn.order(level)?;
-        self.tell_open_snapshots(pending.seq());
+        self.tell_open_snapshots(pending.seq);
         Ok(pending)
     }
 
@@ -322,6 +337,7 @@ impl Concurrent {
 impl Drop for Concurrent {
     fn drop(&mut self) {
         self.changes.end_reads();
+        self.count_as_private(0);
         self.locker.release_all();
         if let PlainReads::Snapshot(pin) = &self.plain_reads {
             self.locker.shared.recent.close_snapshot(pin.seq);

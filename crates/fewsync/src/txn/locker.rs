@@ -19,7 +19,7 @@ pub(super) struct Locker {
     snapshot: Option<Seq>,
     timeout_micros: AtomicU64,
     is_victim: AtomicBool,
-    has_met_retryable: AtomicBool,
+    has_lost_a_race: AtomicBool,
 }
 
 /// Ends a transaction's wait for a lock, from any thread.
@@ -75,7 +75,7 @@ impl Locker {
             snapshot,
             timeout_micros: 0.into(),
             is_victim: false.into(),
-            has_met_retryable: false.into(),
+            has_lost_a_race: false.into(),
         };
         locker.set_timeout(shared.lock_timeout);
         Arc::new(locker)
@@ -95,9 +95,9 @@ impl Locker {
         self.is_victim.load(Relaxed)
     }
 
-    /// Whether any call has failed in a way that a new transaction might not.
-    pub(super) fn has_met_retryable(&self) -> bool {
-        self.has_met_retryable.load(Relaxed)
+    /// Whether any call has met a deadlock or a conflict.
+    pub(super) fn has_lost_a_race(&self) -> bool {
+        self.has_lost_a_race.load(Relaxed)
     }
 
     /// Takes a lock, and says whether it did. Only [`IfTaken::Skip`] makes that false.
@@ -176,8 +176,15 @@ impl Locker {
     }
 
     pub(super) fn note(&self, error: Error) -> Error {
-        self.has_met_retryable.fetch_or(error.is_retryable(), Relaxed);
+        let has_lost = matches!(error.kind(), ErrorKind::Deadlock | ErrorKind::Conflict);
+        self.has_lost_a_race.fetch_or(has_lost, Relaxed);
         error
+    }
+
+    /// From now on it keeps its locks until they are [released](Self::release_all).
+    pub(super) fn seal(&self) -> Result<()> {
+        self.check_alive()?;
+        if self.shared.locks.seal(self.id) { Ok(()) } else { Err(deadlock()) }
     }
 
     pub(super) fn release_all(&self) {

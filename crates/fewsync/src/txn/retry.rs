@@ -39,7 +39,7 @@ struct Running;
 
 impl Drop for Running {
     fn drop(&mut self) {
-        RUNNING.with_borrow_mut(Vec::pop);
+        let _ = RUNNING.try_with(|running| running.borrow_mut().pop());
     }
 }
 
@@ -80,7 +80,8 @@ impl Retries<'_> {
     }
 
     pub(crate) fn run<T>(&self, work: impl FnOnce() -> T) -> T {
-        RUNNING.with_borrow_mut(|running| running.push(Arc::as_ptr(self.shared)));
+        // The list is gone in the destructors of an exiting thread, which then go unchecked.
+        let _ = RUNNING.try_with(|running| running.borrow_mut().push(Arc::as_ptr(self.shared)));
         let _running = Running;
         work()
     }
@@ -88,7 +89,7 @@ impl Retries<'_> {
     /// After a try has failed and ended, says whether to make another, and waits until that is due.
     pub(crate) fn pause(&mut self) -> bool {
         let Some(last) = self.last.take() else { return false };
-        if !last.has_met_retryable() || now() - self.began >= self.shared.lock_timeout {
+        if !last.has_lost_a_race() || now() - self.began >= self.shared.lock_timeout {
             return false;
         }
         self.has_deadlocked |= last.is_victim();

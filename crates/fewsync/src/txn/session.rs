@@ -124,10 +124,7 @@ impl Session {
     }
 
     pub(crate) fn new_ids(&self, count: usize) -> Result<Vec<TreeId>> {
-        match &self.0 {
-            Kind::Exclusive(_) => self.catalog().new_ids(count),
-            Kind::Concurrent(_) => self.shared().numbers.new_ids(self.catalog(), count),
-        }
+        self.shared().numbers.new_ids(self.catalog(), count)
     }
 
     /// A read at the transaction's isolation level.

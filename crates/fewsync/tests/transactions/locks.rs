@@ -155,3 +155,65 @@ fn a_view_ends_with_its_transaction() {
     assert_fails(view.get("a"), ErrorKind::Closed);
     assert_eq!(db.stats().lock_bytes, 0);
 }
+
+/// Such a read may close a cycle, and a victim must not commit without its locks.
+#[test]
+fn a_read_during_a_commit_never_loses_an_update() {
+    let db = with_keys(&["a"]);
+    let append = |txn: &mut fewsync::Transaction| {
+        let mut tree = txn.tree("t")?;
+        let old = tree.locking(Lock::exclusive()).get("a")?.unwrap();
+        tree.put("a", [&old[..], b"+"].concat())
+    };
+    let mut commits = 0;
+    for round in 1..=300 {
+        let (mut txn, mut other) = (db.begin().unwrap(), db.begin().unwrap());
+        append(&mut txn).and(put(&mut other, "b")).unwrap();
+        (0..round).try_for_each(|n| put(&mut txn, &format!("a{n}"))).unwrap();
+        let (view, waits) = (txn.tree("t").unwrap().view(), db.stats().lock_waits);
+        scope(|scope| {
+            scope.spawn(move || append(&mut other).and(other.commit()).unwrap());
+            wait_until(|| db.stats().lock_waits > waits);
+            let commit = txn.commit_async();
+            std::thread::sleep(Duration::from_micros(round % 50));
+            drop(view.get("b"));
+            commits += 1 + usize::from(block_on(commit).is_ok());
+        });
+        assert_eq!(db.snapshot().tree("t").unwrap().get("a").unwrap().unwrap().len(), commits);
+    }
+}
+
+#[test]
+fn a_closure_runs_again_only_after_a_deadlock_or_a_conflict() {
+    let disk = fewsync_disk::SimDisk::new(1);
+    let db = crate::options(&disk).background_threads(false).open("/db").unwrap();
+    db.transact(|txn| put(txn, "a")).unwrap();
+    let (mut holder, mut tries) = (db.begin().unwrap(), 0);
+    put(&mut holder, "a").unwrap();
+    let busy = db.transact(|txn| {
+        tries += 1;
+        txn.tree("t")?.locking(Lock::shared().no_wait()).get("a")
+    });
+    assert_fails(busy, ErrorKind::LockTimeout);
+    assert_eq!(tries, 1);
+
+    let unknown = db.transact_at(Isolation::Snapshot, |txn| {
+        db.transact(|other| put(other, "b"))?;
+        assert_fails(put(txn, "b"), ErrorKind::Conflict);
+        disk.fail_after(0, fewsync_disk::Fault::Io);
+        put(txn, "c")
+    });
+    assert_fails(unknown, ErrorKind::OutcomeUnknown);
+}
+
+#[test]
+fn a_large_transaction_is_not_taken_for_old_snapshots() {
+    let db = with_keys(&[]);
+    let _old = db.snapshot();
+    db.transact(|txn| put(txn, "newer")).unwrap();
+    let mut txn = db.begin().unwrap();
+    (0..20_000).try_for_each(|n| put(&mut txn, &n.to_string())).unwrap();
+    assert_eq!(db.stats().old_snapshots, 1);
+    let (pinned, own) = (db.stats().pinned_memory_bytes as usize, txn.memory_bytes());
+    assert!(pinned < own / 10, "{pinned} of {own}");
+}

@@ -6,7 +6,7 @@
 mod held;
 mod ranges;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -76,7 +76,7 @@ struct State {
     waiting: BTreeMap<Ticket, Waiter>,
     /// How the waits ended whose transactions have yet to look.
     answers: BTreeMap<Ticket, Result<(), Refusal>>,
-    /// Each open transaction, and whether its next wait is cancelled.
+    /// Each transaction that may still ask for locks, and whether its next wait is cancelled.
     open: BTreeMap<TxnId, bool>,
     /// They are woken once the mutex is free, since a waker may do anything.
     to_wake: Vec<Waker>,
@@ -181,6 +181,18 @@ impl Locks {
         self.unlock_and_wake(state);
     }
 
+    /// Refuses the transaction any more locks, so that no cursor of its can make it a victim while it
+    /// commits. Says whether it still has those that it took.
+    pub(super) fn seal(&self, txn: TxnId) -> bool {
+        let mut state = self.state.lock();
+        let was_open = state.open.remove(&txn).is_some();
+        if state.refuse_waits_of(txn, Refusal::Ended) {
+            state.grant_what_is_free();
+        }
+        self.unlock_and_wake(state);
+        was_open
+    }
+
     /// Releases all of a transaction's locks. Ending it again does nothing.
     pub(super) fn end(&self, txn: TxnId) {
         let mut state = self.state.lock();
@@ -224,15 +236,20 @@ impl State {
         if !self.waiting.values().any(|waiter| is_in_line(waiter) || is_in_the_way_of(waiter)) {
             return false;
         }
-        let mut seen: BTreeSet<_> = self.blockers(request, ticket).collect();
-        let mut unvisited = Vec::from_iter(seen.iter().copied());
+        let mut waits = BTreeMap::<_, Vec<_>>::new();
+        for (ticket, waiter) in &self.waiting {
+            waits.entry(waiter.request.txn).or_default().push((*ticket, &waiter.request));
+        }
+        let mut unvisited = Vec::from_iter(self.blockers(request, ticket));
         while let Some(txn) = unvisited.pop() {
-            for (ticket, waiter) in self.waiting.iter().filter(|(_, its)| its.request.txn == txn) {
-                let blockers = self.blockers(&waiter.request, *ticket);
-                unvisited.extend(blockers.filter(|blocker| seen.insert(*blocker)));
+            if txn == request.txn {
+                return true;
+            }
+            for (ticket, its_request) in waits.remove(&txn).unwrap_or_default() {
+                unvisited.extend(self.blockers(its_request, ticket));
             }
         }
-        seen.contains(&request.txn)
+        false
     }
 
     fn grant_what_is_free(&mut self) {
@@ -262,11 +279,10 @@ impl State {
     }
 
     fn end(&mut self, txn: TxnId) {
-        if self.open.remove(&txn).is_some() {
-            // One of its cursors may be waiting on another thread.
-            self.refuse_waits_of(txn, Refusal::Ended);
-            self.held.release(txn);
-            self.grant_what_is_free();
-        }
+        self.open.remove(&txn);
+        // One of its cursors may be waiting on another thread.
+        self.refuse_waits_of(txn, Refusal::Ended);
+        self.held.release(txn);
+        self.grant_what_is_free();
     }
 }
