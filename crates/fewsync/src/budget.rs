@@ -42,6 +42,17 @@ impl Budget {
         (self.total / 4).min(32 * MIB) + 16 * MIB
     }
 
+    /// What a transaction's changes may take before it spills them. Under a tiny budget, a share of
+    /// that would send everyday transactions the long way round.
+    pub(crate) fn spill_bytes(self) -> usize {
+        (self.total / 4).clamp(4 * MIB, 1024 * MIB)
+    }
+
+    /// The pieces in which a large transaction's record is staged.
+    pub(crate) fn piece_bytes(self) -> usize {
+        self.io_pages() * PAGE_BYTES
+    }
+
     /// What one transaction's locks may take before it trades them for ranges.
     pub(crate) fn lock_bytes(self) -> usize {
         self.total / 16

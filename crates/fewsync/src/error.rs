@@ -52,6 +52,9 @@ pub enum ErrorKind {
     LockTimeout,
     /// A [`Canceller`](crate::Canceller) ended the wait for a lock. Only this call has failed.
     Cancelled,
+    /// The call needs the database to itself, and a transaction that was prepared before this
+    /// opening has yet to be committed or rolled back.
+    InDoubt,
 }
 
 /// A failure. Its message names the thing, the cause and, where there is one, the remedy.

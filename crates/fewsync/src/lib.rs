@@ -9,9 +9,8 @@
 //! # let dir = tempfile::tempdir().unwrap();
 //! let db = fewsync::Database::open(dir.path())?;
 //!
-//! let mut txn = db.write()?;
-//! txn.tree("colours")?.put("sky", "blue")?;
-//! txn.commit()?; // Durable from here on.
+//! // It runs beside other threads' transactions, and is durable when this returns.
+//! db.transact(|txn| txn.tree("colours")?.put("sky", "blue"))?;
 //!
 //! let colours = db.snapshot().tree("colours")?;
 //! assert_eq!(colours.get("sky")?, Some(b"blue".to_vec()));
@@ -22,56 +21,52 @@
 //! The feature `zstd` adds [`Compression::Zstd`], and needs a C compiler.
 #![forbid(unsafe_code)]
 
-mod backup;
+// The foundation, which any layer may use.
 mod budget;
-mod check;
-mod checkpoint;
-mod compression;
-mod database;
-mod dead_spans;
-mod dump;
-mod engine;
 mod error;
-mod feed;
 mod ids;
 mod key;
-mod leaves;
 pub mod limits;
-mod memtable;
 mod options;
 mod range;
-mod read;
-mod rebuild;
-mod run;
-mod salvage;
-mod schema;
 mod signal;
-mod snapshot;
-mod sort;
 mod stats;
+
+// The layers, from the bottom up. Each uses only those before it, which `tests/layers.rs` checks.
 mod store;
-mod table;
-mod transaction;
-mod tree;
+
+mod lsm;
+
+mod catalog;
+
+mod version;
+
+mod maintenance;
+
+mod commit;
+
+mod engine;
+
 mod txn;
 
-pub use backup::{Backup, Backups};
-pub use check::CheckReport;
-pub use compression::Compression;
-pub use database::Database;
+mod table;
+
+mod api;
+
+mod tools;
+
+pub use api::{Cursor, Database, Entry, Snapshot, Transaction, Tree, TreeMut, Unsynced};
+pub use catalog::{Column, ColumnType, Index, Schema, Timestamp, Value};
+pub use commit::Savepoint;
 pub use error::{Error, ErrorKind, Result};
-pub use feed::{Change, Commit, Feed, FeedPosition};
 pub use fewsync_disk::{Archive, ArchivedFile, FlushMethod, FlushSettings, IoCounts, UnknownName};
 pub use fewsync_log::Durability;
 pub use options::Options;
-pub use salvage::{Loss, Salvage};
-pub use schema::{Column, ColumnType, Index, Schema, Timestamp, Value};
-pub use snapshot::Snapshot;
 pub use stats::Stats;
+pub use store::Compression;
 pub use table::{Row, Rows, Scan, Table, TableMut};
-pub use transaction::Transaction;
-pub use tree::{Cursor, Entry, Tree, TreeMut};
-pub use txn::{Canceller, Isolation, Lock, Savepoint};
+pub use tools::{Backup, Backups, Change, CheckReport, Commit, Feed, FeedPosition, Loss, Salvage};
+pub use txn::{Canceller, Isolation, Lock, TransactionId};
 
 /// The format version of the root and the data file, and of the commits in the log.
 const FORMAT_VERSION: u32 = 1;

@@ -8,10 +8,10 @@ pub const MAX_KEY_BYTES: usize = 16 << 10;
 /// The longest value of a tree, and the longest row as encoded.
 pub const MAX_VALUE_BYTES: usize = 256 << 20;
 
-/// The default cap on the keys and values that one transaction writes.
-pub(crate) const DEFAULT_TRANSACTION_BYTES: usize = 512 << 20;
+/// The longest id of a prepared transaction.
+pub const MAX_PREPARED_ID_BYTES: usize = 1024;
 
-/// How far [`Options::transaction_bytes`](crate::Options::transaction_bytes) can raise that cap.
+/// The highest cap that [`Options::transaction_bytes`](crate::Options::transaction_bytes) takes. By default there is none.
 pub const MAX_TRANSACTION_BYTES: usize = 2000 << 20;
 
 /// The smallest memory budget.

@@ -1,16 +1,19 @@
-use std::path::Path;
 use std::time::Duration;
 
 use fewsync_disk::{FlushSettings, Volume};
 use fewsync_log::Durability;
 
-use crate::engine::Draft;
-use crate::limits::{
-    self, DEFAULT_TRANSACTION_BYTES, MAX_FEED_BYTES, MAX_TRANSACTION_BYTES, MIN_MEMORY_BYTES,
-};
-use crate::{Database, Error, ErrorKind, Result};
+use crate::limits::{self, MAX_FEED_BYTES, MAX_TRANSACTION_BYTES, MIN_MEMORY_BYTES};
+use crate::{Error, ErrorKind, Result};
 
-/// How to open a [`Database`]. Only [`feed_bytes`](Self::feed_bytes) is stored, so each opening
+/// Opens a new database that is filled from elsewhere.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Draft {
+    /// That of the database whose backup it is restored from.
+    pub(crate) family_id: Option<u64>,
+}
+
+/// How to open a [`Database`](crate::Database). Only [`feed_bytes`](Self::feed_bytes) is stored, so each opening
 /// may choose the rest afresh.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -20,7 +23,8 @@ pub struct Options {
     pub(crate) flush: FlushSettings,
     pub(crate) create: bool,
     pub(crate) read_only: bool,
-    pub(crate) transaction_bytes: usize,
+    pub(crate) transaction_bytes: Option<usize>,
+    pub(crate) spill_bytes: Option<usize>,
     pub(crate) lock_timeout: Duration,
     pub(crate) volume: Volume,
     pub(crate) background_threads: bool,
@@ -36,7 +40,8 @@ impl Default for Options {
             flush: FlushSettings::default(),
             create: true,
             read_only: false,
-            transaction_bytes: DEFAULT_TRANSACTION_BYTES,
+            transaction_bytes: None,
+            spill_bytes: None,
             lock_timeout: Duration::from_secs(50),
             volume: Volume::default(),
             background_threads: true,
@@ -77,9 +82,15 @@ impl Options {
         Self { read_only, ..self }
     }
 
-    /// The cap on what one transaction writes. It is held in memory on top of the budget.
+    /// A cap on the keys and values that one transaction writes. Without one, only the disk sets a limit.
     pub fn transaction_bytes(self, transaction_bytes: usize) -> Self {
-        Self { transaction_bytes, ..self }
+        Self { transaction_bytes: Some(transaction_bytes), ..self }
+    }
+
+    /// The memory at which a transaction spills, for tests that want that to happen often.
+    #[doc(hidden)]
+    pub fn spill_bytes(self, spill_bytes: usize) -> Self {
+        Self { spill_bytes: Some(spill_bytes.max(1)), ..self }
     }
 
     /// How long a transaction waits for one lock, unless it sets its own time: 50 seconds by default.
@@ -102,7 +113,7 @@ impl Options {
     }
 
     /// Whether threads do the background work. Without them a writer does what it cannot go on
-    /// without, [`Database::maintain`] does the rest, and nothing syncs on a timer.
+    /// without, [`Database::maintain`](crate::Database::maintain) does the rest, and nothing syncs on a timer.
     pub fn background_threads(self, background_threads: bool) -> Self {
         Self { background_threads, ..self }
     }
@@ -111,8 +122,11 @@ impl Options {
         self.create && !self.read_only
     }
 
-    /// Opens the database in the directory `path`, and recovers it if it was not closed.
-    pub fn open(self, path: impl AsRef<Path>) -> Result<Database> {
+    pub(crate) fn has_threads(&self) -> bool {
+        self.background_threads && !self.read_only
+    }
+
+    pub(crate) fn check_limits(&self) -> Result<()> {
         if self.memory_bytes < MIN_MEMORY_BYTES {
             let bytes = self.memory_bytes;
             let message = format!(
@@ -120,12 +134,16 @@ impl Options {
             );
             return Err(Error::new(ErrorKind::Limit, message));
         }
-        limits::check("a transaction cap", self.transaction_bytes, MAX_TRANSACTION_BYTES)?;
+        limits::check(
+            "a transaction cap",
+            self.transaction_bytes.unwrap_or(0),
+            MAX_TRANSACTION_BYTES,
+        )?;
         if let Some(bytes) = self.feed_bytes.filter(|bytes| *bytes > MAX_FEED_BYTES) {
             let message =
                 format!("a change feed of {bytes} bytes is over the limit of {MAX_FEED_BYTES}");
             return Err(Error::new(ErrorKind::Limit, message));
         }
-        Database::with_options(path.as_ref(), &self)
+        Ok(())
     }
 }

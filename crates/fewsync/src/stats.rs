@@ -56,6 +56,8 @@ pub struct Stats {
     pub open_transactions: u64,
     /// How long ago the oldest of them began.
     pub oldest_transaction: Option<Duration>,
+    /// Prepared transactions that await their outcome. Those of this opening count as open too.
+    pub prepared_transactions: u64,
     /// How often a transaction had to wait for a lock.
     pub lock_waits: u64,
     /// Transactions that were rolled back to end a deadlock.
@@ -97,6 +99,7 @@ impl Stats {
             cache_bytes: 0,
             open_transactions: 0,
             oldest_transaction: None,
+            prepared_transactions: 0,
             lock_waits: 0,
             deadlocks: 0,
             lock_bytes: 0,

@@ -5,19 +5,13 @@ use std::path::Path;
 use fewsync_disk::{FilePolicy, SlotFile, SyncSite, Volume};
 use fewsync_log::Position;
 
-use super::Engine;
 use super::open::{ROOT_FILE, is_content};
-use crate::checkpoint::{ROOT_FORMAT, Root, Stage};
+use crate::maintenance::{ROOT_FORMAT, Root, Stage};
+use crate::options::Draft;
 use crate::{Error, ErrorKind, Result};
 
 /// Its log does not begin at the start, so the change feed cannot pass for all that it holds.
 const LOG_START: Position = Position::new(4096);
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Draft {
-    /// That of the database whose backup it is restored from.
-    pub(crate) family_id: Option<u64>,
-}
 
 fn is_draft(volume: &Volume, dir: &Path) -> Result<bool> {
     let path = dir.join(ROOT_FILE);
@@ -71,16 +65,5 @@ impl Draft {
             volume.remove(&dir.join(ROOT_FILE))?;
         }
         Ok(())
-    }
-}
-
-impl Engine {
-    pub(crate) fn finish_draft(self: &std::sync::Arc<Self>, feed_bytes: Option<u64>) -> Result<()> {
-        self.checkpoint()?;
-        let checkpointer = &mut *self.checkpointer.lock();
-        (checkpointer.root.stage, checkpointer.root.feed_bytes) =
-            (Stage::Ready, feed_bytes.unwrap_or(0));
-        let finished = self.root_current_leaves(checkpointer);
-        finished.inspect_err(|error| _ = self.fail(error.clone()))
     }
 }

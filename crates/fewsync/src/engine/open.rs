@@ -6,11 +6,9 @@ use std::sync::Arc;
 use fewsync_disk::{Access, DirLock, SlotFile, SyncSite, Volume};
 use fewsync_log::{Host, Log, LogOptions, Position};
 
-use super::checkpointer::Checkpointer;
-use super::retention::kept_from;
 use crate::budget::Budget;
-use crate::checkpoint::{Contents, ROOT_FORMAT, Root, Stage};
 use crate::limits::MAX_FEED_BYTES;
+use crate::maintenance::{Contents, ROOT_FORMAT, Root, RootFile, Stage, kept_from};
 use crate::store::{PAGE, RESERVE_FILE, Reserve, Store, header};
 use crate::{Error, Options, Result};
 
@@ -41,7 +39,7 @@ pub(super) struct Files {
     /// Before the store, which holds the lock.
     pub(super) log: Log,
     pub(super) store: Arc<Store>,
-    pub(super) checkpointer: Checkpointer,
+    pub(super) root: RootFile,
     pub(super) data_volume: Volume,
     pub(super) log_volume: Volume,
 }
@@ -77,14 +75,8 @@ pub(super) fn open_files(dir: &Path, options: &Options, budget: Budget) -> Resul
         slots.update(&root.encode(), SyncSite("open.feed"))?;
         log.release(root.feed_start);
     }
-    let checkpointer = Checkpointer::new(slots, root, rooted);
-    Ok(Files {
-        store,
-        log,
-        checkpointer,
-        data_volume: opening.data_volume,
-        log_volume: opening.log_volume,
-    })
+    let root = RootFile::new(slots, root, rooted);
+    Ok(Files { store, log, root, data_volume: opening.data_volume, log_volume: opening.log_volume })
 }
 
 fn no_database(dir: &Path) -> Error {

@@ -7,8 +7,8 @@ use fewsync_disk::PAGE_BYTES;
 use quick_cache::sync::DefaultLifecycle;
 use quick_cache::{OptionsBuilder, Weighter};
 
+use super::{Block, BlockIndex};
 use crate::ids::ObjectId;
-use crate::run::{Block, BlockIndex};
 
 /// The cache's own slot, the reference count and the allocator's headers.
 const ENTRY_OVERHEAD: usize = 160;

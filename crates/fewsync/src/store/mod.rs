@@ -1,7 +1,10 @@
 //! The data file, its free space, and the memory that holds parts of it.
 
 mod blob;
+pub(crate) mod block;
+mod block_index;
 mod cache;
+mod compression;
 mod free_map;
 pub(crate) mod header;
 mod pool;
@@ -17,7 +20,10 @@ use fewsync_disk::sync::Mutex;
 use fewsync_disk::{AlignedBuf, DirLock, File, PAGE_BYTES, Process, SyncSite};
 
 pub(crate) use blob::{Blob, MAX_INLINE_BYTES};
+pub(crate) use block::Block;
+pub(crate) use block_index::BlockIndex;
 use cache::Cache;
+pub use compression::Compression;
 use free_map::{Extent, FreeMap};
 pub(crate) use pool::{Buffer, Charge, Pool};
 pub(crate) use reserve::{RESERVE_FILE, Reserve};

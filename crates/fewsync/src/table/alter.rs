@@ -2,21 +2,40 @@
 
 use std::sync::Arc;
 
-use crate::engine::Op;
+use crate::catalog::{Catalog, Column, Definition, Schema, TableDef};
+use crate::commit::Op;
 use crate::ids::TreeId;
-use crate::schema::{Catalog, Column, Definition, Schema, TableDef};
-use crate::txn::Mode;
-use crate::{Compression, Error, Result, Transaction};
+use crate::txn::{Mode, Session};
+use crate::{Compression, Error, Result};
 
 const EVERYTHING: Op<'static> = Op::DeleteRange { start: &[], end: None };
 
-/// Schema changes. They commit, roll back and survive a crash with the rest of the transaction.
-/// Each waits for the other transactions that use the table. None reads or rewrites any row, and older snapshots keep the old schema. A new index comes from
-/// [`Database::create_indexes`](crate::Database::create_indexes).
-impl Transaction {
-    /// Adds a last column, which is [nullable](Column::nullable) or has a
-    /// [default](Column::defaulted). The rows that are there read as if they had left it out.
-    pub fn add_column(&mut self, table: &str, column: Column) -> Result<()> {
+impl Session {
+    /// The id of a tree, which is created if the name is free.
+    pub(crate) fn tree(&mut self, name: &str) -> Result<TreeId> {
+        // Two that each began with a shared lock could not both go on to create it.
+        let is_new = !self.contains(name);
+        self.lock_name(name, if is_new { Mode::Exclusive } else { Mode::Shared })?;
+        if !self.catalog().contains(name) {
+            let id = self.new_ids(1)?[0];
+            self.define(name, &Definition::Tree(id, Compression::None), &[])?;
+        }
+        self.catalog().tree(name)
+    }
+
+    pub(crate) fn table(&mut self, name: &str) -> Result<Arc<TableDef>> {
+        self.lock_name(name, Mode::Shared).map_err(|error| error.in_table(name))?;
+        self.catalog().table(name).cloned()
+    }
+
+    pub(crate) fn create_table(&mut self, name: &str, schema: Schema) -> Result<()> {
+        self.check_free(name)?;
+        let ids = self.new_ids(1 + schema.indexes.len())?;
+        let table = TableDef::new(name, schema, ids[0], ids[1..].iter().copied())?;
+        self.define(name, &Definition::Table(Arc::new(table)), &[])
+    }
+
+    pub(crate) fn add_column(&mut self, table: &str, column: Column) -> Result<()> {
         let mut schema = self.table_def(table)?.schema.clone();
         if !column.nullable && column.default.is_none() {
             let name = &column.name;
@@ -29,48 +48,40 @@ impl Transaction {
         self.alter(table, schema, &[])
     }
 
-    /// Removes an index. Its space comes back with the next checkpoint.
-    pub fn drop_index(&mut self, table: &str, index: &str) -> Result<()> {
+    pub(crate) fn drop_index(&mut self, table: &str, index: &str) -> Result<()> {
         let old = self.table_def(table)?;
         let (number, mut schema) = (old.index(index)?, old.schema.clone());
         schema.indexes.remove(number);
         self.alter(table, schema, &[(old.indexes[number].id, EVERYTHING)])
     }
 
-    /// Removes every row. An automatic key goes on from where it was.
-    pub fn clear_table(&mut self, table: &str) -> Result<()> {
+    pub(crate) fn clear_table(&mut self, table: &str) -> Result<()> {
         let ops: Vec<_> = self.table_def(table)?.tree_ids().map(|id| (id, EVERYTHING)).collect();
-        self.session.change_all(&ops).map_err(|error| error.in_table(table))
+        self.change_all(&ops).map_err(|error| error.in_table(table))
     }
 
-    /// Gives a table a name that is free.
-    pub fn rename_table(&mut self, table: &str, to: &str) -> Result<()> {
+    pub(crate) fn rename_table(&mut self, table: &str, to: &str) -> Result<()> {
         let old = self.table_def(table)?;
         let new = Definition::Table(Arc::new(old.altered(to, old.schema.clone())?));
         self.rename(table, to, &new).map_err(|error| error.in_table(to))
     }
 
-    /// Removes a table with its rows and indexes.
-    pub fn drop_table(&mut self, table: &str) -> Result<()> {
+    pub(crate) fn drop_table(&mut self, table: &str) -> Result<()> {
         let old = self.table_def(table)?;
         self.remove(table, &Definition::Table(old)).map_err(|error| error.in_table(table))
     }
 
-    /// Gives a tree a name that is free.
-    pub fn rename_tree(&mut self, tree: &str, to: &str) -> Result<()> {
+    pub(crate) fn rename_tree(&mut self, tree: &str, to: &str) -> Result<()> {
         let definition = self.tree_def(tree)?;
         self.rename(tree, to, &definition)
     }
 
-    /// Removes a tree with its entries.
-    pub fn drop_tree(&mut self, tree: &str) -> Result<()> {
+    pub(crate) fn drop_tree(&mut self, tree: &str) -> Result<()> {
         let definition = self.tree_def(tree)?;
         self.remove(tree, &definition)
     }
 
-    /// Sets how a table or tree is stored from now on. What is there changes as it is merged, or
-    /// all at once in [`Database::compact`](crate::Database::compact).
-    pub fn set_compression(&mut self, name: &str, compression: Compression) -> Result<()> {
+    pub(crate) fn set_compression(&mut self, name: &str, compression: Compression) -> Result<()> {
         if let Some(&Definition::Tree(id, _)) = self.catalog_to_alter(name)?.get(name) {
             return self.define(name, &Definition::Tree(id, compression), &[]);
         }
@@ -80,8 +91,8 @@ impl Transaction {
 
     /// The catalog, once no other transaction uses `name`.
     fn catalog_to_alter(&mut self, name: &str) -> Result<&Catalog> {
-        self.session.lock_name(name, Mode::Exclusive)?;
-        Ok(self.session.catalog())
+        self.lock_name(name, Mode::Exclusive)?;
+        Ok(self.catalog())
     }
 
     fn table_def(&mut self, name: &str) -> Result<Arc<TableDef>> {
@@ -109,16 +120,14 @@ impl Transaction {
         let mut ops =
             [&key[..], &counter].map(|key| (TreeId::CATALOG, Op::Delete { key })).to_vec();
         ops.extend(old.tree_ids().into_iter().map(|id| (id, EVERYTHING)));
-        self.session.change_all(&ops)?;
-        self.session.forget_counter(old.id());
+        self.change_all(&ops)?;
+        self.forget_counter(old.id());
         Ok(())
     }
 
     pub(crate) fn check_free(&mut self, name: &str) -> Result<()> {
         let checked = self.catalog_to_alter(name)?.check_free(name);
-        checked.map_err(|error| {
-            self.session.confirm(error, self.durability, |seen| Ok(seen.catalog.contains(name)))
-        })
+        checked.map_err(|error| self.confirm(error, |seen| Ok(seen.catalog.contains(name))))
     }
 
     /// Puts a definition in the catalog, and `then` makes more changes. It does all or nothing.
@@ -131,7 +140,7 @@ impl Transaction {
         let outcome = Catalog::definition_key(name).and_then(|key| {
             let value = definition.encode();
             let put = (TreeId::CATALOG, Op::Put { key: &key, value: &value });
-            self.session.change_all(&[&[put], then].concat())
+            self.change_all(&[&[put], then].concat())
         });
         match definition {
             Definition::Table(_) => outcome.map_err(|error| error.in_table(name)),

@@ -3,11 +3,11 @@
 use serde::Serialize;
 use smallvec::SmallVec;
 
+use crate::catalog::encoding::{self, AFTER, NULL};
+use crate::catalog::ser::{self, Sink};
+use crate::catalog::value::ValueRef;
+use crate::catalog::{ColumnType, TableDef, Value, uuid_key};
 use crate::range::KeyRange;
-use crate::schema::encoding::{self, AFTER, NULL};
-use crate::schema::ser::{self, Sink};
-use crate::schema::value::ValueRef;
-use crate::schema::{ColumnType, TableDef, Value, uuid_key};
 use crate::{Error, Result};
 
 /// Values for the leading columns of an order. They are taken before the table is known.

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use crate::Result;
+use crate::catalog::definition::IndexDef;
+use crate::catalog::{Catalog, Definition, Index, TableDef, UniqueCheck};
 use crate::engine::Engine;
-use crate::leaves::{Leaf, LeafWriter};
-use crate::memtable::Merge;
-use crate::run::Content;
-use crate::schema::definition::IndexDef;
-use crate::schema::{Catalog, Definition, Index, TableDef, UniqueCheck};
-use crate::sort::{Crew, Sorted, Sorter};
+use crate::lsm::leaves::{Leaf, LeafWriter};
+use crate::lsm::memtable::Merge;
+use crate::lsm::run::Content;
+use crate::lsm::sort::{Sorted, Sorter, Workers};
 use crate::store::Store;
 
 pub(crate) fn create_indexes(engine: &Arc<Engine>, name: &str, indexes: Vec<Index>) -> Result<()> {
@@ -18,13 +18,19 @@ pub(crate) fn create_indexes(engine: &Arc<Engine>, name: &str, indexes: Vec<Inde
 }
 
 fn build_indexes(engine: &Arc<Engine>, name: &str, indexes: Vec<Index>) -> Result<()> {
-    let turn = engine.begin_checkpointed()?;
-    let mut table = TableDef::clone(turn.view.catalog.table(name)?);
-    let (old_count, ids) = (table.indexes.len(), turn.view.catalog.new_ids(indexes.len())?);
+    let guard = engine.pipeline.begin_checkpointed()?;
+    let mut table = TableDef::clone(guard.version.catalog.table(name)?);
+    let (old_count, ids) = (table.indexes.len(), guard.version.catalog.new_ids(indexes.len())?);
     indexes.into_iter().zip(ids).try_for_each(|(index, id)| table.add_index(index, id))?;
-    let rows =
-        turn.view.base.get().directory.get(&table.id).map_or(Vec::new(), |leaves| leaves.to_vec());
-    let build = Build { store: engine.store(), crew: engine.crew(), table: &table, rows };
+    let rows = guard
+        .version
+        .base
+        .get()
+        .directory
+        .get(&table.id)
+        .map_or(Vec::new(), |leaves| leaves.to_vec());
+    let build =
+        Build { store: engine.store(), workers: engine.sort_workers(), table: &table, rows };
     let mut trees = Vec::new();
     for indexes in table.indexes[old_count..].chunks(build.store.budget.sorts_at_once()) {
         for (index, sorted) in indexes.iter().zip(build.sort(indexes)?) {
@@ -34,7 +40,7 @@ fn build_indexes(engine: &Arc<Engine>, name: &str, indexes: Vec<Index>) -> Resul
         }
     }
     drop(build);
-    turn.attach(
+    guard.attach(
         trees,
         &Catalog::definition_key(name)?,
         &Definition::Table(Arc::new(table)).encode(),
@@ -43,7 +49,7 @@ fn build_indexes(engine: &Arc<Engine>, name: &str, indexes: Vec<Index>) -> Resul
 
 struct Build<'a> {
     store: &'a Arc<Store>,
-    crew: Crew,
+    workers: Workers,
     table: &'a TableDef,
     /// After a checkpoint they hold the whole table.
     rows: Vec<Arc<Leaf>>,
@@ -52,8 +58,8 @@ struct Build<'a> {
 impl Build<'_> {
     /// Sorts the entries of several indexes in one pass over the table.
     fn sort(&self, indexes: &[IndexDef]) -> Result<Vec<Sorted>> {
-        let memory_bytes = self.store.budget.sort_bytes(self.crew.size() * indexes.len());
-        let shares = self.crew.share(self.rows.len(), |mut leaves| {
+        let memory_bytes = self.store.budget.sort_bytes(self.workers.size() * indexes.len());
+        let shares = self.workers.share(self.rows.len(), |mut leaves| {
             let mut writer = LeafWriter::new(self.store);
             let mut sorters: Vec<_> =
                 indexes.iter().map(|_| Sorter::new(self.store, memory_bytes)).collect();
@@ -100,7 +106,7 @@ impl Build<'_> {
     }
 
     fn leaves(&self, index: &IndexDef, sorted: Sorted) -> Result<Vec<Arc<Leaf>>> {
-        let leaves = sorted.into_leaves(self.store, self.crew)?;
+        let leaves = sorted.into_leaves(self.store, self.workers)?;
         let mut unique = UniqueCheck::new(self.table, index);
         for leaf in leaves.iter().filter(|_| index.unique) {
             Merge::of_runs(&leaf.runs)?.drain(|key, _| unique.next(key.bytes).map(|()| true))?;

@@ -7,10 +7,10 @@ use serde::Serialize;
 use super::bound::Order;
 use super::row::{RowIter, Shape};
 use super::{Row, Scan};
+use crate::catalog::encoder::Encoder;
+use crate::catalog::{Schema, TableDef};
 use crate::range::{Direction, KeyRange};
-use crate::read::{Batch, BatchCursor, Pin};
-use crate::schema::encoder::Encoder;
-use crate::schema::{Schema, TableDef};
+use crate::version::{Batch, BatchCursor, PinnedVersion};
 use crate::{Error, ErrorKind, Result};
 
 /// How many rows an index scan fetches at a time.
@@ -20,20 +20,26 @@ const FETCHED_ROWS: usize = 32;
 ///
 /// A key is one value, or a tuple, slice or struct with a value for each column of the primary key.
 /// A bare list of `u8` is one value if the first of them is `Bytes`.
+///
+/// # Errors
+/// A key or a bound that does not fit the schema is [`Invalid`](ErrorKind::Invalid), and an unknown
+/// index is [`NotFound`](ErrorKind::NotFound). A read may meet an [`Io`](ErrorKind::Io) error or
+/// [`Damaged`](ErrorKind::Damaged) data. That of a transaction's view may also fail as
+/// [the transaction's calls](crate::Transaction#errors) do.
 #[derive(Clone)]
 pub struct Table {
-    pin: Arc<Pin>,
+    pin: Arc<PinnedVersion>,
     table: Arc<TableDef>,
     locks_rows: bool,
 }
 
 impl Table {
-    pub(crate) fn new(pin: Arc<Pin>, table: Arc<TableDef>) -> Self {
+    pub(crate) fn new(pin: Arc<PinnedVersion>, table: Arc<TableDef>) -> Self {
         Self { pin, table, locks_rows: false }
     }
 
     /// The same for a `pin` that locks what is read.
-    pub(super) fn locking(pin: Arc<Pin>, table: Arc<TableDef>) -> Self {
+    pub(super) fn locking(pin: Arc<PinnedVersion>, table: Arc<TableDef>) -> Self {
         Self { pin, table, locks_rows: true }
     }
 

@@ -7,10 +7,10 @@ use serde::de::value::MapAccessDeserializer;
 use smallvec::SmallVec;
 
 use crate::Result;
-use crate::read::Batch;
-use crate::run::Content;
-use crate::schema::de::{RowDeserializer, Unmatched};
-use crate::schema::{TableDef, Value, encoding};
+use crate::catalog::de::{RowDeserializer, Unmatched};
+use crate::catalog::{TableDef, Value, encoding};
+use crate::lsm::run::Content;
+use crate::version::Batch;
 
 /// How to read the entries of a batch as rows.
 #[derive(Clone)]

@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 
 use super::bound::{Bound, Order};
 use crate::Result;
+use crate::catalog::encoding::AFTER;
 use crate::range::{Direction, KeyRange};
-use crate::schema::encoding::AFTER;
 
 /// Which rows to visit, in which order, and which of their columns.
 ///

@@ -3,30 +3,24 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde::Serialize;
-
-use super::{Row, Scan, Table};
-use crate::engine::Op;
+use crate::catalog::encoder::Encoder;
+use crate::catalog::encoding::{self, AFTER, NULL};
+use crate::catalog::{IndexKeys, TableDef};
+use crate::commit::Op;
 use crate::range::{Direction, KeyRange};
-use crate::read::{BatchCursor, Expect, Pin};
-use crate::schema::encoder::Encoder;
-use crate::schema::encoding::{self, AFTER, NULL};
-use crate::schema::{IndexKeys, Schema, TableDef};
-use crate::txn::Target;
-use crate::{Error, ErrorKind, Lock, Result, Transaction};
+use crate::txn::Session;
+use crate::version::{BatchCursor, Expect, PinnedVersion};
+use crate::{Error, ErrorKind, Lock, Result};
 
 /// An old row up to this size is logged as it is, and a longer one without its unindexed columns.
 const LOGGED_WHOLE_BYTES: usize = 96;
 
-/// A table within a [`Transaction`].
-///
-/// A row is anything that serde serializes as a struct or map, by column name, or as a tuple or
-/// slice, by position, such as a slice of [`Value`](crate::Value)s. A column that it leaves out
-/// gets its default, or null. The methods that write a row give its automatic or hidden key, if the table has one.
-pub struct TableMut<'a> {
-    txn: &'a mut Transaction,
-    table: Arc<TableDef>,
-    encoder: Encoder,
+/// Writes rows of one table in one transaction.
+pub(super) struct RowWriter<'a> {
+    pub(super) session: &'a mut Session,
+    pub(super) table: &'a TableDef,
+    /// It has the row or the key.
+    pub(super) encoder: &'a mut Encoder,
 }
 
 /// A row's key, if it is not the one that was given, and its value.
@@ -34,128 +28,42 @@ type Found = (Option<Vec<u8>>, Vec<u8>);
 
 /// Which other rows a write may displace.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Displace {
+pub(super) enum Displace {
     Nothing,
     SameKey,
     AnyConflict,
 }
 
-impl<'a> TableMut<'a> {
-    pub(crate) fn new(txn: &'a mut Transaction, table: Arc<TableDef>) -> Self {
-        Self { txn, table, encoder: Encoder::default() }
+/// The row that the encoder's key means.
+pub(super) fn find(
+    table: &TableDef,
+    encoder: &Encoder,
+    get: impl Fn(&[u8]) -> Result<Option<Vec<u8>>>,
+) -> Result<Option<Found>> {
+    let get = |key: &[u8]| get(key).map_err(|error| error.in_table(&table.name));
+    if let Some(value) = get(&encoder.key)? {
+        return Ok(Some((None, value)));
     }
-
-    /// Its columns, key and indexes.
-    pub fn schema(&self) -> &Schema {
-        &self.table.schema
+    for key in encoder.other_keys(table)? {
+        if let Some(value) = get(&key)? {
+            return Ok(Some((Some(key), value)));
+        }
     }
+    Ok(None)
+}
 
-    /// Adds a row, unless another has its primary key or its values in a unique index.
-    #[inline]
-    pub fn insert(&mut self, row: impl Serialize) -> Result<Option<i64>> {
-        self.encoder.encode_row(&self.table, &row)?;
-        self.write(Displace::Nothing)
-    }
-
-    /// Adds a row in place of any with its primary key, unless a third has its values in a unique index.
-    pub fn upsert(&mut self, row: impl Serialize) -> Result<Option<i64>> {
-        self.encoder.encode_row(&self.table, &row)?;
-        self.write(Displace::SameKey)
-    }
-
-    /// Adds a row in place of all that have its primary key or its values in a unique index.
-    pub fn replace(&mut self, row: impl Serialize) -> Result<Option<i64>> {
-        self.encoder.encode_row(&self.table, &row)?;
-        self.write(Displace::AnyConflict)
-    }
-
-    /// Removes the row with this primary key, and says whether there was one.
-    pub fn delete(&mut self, key: impl Serialize) -> Result<bool> {
-        self.encoder.encode_key(&self.table, &key)?;
-        let get = |key: &[u8]| self.txn.session.get_to_change(self.table.id, key, Expect::Present);
-        let Some((key, old)) = self.find(&self.encoder, get)? else { return Ok(false) };
-        remove(self.txn, &self.table, key.as_deref().unwrap_or(&self.encoder.key), &old)?;
+impl RowWriter<'_> {
+    /// Removes the row with the encoder's key, and says whether there was one.
+    pub(super) fn delete(&mut self) -> Result<bool> {
+        let get = |key: &[u8]| self.session.get_to_change(self.table.id, key, Expect::Present);
+        let Some((key, old)) = find(self.table, self.encoder, get)? else { return Ok(false) };
+        remove(self.session, self.table, key.as_deref().unwrap_or(&self.encoder.key), &old)?;
         Ok(true)
-    }
-
-    /// Removes the rows that `scan` describes, and gives their number. If it fails, the rows that it
-    /// had reached are gone, each with its index entries, and the rest are as they were.
-    ///
-    /// It refuses a `prefix`, `from` or `to` that is a list of no values, which every row would pass.
-    pub fn delete_rows(&mut self, scan: Scan<'_>) -> Result<u64> {
-        if scan.has_empty_bound() {
-            let name = &self.table.name;
-            let message = format!(
-                "a bound with no values matches every row of table {name:?}; \
-                 leave it out if that is meant"
-            );
-            return Err(Error::invalid(message).in_table(name));
-        }
-        let mut count = 0;
-        for row in self.locking(Lock::exclusive()).rows(&scan)? {
-            let row = row?;
-            let (key, old) = row.entry();
-            remove(self.txn, &self.table, key, old)?;
-            count += 1;
-        }
-        Ok(count)
-    }
-
-    /// The row with this primary key.
-    pub fn get(&self, key: impl Serialize) -> Result<Option<Row>> {
-        let mut encoder = Encoder::default();
-        encoder.encode_key(&self.table, &key)?;
-        let get = |key: &[u8]| self.txn.session.get(self.table.id, key);
-        let Some((key, value)) = self.find(&encoder, get)? else { return Ok(None) };
-        Row::new(&self.table, key.as_deref().unwrap_or(&encoder.key), &value).map(Some)
-    }
-
-    /// A view whose reads take `lock` on the rows that they find, and on the gaps that they pass
-    /// over, at any isolation level. They see the newest commits. In a transaction from
-    /// [`Database::write`](crate::Database::write) it needs no locks.
-    pub fn locking(&mut self, lock: Lock) -> Table {
-        let pin = self.txn.session.view(Some((lock, Some(Arc::clone(&self.table)))));
-        Table::locking(pin, Arc::clone(&self.table))
-    }
-
-    /// Awaits `lock` on the row with this primary key, so that the next read of it need not block.
-    ///
-    /// # Errors
-    /// It fails on a deadlock or a conflict. It has no timeout; drop the future to give up.
-    pub async fn lock_async(&mut self, key: impl Serialize, lock: Lock) -> Result<()> {
-        self.encoder.encode_key(&self.table, &key)?;
-        let target = Target::Key(self.encoder.key.clone().into());
-        self.txn.session.lock_async(self.table.id, target, lock).await
-    }
-
-    /// The table with the transaction's changes so far, for scans and batched gets. Its later changes
-    /// do not show, so one may write while walking it. Its reads fail once those that it shows are
-    /// rolled back, and once a transaction from [`Database::begin`](crate::Database::begin) has ended.
-    pub fn view(&mut self) -> Table {
-        Table::new(self.txn.session.view(None), Arc::clone(&self.table))
-    }
-
-    /// The row that the encoder's key means.
-    fn find(
-        &self,
-        encoder: &Encoder,
-        get: impl Fn(&[u8]) -> Result<Option<Vec<u8>>>,
-    ) -> Result<Option<Found>> {
-        let get = |key: &[u8]| get(key).map_err(|error| error.in_table(&self.table.name));
-        if let Some(value) = get(&encoder.key)? {
-            return Ok(Some((None, value)));
-        }
-        for key in encoder.other_keys(&self.table)? {
-            if let Some(value) = get(&key)? {
-                return Ok(Some((Some(key), value)));
-            }
-        }
-        Ok(None)
     }
 
     /// Writes the row in the encoder.
     #[inline]
-    fn write(&mut self, displace: Displace) -> Result<Option<i64>> {
+    pub(super) fn write(&mut self, displace: Displace) -> Result<Option<i64>> {
         self.write_row(displace).map_err(|error| error.in_table(&self.table.name))
     }
 
@@ -164,12 +72,12 @@ impl<'a> TableMut<'a> {
         let (auto_key, is_new) = self.settle_key()?;
         if is_new && !self.table.indexes.iter().any(|index| index.unique) {
             let op = Op::Row { key: &self.encoder.key, old: None, new: Some(self.encoder.value()) };
-            self.txn.session.change(self.table.id, op)?;
+            self.session.change(self.table.id, op)?;
         } else {
             self.write_among_others(displace, is_new)?;
         }
         if let Some(key) = auto_key {
-            self.txn.session.note_key_used(self.table.id, key);
+            self.session.note_key_used(self.table.id, key);
         }
         Ok(auto_key)
     }
@@ -177,19 +85,19 @@ impl<'a> TableMut<'a> {
     /// Writes a row that may meet others, by its primary key or in a unique index.
     #[inline(never)]
     fn write_among_others(&mut self, displace: Displace, is_new: bool) -> Result<()> {
-        let (id, key, session) = (self.table.id, &self.encoder.key[..], &self.txn.session);
+        let (id, key, session) = (self.table.id, &self.encoder.key[..], &*self.session);
         let old = if is_new { None } else { session.get_to_change(id, key, Expect::Absent)? };
         if old.is_some() && displace == Displace::Nothing {
             let values = self.table.describe_key(&self.encoder.key);
             let message = format!("table {:?} already has a row with {values}", self.table.name);
             let error = Error::new(ErrorKind::Duplicate, message);
             let error = self.table.in_columns(&self.table.key, error);
-            let is_seen = |seen: &Arc<Pin>| Ok(seen.get(id, key)?.is_some());
-            return Err(session.confirm(error, self.txn.durability, is_seen));
+            let is_seen = |seen: &Arc<PinnedVersion>| Ok(seen.get(id, key)?.is_some());
+            return Err(session.confirm(error, is_seen));
         }
         let rivals = self.rivals(displace)?;
 
-        let (table, session, key) = (&*self.table, &mut self.txn.session, &self.encoder.key[..]);
+        let (table, session, key) = (self.table, &mut *self.session, &self.encoder.key[..]);
         let old = old.as_deref().map(|old| indexed_part(table, key, old)).transpose()?;
         let op = Op::Row { key, old: old.as_deref(), new: Some(self.encoder.value()) };
         let removals = rivals.iter().map(|(key, old)| Op::Row { key, old: Some(old), new: None });
@@ -207,7 +115,7 @@ impl<'a> TableMut<'a> {
             return Ok((None, false));
         }
         let given = encoding::take_integer(&self.encoder.key).map(|(given, _)| given);
-        let (key, is_new) = self.txn.session.claim_key(self.table.id, given)?.ok_or_else(|| {
+        let (key, is_new) = self.session.claim_key(self.table.id, given)?.ok_or_else(|| {
             let message = format!("table {:?} has used up its automatic keys", self.table.name);
             self.table.in_columns(&self.table.key, Error::new(ErrorKind::Limit, message))
         })?;
@@ -219,7 +127,7 @@ impl<'a> TableMut<'a> {
 
     /// The keys and indexed parts of the other rows that have this one's values in a unique index.
     fn rivals(&mut self, displace: Displace) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
-        let (table, session, mut rivals) = (&*self.table, &mut self.txn.session, Vec::new());
+        let (table, session, mut rivals) = (self.table, &mut *self.session, Vec::new());
         if !table.indexes.iter().any(|index| index.unique) {
             return Ok(rivals);
         }
@@ -242,8 +150,9 @@ impl<'a> TableMut<'a> {
             }
             if displace != Displace::AnyConflict {
                 let (error, theirs) = (index.duplicate(table, entry), [values, other].concat());
-                let is_seen = |seen: &Arc<Pin>| Ok(seen.get(index.id, &theirs)?.is_some());
-                return Err(session.confirm(error, self.txn.durability, is_seen));
+                let is_seen =
+                    |seen: &Arc<PinnedVersion>| Ok(seen.get(index.id, &theirs)?.is_some());
+                return Err(session.confirm(error, is_seen));
             }
             let old = session
                 .get_to_change(table.id, other, Expect::Present)?
@@ -255,10 +164,15 @@ impl<'a> TableMut<'a> {
 }
 
 #[inline]
-fn remove(txn: &mut Transaction, table: &TableDef, key: &[u8], value: &[u8]) -> Result<()> {
+pub(super) fn remove(
+    session: &mut Session,
+    table: &TableDef,
+    key: &[u8],
+    value: &[u8],
+) -> Result<()> {
     let old = indexed_part(table, key, value)?;
     let op = Op::Row { key, old: Some(&old), new: None };
-    txn.session.change(table.id, op).map_err(|error| error.in_table(&table.name))
+    session.change(table.id, op).map_err(|error| error.in_table(&table.name))
 }
 
 /// As much of a row's value as it takes to find its index entries.
@@ -277,5 +191,3 @@ fn indexed_part<'a>(table: &TableDef, key: &[u8], value: &'a [u8]) -> Result<Cow
         table.stored.iter().map(|column| if is_indexed(column) { fields[*column] } else { NULL });
     Ok(kept.flatten().copied().collect())
 }
-
-crate::opaque_debug!(TableMut<'_>);

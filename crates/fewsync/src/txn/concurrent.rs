@@ -13,36 +13,39 @@ use super::gate::Pass;
 use super::locker::{Locker, conflict};
 use super::reads::{LockingReads, SnapshotReads};
 use super::{Isolation, Lock, Mode, Target, Transactions};
-use crate::Result;
-use crate::engine::{Counter, Engine, Mark, Op, PendingCommit, WriteSet};
+use crate::catalog::{Catalog, Definition, IndexKeys, TableDef, encoding};
+use crate::commit::{Counter, FinishedChanges, Op, PendingCommit, Savepoint, WriteSet};
+use crate::engine::Engine;
 use crate::ids::{Seq, TreeId};
 use crate::range::KeyRange;
-use crate::read::{Beneath, Expect, Overlay, Pin, View};
-use crate::schema::{Catalog, Definition, IndexKeys, TableDef, encoding};
+use crate::version::{CommittedReads, Expect, Overlay, PinnedVersion, Version};
+use crate::{Error, Result};
+
+/// Many transactions together may pass the size at which one spills. Each then spills at this share of it.
+const CROWDED_SHARE: usize = 16;
 
 pub(super) struct Concurrent {
     pub(super) locker: Arc<Locker>,
-    /// Its catalog is `base_catalog` with the transaction's own definitions.
     pub(super) changes: WriteSet,
-    /// `None` if the catalog must be built again.
-    base_catalog: Option<Arc<Catalog>>,
+    isolation: Isolation,
     plain_reads: PlainReads,
-    /// Its part of `Readers::private_bytes`.
+    /// Its part of `Resources::private_bytes`.
     counted_bytes: usize,
-    _pass: Pass,
+    /// `None` once a prepare has taken it over, together with the locks.
+    pub(super) pass: Option<Pass>,
 }
 
 /// How reads that ask for no lock are served.
 enum PlainReads {
     Locking(Lock),
-    Snapshot(Arc<Pin>),
+    Snapshot(Arc<PinnedVersion>),
     Newest,
 }
 
 /// A snapshot whose memory the engine may spill.
-fn pin_of(engine: &Engine, view: &View) -> Arc<Pin> {
-    let pin = Pin::new(&engine.readers, view.clone());
-    engine.watch(Arc::downgrade(&pin));
+fn pin_of(engine: &Engine, version: &Version) -> Arc<PinnedVersion> {
+    let pin = PinnedVersion::new(engine.resources(), version.clone());
+    engine.parts().versions.watch(Arc::downgrade(&pin));
     pin
 }
 
@@ -62,25 +65,41 @@ impl Concurrent {
         isolation: Isolation,
     ) -> Result<Self> {
         let engine = &shared.engine;
-        engine.check_writable()?;
+        engine.pipeline.check_writable()?;
         let (plain_reads, snapshot) = match isolation {
             Isolation::Serializable => (PlainReads::Locking(Lock::shared()), None),
             Isolation::ReadCommitted => (PlainReads::Newest, None),
+            Isolation::RepeatableRead => {
+                (PlainReads::Snapshot(pin_of(engine, &engine.pipeline.ordered().version)), None)
+            }
             Isolation::Snapshot => {
-                let view = &shared.recent.open_snapshot(engine).view;
-                (PlainReads::Snapshot(pin_of(engine, view)), Some(view.seq))
+                let version = &shared.recent.open_snapshot(engine).version;
+                (PlainReads::Snapshot(pin_of(engine, version)), Some(version.seq))
             }
         };
-        let catalog = Arc::clone(&engine.ordered().view.catalog);
-        let view = View::empty(Seq::PRIVATE, Arc::clone(&catalog));
-        Ok(Self {
+        let catalog = Arc::clone(&engine.pipeline.ordered().version.catalog);
+        let version = Version::empty(Seq::PRIVATE, Arc::clone(&catalog));
+        let mut txn = Self {
             locker: Locker::new(shared, snapshot),
-            changes: WriteSet::new(&engine.readers, view, shared.transaction_bytes),
-            base_catalog: Some(catalog),
+            changes: WriteSet::new(engine.resources(), version, engine.limits),
+            isolation,
             plain_reads,
             counted_bytes: 0,
-            _pass: pass,
-        })
+            pass: Some(pass),
+        };
+        txn.changes.rebase_catalog(catalog)?;
+        Ok(txn)
+    }
+
+    pub(super) fn renew_snapshot(&mut self) -> Result<()> {
+        if self.isolation != Isolation::RepeatableRead {
+            return Err(Error::invalid(
+                "only a transaction at RepeatableRead can renew its snapshot",
+            ));
+        }
+        let engine = self.engine();
+        self.plain_reads = PlainReads::Snapshot(pin_of(engine, &engine.pipeline.ordered().version));
+        Ok(())
     }
 
     pub(super) fn engine(&self) -> &Arc<Engine> {
@@ -96,7 +115,7 @@ impl Concurrent {
 
     /// What the transaction itself has made of a key of the catalog, if anything.
     fn own_definition(&self, key: &[u8]) -> Result<Option<Option<Vec<u8>>>> {
-        let View { memtable, seq, .. } = &self.changes.view;
+        let Version { memtable, seq, .. } = &self.changes.version;
         let Some(changes) = memtable.get(&TreeId::CATALOG) else { return Ok(None) };
         changes.get(crate::key::KeyRef::new(key), *seq)
     }
@@ -110,9 +129,9 @@ impl Concurrent {
 
     pub(super) fn contains(&self, name: &str) -> bool {
         if self.locker.check_alive().is_err() || self.has_altered(name) {
-            return self.changes.view.catalog.contains(name);
+            return self.changes.version.catalog.contains(name);
         }
-        self.engine().ordered().view.catalog.contains(name)
+        self.engine().pipeline.ordered().version.catalog.contains(name)
     }
 
     /// Locks the name of a tree or table, and brings the catalog up to date. The shared lock is what
@@ -125,7 +144,7 @@ impl Concurrent {
             Target::Key(key.into()),
             Lock { mode, ..Lock::shared() },
         )?;
-        let newest = Arc::clone(&self.engine().ordered().view.catalog);
+        let newest = Arc::clone(&self.engine().pipeline.ordered().version.catalog);
         // An old snapshot would lack a new table's rows, or a new index's entries.
         if let PlainReads::Snapshot(snapshot) = &self.plain_reads
             && !Arc::ptr_eq(&snapshot.catalog, &newest)
@@ -134,42 +153,23 @@ impl Concurrent {
         {
             return Err(self.locker.note(conflict(&format!("the definition of {name:?}"))));
         }
-        if !self.base_catalog.as_ref().is_some_and(|base| Arc::ptr_eq(base, &newest)) {
-            self.rebase_catalog(newest)?;
+        if !self.changes.is_based_on(&newest) {
+            self.changes.rebase_catalog(newest)?;
         }
-        Ok(())
-    }
-
-    fn rebase_catalog(&mut self, base: Arc<Catalog>) -> Result<()> {
-        let mut catalog = Arc::clone(&base);
-        if self.changes.view.memtable.contains_key(&TreeId::CATALOG) {
-            for op in Op::all_in(&self.changes.record) {
-                match op? {
-                    (TreeId::CATALOG, Op::Put { key, value }) => {
-                        Catalog::apply(&mut catalog, key, Some(value))?
-                    }
-                    (TreeId::CATALOG, Op::Delete { key }) => {
-                        Catalog::apply(&mut catalog, key, None)?
-                    }
-                    _ => {}
-                }
-            }
-        }
-        (self.changes.view.catalog, self.base_catalog) = (catalog, Some(base));
         Ok(())
     }
 
     pub(super) fn get(&self, tree: TreeId, key: &[u8]) -> Result<Option<Vec<u8>>> {
         self.locker.check_alive()?;
-        let own = &self.changes.view;
+        let own = &self.changes.version;
         match &self.plain_reads {
             PlainReads::Locking(lock) => self.get_locked(tree, key, *lock, Expect::Present),
             PlainReads::Newest => {
                 self.locker.read_newest(own, |all| all.get(tree, key, Expect::Present))
             }
             PlainReads::Snapshot(pin) => {
-                let (readers, committed) = (&**pin.readers, &*pin.view()?);
-                Overlay { readers, committed, own: Some(own) }.get(tree, key, Expect::Present)
+                let (resources, committed) = (&**pin.resources, &*pin.version()?);
+                Overlay { resources, committed, own: Some(own) }.get(tree, key, Expect::Present)
             }
         }
     }
@@ -182,49 +182,103 @@ impl Concurrent {
         expect: Expect,
     ) -> Result<Option<Vec<u8>>> {
         self.locker.lock(tree, Target::Key(key.into()), lock)?;
-        self.locker.read_newest(&self.changes.view, |newest| newest.get(tree, key, expect))
+        self.locker.read_newest(&self.changes.version, |newest| newest.get(tree, key, expect))
     }
 
-    pub(super) fn view(&mut self, asked: Option<(Lock, Option<Arc<TableDef>>)>) -> Arc<Pin> {
-        let locking = |lock, table| -> Box<dyn Beneath> {
+    pub(super) fn view(
+        &mut self,
+        asked: Option<(Lock, Option<Arc<TableDef>>)>,
+    ) -> Arc<PinnedVersion> {
+        let locking = |lock, table| -> Box<dyn CommittedReads> {
             Box::new(LockingReads { locker: Arc::clone(&self.locker), lock, table })
         };
-        let beneath = match (asked, &self.plain_reads) {
+        let committed = match (asked, &self.plain_reads) {
             (Some((lock, table)), _) => locking(lock, table),
             (None, PlainReads::Locking(lock)) => locking(*lock, None),
             // Its first lock reports what is wrong.
             _ if self.locker.check_alive().is_err() => locking(Lock::shared(), None),
             (None, PlainReads::Snapshot(pin)) => Box::new(SnapshotReads(Arc::clone(pin))),
-            (None, PlainReads::Newest) => {
-                Box::new(SnapshotReads(pin_of(self.engine(), &self.engine().ordered().view)))
-            }
+            (None, PlainReads::Newest) => Box::new(SnapshotReads(pin_of(
+                self.engine(),
+                &self.engine().pipeline.ordered().version,
+            ))),
         };
-        let pin = Pin::over(&self.changes.readers, self.changes.view.clone(), Some(beneath));
+        let pin = PinnedVersion::over(
+            &self.changes.resources,
+            self.changes.version.clone(),
+            Some(committed),
+        );
         self.changes.lend(pin)
     }
 
     /// Takes every lock first, so that it makes all of the changes or none.
     pub(super) fn change_all(&mut self, ops: &[(TreeId, Op<'_>)]) -> Result<()> {
+        let mut repairs = Vec::new();
         for &(tree, op) in ops {
             op.check_sizes()?;
             self.locker.lock(tree, target_of(op), Lock::exclusive())?;
             if let Op::Row { key, old, new } = op {
-                self.lock_index_entries(
-                    self.changes.view.catalog.table_by_id(tree)?,
-                    key,
-                    old,
-                    new,
-                )?;
+                let table = self.changes.version.catalog.table_by_id(tree)?;
+                self.lock_index_entries(table, key, old, new)?;
+                self.find_stale_entries(table, key, old, &mut repairs)?;
             }
         }
-        let changed = self.changes.change_all(ops);
-        self.count_as_private(self.changes.bytes);
+        if self.is_due_to_spill() {
+            self.spill()?;
+        }
+        let changed = if repairs.is_empty() {
+            self.changes.change_all(ops)
+        } else {
+            let repairs = repairs.iter().map(|(index, key, exists)| {
+                (*index, if *exists { Op::Put { key, value: &[] } } else { Op::Delete { key } })
+            });
+            self.changes.change_all(&Vec::from_iter(repairs.chain(ops.iter().copied())))
+        };
+        self.count_as_private(self.changes.memtable_bytes());
         changed
+    }
+
+    /// Under repeatable read, a row that is written shows as it is now, but its index entries would
+    /// show as they were in the snapshot. This lists those that differ, and whether each exists now.
+    fn find_stale_entries(
+        &self,
+        table: &TableDef,
+        key: &[u8],
+        current: Option<&[u8]>,
+        stale: &mut Vec<(TreeId, Vec<u8>, bool)>,
+    ) -> Result<()> {
+        if self.isolation != Isolation::RepeatableRead || table.indexes.is_empty() {
+            return Ok(());
+        }
+        let (mut seen_entries, mut entries) = (IndexKeys::default(), IndexKeys::default());
+        seen_entries.derive(table, key, self.get(table.id, key)?.as_deref())?;
+        entries.derive(table, key, current)?;
+        for number in 0..table.indexes.len() {
+            let (seen, now) = (seen_entries.get(number), entries.get(number));
+            if seen != now {
+                stale.extend(seen.map(|(index, entry)| (index, entry.to_vec(), false)));
+                stale.extend(now.map(|(index, entry)| (index, entry.to_vec(), true)));
+            }
+        }
+        Ok(())
+    }
+
+    fn is_due_to_spill(&self) -> bool {
+        let limit = self.changes.spill_bytes();
+        self.changes.is_due_to_spill()
+            || (self.changes.transaction_bytes() >= limit.div_ceil(CROWDED_SHARE)
+                && self.changes.resources.private_bytes.load(Relaxed) >= limit)
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        let spilled = self.locker.shared.engine.pipeline.spill(&mut self.changes);
+        self.count_as_private(self.changes.memtable_bytes());
+        spilled
     }
 
     fn count_as_private(&mut self, bytes: usize) {
         let growth = bytes.wrapping_sub(std::mem::replace(&mut self.counted_bytes, bytes));
-        self.changes.readers.private_bytes.fetch_add(growth, Relaxed);
+        self.changes.resources.private_bytes.fetch_add(growth, Relaxed);
     }
 
     /// These locks are what makes a writer wait for a scan of an index that its row enters or leaves.
@@ -276,44 +330,56 @@ impl Concurrent {
         }
         let key = Catalog::counter_key(table);
         let get = |newest: Overlay<'_>| newest.get(TreeId::CATALOG, &key, Expect::Present);
-        let next =
-            Catalog::decode_counter(self.locker.read_newest(&self.changes.view, get)?.as_deref());
+        let next = Catalog::decode_counter(
+            self.locker.read_newest(&self.changes.version, get)?.as_deref(),
+        );
         self.changes.counters.insert(table, Counter { next, changed: false });
         Ok(next)
     }
 
-    pub(super) fn roll_back_to(&mut self, mark: &Mark) {
-        let catalog = Arc::clone(&self.changes.view.catalog);
-        self.changes.roll_back_to(mark);
-        self.count_as_private(self.changes.bytes);
-        if !Arc::ptr_eq(&catalog, &self.changes.view.catalog) {
-            self.base_catalog = None;
+    pub(super) fn roll_back_to(&mut self, savepoint: &Savepoint) -> Result<()> {
+        let ordered = self.engine().pipeline.ordered();
+        let undone = self.changes.roll_back_to(savepoint, &ordered.version);
+        self.count_as_private(self.changes.memtable_bytes());
+        undone
+    }
+
+    /// Takes the changes for a commit or a prepare. One that has spilled, or whose record is longer
+    /// than `most_bytes`, spills the rest.
+    pub(super) fn finish(&mut self, most_bytes: u64) -> Result<FinishedChanges> {
+        if self.changes.staged().is_some() || self.changes.logged_bytes() > most_bytes {
+            self.spill()?;
         }
+        Ok(self.changes.finish())
     }
 
     /// Gives the changes their place in the log. The locks go when this returns, before the sync:
     /// whoever reads the changes then commits later in the log, and so waits for the same sync or a later one.
-    pub(super) fn order(self, level: Durability) -> Result<PendingCommit> {
+    pub(super) fn order(mut self, level: Durability) -> Result<PendingCommit> {
         self.locker.seal()?;
-        if self.changes.record.is_empty() {
-            return Ok(self.engine().empty_commit(level));
+        if self.changes.logged_bytes() == 0 {
+            return Ok(self.engine().pipeline.empty_commit(level));
         }
-        let mut turn = self.engine().begin()?;
-        turn.check_room(self.changes.record.len())?;
-        for op in Op::all_in(&self.changes.record) {
-            let (tree, op) = op?;
-            turn.change_uncapped(tree, op)?;
-        }
+        let finished = self.finish(u64::MAX)?;
+        let mut guard = self.engine().pipeline.begin()?;
+        guard.check_room(finished.record.len())?;
+        guard.take_in(&finished)?;
         for (table, counter) in self.changes.counters.iter().filter(|(_, own)| own.changed) {
-            turn.raise_counter(*table, counter.next)?;
+            guard.raise_counter(*table, counter.next)?;
         }
-        let pending = turn.order(level)?;
-        self.tell_open_snapshots(pending.seq);
+        let pending = guard.order(level)?;
+        self.changes.disown_stage();
+        if finished.staged.is_some() {
+            // Its keys are on disk, and would be summed up as ranges in any case.
+            self.locker.shared.tell_snapshots_of_locks(self.locker.id, pending.seq);
+        } else {
+            self.tell_open_snapshots(pending.seq);
+        }
         Ok(pending)
     }
 
     fn tell_open_snapshots(&self, seq: Seq) {
-        let (recent, own) = (&self.locker.shared.recent, &self.changes.view);
+        let (recent, own) = (&self.locker.shared.recent, &self.changes.version);
         if !recent.wants(seq) {
             return;
         }
@@ -338,8 +404,15 @@ impl Drop for Concurrent {
     fn drop(&mut self) {
         self.changes.end_reads();
         self.count_as_private(0);
-        self.locker.release_all();
-        if let PlainReads::Snapshot(pin) = &self.plain_reads {
+        if let Some(staged) = self.changes.staged() {
+            self.engine().pipeline.discard_stage(staged.id);
+        }
+        if self.pass.is_some() {
+            self.locker.release_all();
+        }
+        if let (Isolation::Snapshot, PlainReads::Snapshot(pin)) =
+            (self.isolation, &self.plain_reads)
+        {
             self.locker.shared.recent.close_snapshot(pin.seq);
         }
     }

@@ -1,6 +1,6 @@
 //! Keeps the two kinds of transaction apart.
 //!
-//! Any number of one kind may be inside; exclusive ones then take turns at the writer. While the
+//! Any number of one kind may be inside; exclusive ones then queue for the write lock. While the
 //! other kind waits, no more come in, and once the last has left all who wait of that kind enter.
 
 use std::collections::BTreeMap;

@@ -14,6 +14,9 @@ pub enum Isolation {
     /// Reads take no locks, and see the commits from before the transaction began. Writing or
     /// locking what has changed since then fails with [`Conflict`](crate::ErrorKind::Conflict).
     Snapshot,
+    /// What InnoDB means by this name. Reads take no locks, and see the commits from before the
+    /// transaction began. Writes and locking reads work on the newest commits, and meet no conflict.
+    RepeatableRead,
     /// Reads take no locks. Each `get`, and each view, sees the commits from before that call.
     ReadCommitted,
 }

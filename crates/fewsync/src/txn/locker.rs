@@ -1,32 +1,39 @@
 //! One concurrent transaction's dealings with the lock table. Its views share it.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use fewsync_disk::PerProcess;
 
 use super::isolation::IfTaken;
-use super::locks::{Refusal, Request, Ticket, TxnId};
+use super::locks::{Refusal, Request, Ticket, TransactionId};
 use super::{Lock, Target, Transactions, wait};
 use crate::ids::{Seq, TreeId};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Locker {
     pub(super) shared: Arc<Transactions>,
-    id: TxnId,
+    pub(super) id: TransactionId,
     /// Under snapshot isolation, the state that it reads.
     snapshot: Option<Seq>,
     timeout_micros: AtomicU64,
     is_victim: AtomicBool,
     has_lost_a_race: AtomicBool,
+    pub(super) on_wait: OnceLock<WaitListener>,
 }
+
+/// Hears of each transaction that a wait is for.
+pub(crate) type WaitListener = Box<dyn Fn(TransactionId) + Send + Sync>;
 
 /// Ends a transaction's wait for a lock, from any thread.
 #[derive(Clone)]
 pub struct Canceller(pub(super) Option<PerProcess<Weak<Locker>>>);
 
 impl Canceller {
+    /// For a transaction that never waits.
+    pub(crate) const NONE: Self = Self(None);
+
     /// Makes the call that is waiting fail with [`ErrorKind::Cancelled`], or else the next one that
     /// would have to wait. The transaction stays open. Once it has ended, this does nothing.
     pub fn cancel(&self) {
@@ -76,6 +83,7 @@ impl Locker {
             timeout_micros: 0.into(),
             is_victim: false.into(),
             has_lost_a_race: false.into(),
+            on_wait: OnceLock::new(),
         };
         locker.set_timeout(shared.lock_timeout);
         Arc::new(locker)
@@ -135,7 +143,11 @@ impl Locker {
 
     fn ask(&self, request: &Request<'_>, lock: Lock) -> std::result::Result<Wait<'_>, Refusal> {
         let ticket = self.shared.locks.request(request, lock.if_taken == IfTaken::Wait)?;
-        Ok(Wait { locker: self, ticket })
+        let wait = Wait { locker: self, ticket };
+        if let Some((ticket, listener)) = ticket.zip(self.on_wait.get()) {
+            self.shared.locks.blockers_of(ticket).into_iter().for_each(listener);
+        }
+        Ok(wait)
     }
 
     /// Turns the lock table's answer into the caller's.
@@ -149,7 +161,8 @@ impl Locker {
         let subject = || match request.tree {
             TreeId::CATALOG => "the name of a tree or table".into(),
             tree => {
-                let described = self.shared.engine.ordered().view.catalog.describe(tree);
+                let described =
+                    self.shared.engine.pipeline.ordered().version.catalog.describe(tree);
                 described.map_or("a key".into(), |tree| format!("a key of {tree}"))
             }
         };

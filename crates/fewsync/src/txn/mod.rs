@@ -1,8 +1,8 @@
 //! Transactions, on top of the engine.
 //!
-//! There are two kinds. An *exclusive* one holds the writer's turn, and changes the shared memtable
+//! There are two kinds. An *exclusive* one holds the write lock, and changes the shared memtable
 //! in place. A *concurrent* one keeps its changes in a write set of its own, locks what it touches,
-//! and holds the turn only to commit. The gate lets in either kind, but never both at once.
+//! and holds the write lock only to commit. The gate lets in either kind, but never both at once.
 //!
 //! Nothing in this module holds one of its mutexes while it takes another, or while it waits.
 //! The exception is that `RecentCommits` reads the engine's ordered state under its own.
@@ -13,31 +13,37 @@ mod isolation;
 mod locker;
 mod locks;
 mod numbers;
+mod prepared;
 mod reads;
 mod recent;
 mod retry;
-mod savepoint;
 mod session;
+mod shared_session;
 mod wait;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fewsync_disk::Worker;
+use fewsync_log::Durability;
 
 pub use isolation::{Isolation, Lock};
 pub use locker::Canceller;
+pub use locks::TransactionId;
 pub(crate) use locks::{Mode, Target};
-pub use savepoint::Savepoint;
-pub(crate) use savepoint::Savepoints;
-pub(crate) use session::Session;
+pub(crate) use prepared::Outcome;
+pub(crate) use session::{Ending, Session};
+pub(crate) use shared_session::{SessionCell, SessionRef};
 
 use crate::engine::Engine;
+use crate::ids::{Seq, TreeId};
 use crate::{Error, ErrorKind, Options, Result, Stats};
 use concurrent::Concurrent;
 use gate::{Gate, Kind, Pass};
 use locks::Locks;
 use numbers::Numbers;
+use prepared::PreparedSet;
 use recent::RecentCommits;
 
 /// What the transactions of one database share.
@@ -47,26 +53,35 @@ pub(crate) struct Transactions {
     locks: Locks,
     recent: RecentCommits,
     numbers: Numbers,
-    /// Waits for the writer's turn and for room in the log, in place of futures. The engine's own
-    /// worker cannot, since it may have to wake whoever is next in line for the turn.
+    prepared: PreparedSet,
+    /// Waits for the write lock and for room in the log, in place of futures. The engine's own
+    /// worker cannot, since it may have to wake whoever is next in line for that lock.
     orderer: Worker<Error>,
     lock_timeout: Duration,
-    transaction_bytes: usize,
+    durability: Durability,
 }
 
 impl Transactions {
-    pub(crate) fn new(engine: Arc<Engine>, options: &Options) -> Arc<Self> {
+    pub(crate) fn open(dir: &Path, options: &Options) -> Result<Arc<Self>> {
+        let _span = tracing::info_span!("open", path = %dir.display()).entered();
+        let engine = Engine::open(dir, options)?;
         let budget = engine.store().budget;
-        Arc::new(Self {
+        let shared = Arc::new(Self {
             gate: Arc::new(Gate::new(&engine.errors)),
             locks: Locks::new(budget.lock_bytes(), &engine.errors),
             recent: RecentCommits::new(budget.recent_commit_bytes()),
             numbers: Numbers::default(),
             orderer: Worker::new("fewsync-order", options.background_threads, &engine.errors),
             lock_timeout: options.lock_timeout,
-            transaction_bytes: options.transaction_bytes,
+            durability: options.durability,
+            prepared: PreparedSet::default(),
             engine,
-        })
+        });
+        shared.recover_prepared()?;
+        if options.has_threads() {
+            shared.engine.start_thread()?;
+        }
+        Ok(shared)
     }
 
     pub(crate) fn begin(self: &Arc<Self>, isolation: Isolation) -> Result<Session> {
@@ -81,7 +96,7 @@ impl Transactions {
 
     pub(crate) fn write(self: &Arc<Self>) -> Result<Session> {
         let pass = self.wait_to_be_alone()?;
-        Ok(Session::exclusive(self, self.engine.begin()?, pass))
+        Ok(Session::exclusive(self, self.engine.pipeline.begin()?, pass))
     }
 
     pub(crate) fn write_within(self: &Arc<Self>, timeout: Duration) -> Result<Session> {
@@ -90,14 +105,19 @@ impl Transactions {
     }
 
     pub(crate) async fn write_async(self: &Arc<Self>) -> Result<Session> {
+        self.prepared.check_none_in_doubt()?;
         let pass = self.gate.enter(Kind::Exclusive).await?;
-        Ok(Session::exclusive(self, self.engine.begin_async().await?, pass))
+        self.prepared.check_empty()?;
+        Ok(Session::exclusive(self, self.engine.pipeline.begin_async().await?, pass))
     }
 
     /// Keeps concurrent transactions out for as long as the result lives.
     pub(crate) fn wait_to_be_alone(&self) -> Result<Pass> {
         retry::check_not_inside(self)?;
-        self.wait_for_pass(Kind::Exclusive, None)
+        self.prepared.check_none_in_doubt()?;
+        let pass = self.wait_for_pass(Kind::Exclusive, None)?;
+        self.prepared.check_empty()?;
+        Ok(pass)
     }
 
     fn wait_for_pass(&self, kind: Kind, timeout: Option<Duration>) -> Result<Pass> {
@@ -105,9 +125,27 @@ impl Transactions {
         entered.ok_or_else(|| still_busy(timeout.unwrap_or_default()))?
     }
 
+    pub(crate) fn prepared_ids(&self) -> Vec<Vec<u8>> {
+        self.prepared.ids()
+    }
+
+    /// Counts all that `txn` has locked exclusively as changed by the commit at `seq`.
+    fn tell_snapshots_of_locks(&self, txn: TransactionId, seq: Seq) {
+        if !self.recent.wants(seq) {
+            return;
+        }
+        for lock in self.locks.held_by(txn) {
+            // Definitions are compared when their names are locked.
+            if lock.mode == Mode::Exclusive && lock.tree != TreeId::CATALOG {
+                self.recent.add(lock.tree, lock.target, seq);
+            }
+        }
+    }
+
     pub(crate) fn stats(&self) -> Stats {
         let mut stats = self.engine.stats();
         (stats.open_transactions, stats.oldest_transaction) = self.gate.open_transactions();
+        stats.prepared_transactions = self.prepared.ids().len() as u64;
         let counts = self.locks.counts();
         (stats.lock_waits, stats.deadlocks) = (counts.waits, counts.deadlocks);
         stats.lock_bytes = counts.bytes as u64;
@@ -117,7 +155,8 @@ impl Transactions {
     pub(crate) fn close(&self) -> Result<()> {
         retry::check_not_inside(self)?;
         self.orderer.stop();
-        let _alone = self.wait_to_be_alone()?;
+        self.prepared.stop_holding_up();
+        let _alone = self.wait_for_pass(Kind::Exclusive, None)?;
         self.engine.close()
     }
 }

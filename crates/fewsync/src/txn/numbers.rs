@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use fewsync_disk::sync::Mutex;
 
 use crate::Result;
+use crate::catalog::Catalog;
 use crate::ids::TreeId;
-use crate::schema::Catalog;
 
 #[derive(Default)]
 pub(super) struct Numbers(Mutex<State>);
@@ -53,6 +53,12 @@ impl Numbers {
     /// another transaction may have given its row that very key.
     pub(super) fn is_fresh(&self, claim: &Claim) -> bool {
         claim.fresh_at == Some(self.0.lock().low_keys)
+    }
+
+    /// Keeps ids up to `last` for a prepared transaction that recovery found.
+    pub(super) fn reserve_ids(&self, last: TreeId) {
+        let mut state = self.0.lock();
+        state.last_tree = state.last_tree.max(Some(last));
     }
 
     pub(super) fn new_ids(&self, catalog: &Catalog, count: usize) -> Result<Vec<TreeId>> {

@@ -7,10 +7,10 @@ use super::isolation::IfTaken;
 use super::locker::Locker;
 use super::{Lock, Target};
 use crate::Result;
+use crate::catalog::TableDef;
 use crate::ids::TreeId;
-use crate::read::{Batch, Beneath, Expect, Overlay, Pin, Request, View};
-use crate::run::Content;
-use crate::schema::TableDef;
+use crate::lsm::run::Content;
+use crate::version::{Batch, CommittedReads, Expect, Overlay, PinnedVersion, Request, Version};
 
 /// How many entries a scan that skips locked ones looks at in one go.
 const CANDIDATES: usize = 32;
@@ -19,21 +19,26 @@ const CANDIDATES: usize = 32;
 const ALWAYS_VALID: &dyn Fn() -> bool = &|| true;
 
 /// Reads of one fixed state, which take no locks.
-pub(super) struct SnapshotReads(pub(super) Arc<Pin>);
+pub(super) struct SnapshotReads(pub(super) Arc<PinnedVersion>);
 
-impl Beneath for SnapshotReads {
-    fn get_many(&self, own: &View, tree: TreeId, keys: &[&[u8]]) -> Result<Vec<Option<Vec<u8>>>> {
-        let (readers, committed) = (&**self.0.readers, &*self.0.view()?);
-        Overlay { readers, committed, own: Some(own) }.get_many(tree, keys)
+impl CommittedReads for SnapshotReads {
+    fn get_many(
+        &self,
+        own: &Version,
+        tree: TreeId,
+        keys: &[&[u8]],
+    ) -> Result<Vec<Option<Vec<u8>>>> {
+        let (resources, committed) = (&**self.0.resources, &*self.0.version()?);
+        Overlay { resources, committed, own: Some(own) }.get_many(tree, keys)
     }
 
-    fn fill(&self, own: &View, request: Request<'_>, batch: &mut Batch) -> Result<bool> {
-        let (readers, committed) = (&**self.0.readers, &*self.0.view()?);
-        Overlay { readers, committed, own: Some(own) }.fill(request, batch, ALWAYS_VALID)
+    fn fill(&self, own: &Version, request: Request<'_>, batch: &mut Batch) -> Result<bool> {
+        let (resources, committed) = (&**self.0.resources, &*self.0.version()?);
+        Overlay { resources, committed, own: Some(own) }.fill(request, batch, ALWAYS_VALID)
     }
 
-    fn view(&self) -> Result<Arc<View>> {
-        self.0.view()
+    fn version(&self) -> Result<Arc<Version>> {
+        self.0.version()
     }
 
     fn locks_reads(&self) -> bool {
@@ -53,11 +58,11 @@ impl Locker {
     /// Runs `read` on the ordered state under the transaction's `own` changes.
     pub(super) fn read_newest<T>(
         &self,
-        own: &View,
+        own: &Version,
         read: impl FnOnce(Overlay<'_>) -> Result<T>,
     ) -> Result<T> {
-        let (engine, ordered) = (&self.shared.engine, self.shared.engine.ordered());
-        read(Overlay { readers: &engine.readers, committed: &ordered.view, own: Some(own) })
+        let (engine, ordered) = (&self.shared.engine, self.shared.engine.pipeline.ordered());
+        read(Overlay { resources: engine.resources(), committed: &ordered.version, own: Some(own) })
     }
 }
 
@@ -78,7 +83,12 @@ impl LockingReads {
     }
 
     /// Looks how far the batch reaches, locks that far, and reads again if anything has committed since.
-    fn fill_with_gaps(&self, own: &View, request: Request<'_>, batch: &mut Batch) -> Result<bool> {
+    fn fill_with_gaps(
+        &self,
+        own: &Version,
+        request: Request<'_>,
+        batch: &mut Batch,
+    ) -> Result<bool> {
         let (locker, mut rest) = (&self.locker, request.range.clone());
         loop {
             let (looked_at, mut more) = locker.read_newest(own, |newest| {
@@ -106,7 +116,12 @@ impl LockingReads {
     }
 
     /// Gives the first entry that it can lock. One at a time, so that it locks none that is not wanted.
-    fn fill_skipping(&self, own: &View, request: Request<'_>, batch: &mut Batch) -> Result<bool> {
+    fn fill_skipping(
+        &self,
+        own: &Version,
+        request: Request<'_>,
+        batch: &mut Batch,
+    ) -> Result<bool> {
         let (Request { tree, direction, .. }, mut rest) = (request, request.range.clone());
         while !rest.is_empty() {
             let mut candidates = Batch::with_capacity(CANDIDATES);
@@ -130,22 +145,27 @@ impl LockingReads {
     }
 }
 
-impl Beneath for LockingReads {
-    fn get_many(&self, own: &View, tree: TreeId, keys: &[&[u8]]) -> Result<Vec<Option<Vec<u8>>>> {
+impl CommittedReads for LockingReads {
+    fn get_many(
+        &self,
+        own: &Version,
+        tree: TreeId,
+        keys: &[&[u8]],
+    ) -> Result<Vec<Option<Vec<u8>>>> {
         let locked = keys.iter().map(|key| self.lock_key(tree, key)).collect::<Result<Vec<_>>>()?;
         let values = self.locker.read_newest(own, |newest| newest.get_many(tree, keys))?;
         Ok(values.into_iter().zip(locked).map(|(value, locked)| value.filter(|_| locked)).collect())
     }
 
-    fn fill(&self, own: &View, request: Request<'_>, batch: &mut Batch) -> Result<bool> {
+    fn fill(&self, own: &Version, request: Request<'_>, batch: &mut Batch) -> Result<bool> {
         match self.lock.if_taken {
             IfTaken::Wait | IfTaken::Fail => self.fill_with_gaps(own, request, batch),
             IfTaken::Skip => self.fill_skipping(own, request, batch),
         }
     }
 
-    fn view(&self) -> Result<Arc<View>> {
-        Ok(Arc::new(self.locker.shared.engine.ordered().view.clone()))
+    fn version(&self) -> Result<Arc<Version>> {
+        Ok(Arc::new(self.locker.shared.engine.pipeline.ordered().version.clone()))
     }
 
     fn locks_reads(&self) -> bool {

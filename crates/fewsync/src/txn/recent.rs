@@ -12,7 +12,8 @@ use fewsync_disk::sync::Mutex;
 
 use super::Target;
 use super::locks::hull;
-use crate::engine::{Engine, Ordered};
+use crate::commit::Ordered;
+use crate::engine::Engine;
 use crate::ids::{Seq, TreeId};
 use crate::range::KeyRange;
 
@@ -52,16 +53,16 @@ impl RecentCommits {
     /// It is taken under the lock, so a commit is either in it or finds it listed.
     pub(super) fn open_snapshot(&self, engine: &Engine) -> Arc<Ordered> {
         let mut state = self.state.lock();
-        let ordered = engine.ordered();
-        *state.snapshots.entry(ordered.view.seq).or_default() += 1;
+        let ordered = engine.pipeline.ordered();
+        *state.snapshots.entry(ordered.version.seq).or_default() += 1;
         ordered
     }
 
     pub(super) fn close_snapshot(&self, seq: Seq) {
         let mut state = self.state.lock();
-        let readers = state.snapshots.get_mut(&seq).expect("a snapshot is closed once");
-        *readers -= 1;
-        if *readers == 0 {
+        let resources = state.snapshots.get_mut(&seq).expect("a snapshot is closed once");
+        *resources -= 1;
+        if *resources == 0 {
             state.snapshots.remove(&seq);
         }
         if state.snapshots.is_empty() {

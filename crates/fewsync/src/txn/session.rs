@@ -4,18 +4,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fewsync_disk::{Answer, PerProcess};
-use fewsync_log::Durability;
+use fewsync_log::{Durability, Position};
 
 use super::concurrent::Concurrent;
 use super::gate::Pass;
-use super::{Canceller, Lock, Mode, Target, Transactions};
-use crate::engine::{Counter, Mark, Op, PendingCommit, Turn, WriteSet};
+use super::locker::{Locker, WaitListener};
+use super::{Canceller, Lock, Mode, Target, TransactionId, Transactions};
+use crate::catalog::{Catalog, TableDef};
+use crate::commit::{Counter, Op, PendingCommit, Savepoint, WriteGuard, WriteSet};
 use crate::ids::TreeId;
-use crate::read::{Expect, Pin};
-use crate::schema::{Catalog, TableDef};
+use crate::version::{Expect, PinnedVersion, Resources};
 use crate::{Error, Result};
 
-pub(crate) struct Session(Kind);
+pub(crate) struct Session {
+    kind: Kind,
+    pub(crate) durability: Durability,
+}
 
 enum Kind {
     Exclusive(Exclusive),
@@ -23,25 +27,84 @@ enum Kind {
 }
 
 struct Exclusive {
-    turn: Turn,
-    /// After the turn, so that nobody comes in before a rollback is done.
+    guard: WriteGuard,
+    /// After the guard, so that nobody comes in before a rollback is done.
     _pass: Pass,
     shared: Arc<Transactions>,
 }
 
+impl Exclusive {
+    /// It comes before a change, so that a call that fails has changed nothing.
+    #[inline]
+    fn spill_if_due(&mut self) -> Result<&mut WriteGuard> {
+        if self.guard.is_due_to_spill() {
+            self.guard.check_process()?;
+            self.guard.spill()?;
+        }
+        Ok(&mut self.guard)
+    }
+}
+
+/// How a transaction ends, if not by a rollback.
+pub(crate) enum Ending {
+    Commit,
+    Prepare(Vec<u8>),
+}
+
+/// What it takes to await a lock while the transaction itself is free for other calls.
+pub(crate) struct LockWaiter(Option<PerProcess<Arc<Locker>>>);
+
+impl LockWaiter {
+    pub(crate) async fn lock(self, tree: TreeId, target: Target<'_>, lock: Lock) -> Result<()> {
+        match &self.0 {
+            Some(locker) => locker.lock_async(tree, target, lock).await,
+            None => Ok(()),
+        }
+    }
+}
+
 impl From<Concurrent> for Session {
     fn from(concurrent: Concurrent) -> Self {
-        Self(Kind::Concurrent(PerProcess::new(Box::new(concurrent))))
+        let durability = concurrent.locker.shared.durability;
+        Self { kind: Kind::Concurrent(PerProcess::new(Box::new(concurrent))), durability }
     }
 }
 
 impl Session {
-    pub(super) fn exclusive(shared: &Arc<Transactions>, turn: Turn, pass: Pass) -> Self {
-        Self(Kind::Exclusive(Exclusive { turn, _pass: pass, shared: Arc::clone(shared) }))
+    pub(super) fn exclusive(shared: &Arc<Transactions>, guard: WriteGuard, pass: Pass) -> Self {
+        let own = Exclusive { guard, _pass: pass, shared: Arc::clone(shared) };
+        Self { kind: Kind::Exclusive(own), durability: shared.durability }
+    }
+
+    pub(super) fn resources(&self) -> &Arc<Resources> {
+        &self.changes().resources
+    }
+
+    /// `None` for an exclusive transaction, which takes no locks.
+    pub(crate) fn id(&self) -> Option<TransactionId> {
+        let Kind::Concurrent(own) = &self.kind else { return None };
+        Some(own.locker.id)
+    }
+
+    pub(crate) fn on_lock_wait(&self, listener: WaitListener) -> Result<()> {
+        let Kind::Concurrent(own) = &self.kind else { return Ok(()) };
+        own.locker
+            .on_wait
+            .set(listener)
+            .map_err(|_| Error::invalid("the transaction has a listener for its waits already"))
+    }
+
+    pub(crate) fn renew_snapshot(&mut self) -> Result<()> {
+        self.check_alive()?;
+        match &mut self.kind {
+            // It reads the newest commits as it is.
+            Kind::Exclusive(_) => Ok(()),
+            Kind::Concurrent(own) => own.renew_snapshot(),
+        }
     }
 
     fn shared(&self) -> &Arc<Transactions> {
-        match &self.0 {
+        match &self.kind {
             Kind::Exclusive(own) => &own.shared,
             Kind::Concurrent(own) => &own.locker.shared,
         }
@@ -49,16 +112,16 @@ impl Session {
 
     #[inline]
     fn changes(&self) -> &WriteSet {
-        match &self.0 {
-            Kind::Exclusive(own) => &own.turn,
+        match &self.kind {
+            Kind::Exclusive(own) => &own.guard,
             Kind::Concurrent(own) => &own.changes,
         }
     }
 
     #[inline]
     fn changes_mut(&mut self) -> &mut WriteSet {
-        match &mut self.0 {
-            Kind::Exclusive(own) => &mut own.turn,
+        match &mut self.kind {
+            Kind::Exclusive(own) => &mut own.guard,
             Kind::Concurrent(own) => &mut own.changes,
         }
     }
@@ -66,38 +129,35 @@ impl Session {
     /// Fails in a forked child, and after a deadlock.
     #[inline]
     pub(crate) fn check_alive(&self) -> Result<()> {
-        match &self.0 {
-            Kind::Exclusive(own) => own.turn.check_process(),
+        match &self.kind {
+            Kind::Exclusive(own) => own.guard.check_process(),
             Kind::Concurrent(own) => own.locker.check_alive(),
         }
     }
 
     pub(crate) fn set_lock_timeout(&mut self, timeout: Duration) {
-        if let Kind::Concurrent(own) = &self.0 {
+        if let Kind::Concurrent(own) = &self.kind {
             own.locker.set_timeout(timeout);
         }
     }
 
     pub(crate) fn canceller(&self) -> Canceller {
-        let Kind::Concurrent(own) = &self.0 else { return Canceller(None) };
+        let Kind::Concurrent(own) = &self.kind else { return Canceller::NONE };
         Canceller(Some(PerProcess::owned_by(PerProcess::owner(own), Arc::downgrade(&own.locker))))
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
-        match &self.0 {
-            Kind::Exclusive(own) => own.turn.transaction_bytes(),
-            Kind::Concurrent(own) => own.changes.record.len() + own.changes.bytes,
-        }
+        self.changes().transaction_bytes()
     }
 
     /// It is up to date for the names that are [locked](Self::lock_name).
     #[inline]
     pub(crate) fn catalog(&self) -> &Catalog {
-        &self.changes().view.catalog
+        &self.changes().version.catalog
     }
 
     pub(crate) fn contains(&self, name: &str) -> bool {
-        match &self.0 {
+        match &self.kind {
             Kind::Exclusive(_) => self.catalog().contains(name),
             Kind::Concurrent(own) => own.contains(name),
         }
@@ -105,22 +165,16 @@ impl Session {
 
     #[inline]
     pub(crate) fn lock_name(&mut self, name: &str, mode: Mode) -> Result<()> {
-        match &mut self.0 {
-            Kind::Exclusive(own) => own.turn.check_process(),
+        match &mut self.kind {
+            Kind::Exclusive(own) => own.guard.check_process(),
             Kind::Concurrent(own) => own.lock_name(name, mode),
         }
     }
 
-    pub(crate) async fn lock_async(
-        &self,
-        tree: TreeId,
-        target: Target<'_>,
-        lock: Lock,
-    ) -> Result<()> {
-        match &self.0 {
-            Kind::Exclusive(own) => own.turn.check_process(),
-            Kind::Concurrent(own) => own.locker.lock_async(tree, target, lock).await,
-        }
+    pub(crate) fn lock_waiter(&self) -> Result<LockWaiter> {
+        self.check_alive()?;
+        let Kind::Concurrent(own) = &self.kind else { return Ok(LockWaiter(None)) };
+        Ok(LockWaiter(Some(PerProcess::new(Arc::clone(&own.locker)))))
     }
 
     pub(crate) fn new_ids(&self, count: usize) -> Result<Vec<TreeId>> {
@@ -129,8 +183,8 @@ impl Session {
 
     /// A read at the transaction's isolation level.
     pub(crate) fn get(&self, tree: TreeId, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        match &self.0 {
-            Kind::Exclusive(own) => own.turn.get(tree, key, Expect::Present),
+        match &self.kind {
+            Kind::Exclusive(own) => own.guard.get(tree, key, Expect::Present),
             Kind::Concurrent(own) => own.get(tree, key),
         }
     }
@@ -142,16 +196,19 @@ impl Session {
         key: &[u8],
         expect: Expect,
     ) -> Result<Option<Vec<u8>>> {
-        match &self.0 {
-            Kind::Exclusive(own) => own.turn.get(tree, key, expect),
+        match &self.kind {
+            Kind::Exclusive(own) => own.guard.get(tree, key, expect),
             Kind::Concurrent(own) => own.get_locked(tree, key, Lock::exclusive(), expect),
         }
     }
 
     /// For cursors. They read at the isolation level, or under the lock that is `asked` for, on the rows of a table if one is given.
-    pub(crate) fn view(&mut self, asked: Option<(Lock, Option<Arc<TableDef>>)>) -> Arc<Pin> {
-        match &mut self.0 {
-            Kind::Exclusive(own) => own.turn.pin(),
+    pub(crate) fn view(
+        &mut self,
+        asked: Option<(Lock, Option<Arc<TableDef>>)>,
+    ) -> Arc<PinnedVersion> {
+        match &mut self.kind {
+            Kind::Exclusive(own) => own.guard.pin(),
             Kind::Concurrent(own) => own.view(asked),
         }
     }
@@ -159,23 +216,23 @@ impl Session {
     /// After an error nothing has changed.
     #[inline]
     pub(crate) fn change(&mut self, tree: TreeId, op: Op<'_>) -> Result<()> {
-        match &mut self.0 {
-            Kind::Exclusive(own) => own.turn.change(tree, op),
+        match &mut self.kind {
+            Kind::Exclusive(own) => own.spill_if_due()?.change(tree, op),
             Kind::Concurrent(own) => own.change_all(&[(tree, op)]),
         }
     }
 
     /// Makes all of the changes or none. Only the first may be refused for more than its size or its lock.
     pub(crate) fn change_all(&mut self, ops: &[(TreeId, Op<'_>)]) -> Result<()> {
-        match &mut self.0 {
-            Kind::Exclusive(own) => own.turn.change_all(ops),
+        match &mut self.kind {
+            Kind::Exclusive(own) => own.spill_if_due()?.change_all(ops),
             Kind::Concurrent(own) => own.change_all(ops),
         }
     }
 
     /// A change that a restore or a salvage copies, which the transaction's limit does not refuse.
     pub(crate) fn restore(&mut self, tree: TreeId, op: Op<'_>) -> Result<()> {
-        assert!(matches!(self.0, Kind::Exclusive(_)), "a restore has its database to itself");
+        assert!(matches!(self.kind, Kind::Exclusive(_)), "a restore has its database to itself");
         self.changes_mut().change_uncapped(tree, op)
     }
 
@@ -186,9 +243,9 @@ impl Session {
         table: TreeId,
         given: Option<i64>,
     ) -> Result<Option<(i64, bool)>> {
-        match &mut self.0 {
+        match &mut self.kind {
             Kind::Exclusive(own) => {
-                let next = own.turn.counter(table)?;
+                let next = own.guard.counter(table)?;
                 Ok(given.or(next).map(|key| (key, next.is_some_and(|next| key >= next))))
             }
             Kind::Concurrent(own) => own.claim_key(table, given),
@@ -209,63 +266,84 @@ impl Session {
     }
 
     /// Gives `error`, which says that something exists, once that can no longer be lost. If a state
-    /// that has reached `level` has it already, there is nothing to wait for.
+    /// that has reached the transaction's level has it already, there is nothing to wait for.
     pub(crate) fn confirm(
         &self,
         error: Error,
-        level: Durability,
-        exists_in: impl FnOnce(&Arc<Pin>) -> Result<bool>,
+        exists_in: impl FnOnce(&Arc<PinnedVersion>) -> Result<bool>,
     ) -> Error {
-        let engine = &self.shared().engine;
-        let confirmed = self.check_alive().and_then(|()| match engine.newest_at(level) {
+        let (pipeline, level) = (&self.shared().engine.pipeline, self.durability);
+        let confirmed = self.check_alive().and_then(|()| match pipeline.newest_at(level) {
             Some(safe) if exists_in(&safe)? => Ok(()),
-            _ => engine.empty_commit(level).reveal(),
+            _ => pipeline.empty_commit(level).publish().map(drop),
         });
         confirmed.err().unwrap_or(error)
     }
 
-    pub(crate) fn mark(&self) -> Mark {
-        self.changes().mark()
+    pub(crate) fn savepoint(&mut self) -> Result<Savepoint> {
+        self.changes().check_process()?;
+        Ok(self.changes_mut().savepoint())
     }
 
-    pub(crate) fn roll_back_to(&mut self, mark: &Mark) {
-        match &mut self.0 {
-            Kind::Exclusive(own) => own.turn.roll_back_to(mark),
-            Kind::Concurrent(own) => own.roll_back_to(mark),
+    pub(crate) fn roll_back_to(&mut self, savepoint: &Savepoint) -> Result<()> {
+        self.check_alive()?;
+        match &mut self.kind {
+            Kind::Exclusive(own) => own.guard.roll_back_to(savepoint),
+            Kind::Concurrent(own) => own.roll_back_to(savepoint),
         }
     }
 
     /// Lets the next transactions go on when it returns, before the sync.
-    fn order(self, level: Durability) -> Result<PendingCommit> {
-        match self.0 {
-            Kind::Exclusive(own) => own.turn.order(level),
-            Kind::Concurrent(own) => PerProcess::into_inner(own, "".as_ref())?.order(level),
+    fn order(self, ending: Ending) -> Result<PendingCommit> {
+        let level = self.durability;
+        match (self.kind, ending) {
+            (Kind::Exclusive(own), Ending::Commit) => own.guard.order(level),
+            (Kind::Exclusive(_), Ending::Prepare(_)) => Err(Error::invalid(
+                "a transaction from Database::write has no locks to keep, and cannot be prepared; use Database::begin",
+            )),
+            (Kind::Concurrent(own), ending) => {
+                let own = PerProcess::into_inner(own, "".as_ref())?;
+                match ending {
+                    Ending::Commit => own.order(level),
+                    Ending::Prepare(id) => own.prepare(&id, level),
+                }
+            }
         }
     }
 
-    pub(crate) fn commit(self, level: Durability) -> Result<()> {
-        let bytes = self.changes().record.len();
-        let _span = tracing::trace_span!("commit", bytes, %level).entered();
-        self.order(level)?.reveal()
+    fn span(&self) -> tracing::span::EnteredSpan {
+        let (bytes, level) = (self.changes().logged_bytes(), self.durability);
+        tracing::trace_span!("commit", bytes, %level).entered()
     }
 
-    /// The first answer comes once the commit is in the log, and the second once snapshots see it.
-    pub(crate) fn commit_async(self, level: Durability) -> Answer<Answer<(), Error>, Error> {
+    /// Returns once the log has reached the transaction's level, and gives its end there.
+    pub(crate) fn end(self, ending: Ending) -> Result<Position> {
+        let _span = self.span();
+        self.order(ending)?.publish()
+    }
+
+    pub(crate) fn commit(self) -> Result<()> {
+        self.end(Ending::Commit).map(drop)
+    }
+
+    /// The first answer comes once the record is in the log, and the second once that has reached the level.
+    pub(crate) fn end_async(self, ending: Ending) -> Answer<Answer<(), Error>, Error> {
         if let Err(error) = self.check_alive() {
             return Answer::known(Err(error));
         }
-        let bytes = self.changes().record.len();
-        let _span = tracing::trace_span!("commit", bytes, %level).entered();
-        let may_wait = match &self.0 {
-            Kind::Exclusive(own) => !own.turn.has_room_in_log(),
-            Kind::Concurrent(_) => bytes > 0,
+        let _span = self.span();
+        let may_wait = match &self.kind {
+            Kind::Exclusive(own) => !own.guard.can_order_at_once(),
+            Kind::Concurrent(own) => {
+                own.changes.logged_bytes() > 0 || matches!(ending, Ending::Prepare(_))
+            }
         };
         let shared = Arc::clone(self.shared());
-        let order = move || self.order(level).map(PendingCommit::reveal_async);
+        let order = move || self.order(ending).map(PendingCommit::publish_async);
         if !may_wait {
             return Answer::known(order());
         }
-        let engine = Arc::clone(&shared.engine);
-        shared.orderer.ask(move || engine.guard_commit(order))
+        let pipeline = Arc::clone(&shared.engine.pipeline);
+        shared.orderer.ask(move || pipeline.guard_commit(order))
     }
 }

@@ -1,8 +1,13 @@
 //! Transactions that run beside one another.
 
 mod anomalies;
+mod fixtures;
+mod handles;
 mod histories;
+mod large;
 mod locks;
+mod model;
+mod prepared;
 mod savepoints;
 mod schemas;
 mod threads;
@@ -12,8 +17,12 @@ use std::time::{Duration, Instant};
 use fewsync::{Database, ErrorKind, Isolation, Options, Result, Transaction};
 use fewsync_disk::{SimDisk, Volume};
 
-const LEVELS: [Isolation; 3] =
-    [Isolation::Serializable, Isolation::Snapshot, Isolation::ReadCommitted];
+const LEVELS: [Isolation; 4] = [
+    Isolation::Serializable,
+    Isolation::Snapshot,
+    Isolation::RepeatableRead,
+    Isolation::ReadCommitted,
+];
 
 /// The smallest budget, so that little data makes checkpoints, and few locks are traded for ranges.
 fn options(disk: &SimDisk) -> Options {

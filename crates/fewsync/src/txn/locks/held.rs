@@ -7,7 +7,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::ranges::{Ranges, hull};
-use super::{Mode, Request, Target, TxnId};
+use super::{Mode, Request, Target, TransactionId};
 use crate::ids::TreeId;
 use crate::range::KeyRange;
 
@@ -16,17 +16,17 @@ const LOCK_OVERHEAD_BYTES: usize = 128;
 
 pub(super) struct Held {
     trees: BTreeMap<TreeId, TreeLocks>,
-    owners: BTreeMap<TxnId, Owner>,
+    owners: BTreeMap<TransactionId, Owner>,
     /// Beyond this, a transaction's locks are traded for ranges.
     bytes_per_owner: usize,
 }
 
-type Holders = SmallVec<[(TxnId, Mode); 1]>;
+type Holders = SmallVec<[(TransactionId, Mode); 1]>;
 
 #[derive(Default)]
 struct TreeLocks {
     keys: BTreeMap<Arc<[u8]>, Holders>,
-    ranges: BTreeMap<(TxnId, Mode), Ranges>,
+    ranges: BTreeMap<(TransactionId, Mode), Ranges>,
 }
 
 #[derive(Default)]
@@ -41,7 +41,6 @@ struct Owner {
 #[derive(Default)]
 struct Holding {
     keys: Vec<Arc<[u8]>>,
-    has_exclusive: bool,
     bytes: usize,
 }
 
@@ -67,9 +66,10 @@ impl Held {
     }
 
     /// The other transactions whose locks are in the way. One may come more than once.
-    pub(super) fn blockers(&self, request: &Request<'_>) -> impl Iterator<Item = TxnId> {
-        let is_in_the_way =
-            |(holder, held): &(TxnId, Mode)| *holder != request.txn && held.excludes(request.mode);
+    pub(super) fn blockers(&self, request: &Request<'_>) -> impl Iterator<Item = TransactionId> {
+        let is_in_the_way = |(holder, held): &(TransactionId, Mode)| {
+            *holder != request.txn && held.excludes(request.mode)
+        };
         self.trees.get(&request.tree).into_iter().flat_map(move |locks| {
             let keys = locks.keys.range::<[u8], _>(request.target.bounds());
             let by_key =
@@ -86,7 +86,6 @@ impl Held {
         let (locks, owner) =
             (self.trees.entry(*tree).or_default(), self.owners.entry(*txn).or_default());
         let holding = owner.trees.entry(*tree).or_default();
-        holding.has_exclusive |= *mode == Mode::Exclusive;
         let key_bytes = match target {
             Target::Key(key) => {
                 let key = Arc::<[u8]>::from(&**key);
@@ -108,13 +107,13 @@ impl Held {
         owner.bytes += LOCK_OVERHEAD_BYTES + key_bytes;
     }
 
-    pub(super) fn release(&mut self, txn: TxnId) {
+    pub(super) fn release(&mut self, txn: TransactionId) {
         for (tree, holding) in self.owners.remove(&txn).unwrap_or_default().trees {
             self.release_in(txn, tree, holding);
         }
     }
 
-    fn release_in(&mut self, txn: TxnId, tree: TreeId, holding: Holding) {
+    fn release_in(&mut self, txn: TransactionId, tree: TreeId, holding: Holding) {
         let locks = self.trees.get_mut(&tree).expect("a tree is listed while it has locks");
         for key in holding.keys {
             let holders = locks.keys.get_mut(&key).expect("a holder's keys are listed");
@@ -130,37 +129,79 @@ impl Held {
         }
     }
 
-    /// If a transaction has very many locks, gives it one range over those of each tree instead.
-    /// A tree in which that would overlap another's lock stays as it is, so this never waits.
-    pub(super) fn escalate_if_due(&mut self, txn: TxnId) {
+    /// Every lock that a transaction has.
+    pub(super) fn of(&self, txn: TransactionId) -> Vec<Request<'static>> {
+        let trees = self.owners.get(&txn).into_iter().flat_map(|owner| owner.trees.keys());
+        trees.flat_map(|tree| self.of_tree(txn, *tree)).collect()
+    }
+
+    fn of_tree(&self, txn: TransactionId, tree: TreeId) -> Vec<Request<'static>> {
+        let (locks, mut all) = (&self.trees[&tree], Vec::new());
+        for key in &self.owners[&txn].trees[&tree].keys {
+            let own = locks.keys[key].iter().find(|(holder, _)| *holder == txn);
+            let mode = own.expect("a holder is listed with its keys").1;
+            all.push(Request { txn, tree, target: Target::Key(key.to_vec().into()), mode });
+        }
+        for (&(_, mode), ranges) in locks.ranges.range((txn, Mode::Shared)..=(txn, Mode::Exclusive))
+        {
+            all.extend(ranges.iter().map(|range| Request {
+                txn,
+                tree,
+                target: Target::Range(Cow::Owned(range)),
+                mode,
+            }));
+        }
+        all
+    }
+
+    /// If a transaction has very many locks, joins neighbouring ones into ranges. It leaves out the
+    /// gaps in which another has a lock, so this never waits.
+    pub(super) fn escalate_if_due(&mut self, txn: TransactionId) {
         let Some(owner) = self.owners.get(&txn) else { return };
         if owner.bytes < self.bytes_per_owner.max(2 * owner.bytes_kept) {
             return;
         }
         // A range of names would keep others from tables that this transaction never used.
         let is_large = |holding: &Holding| holding.bytes * 2 * owner.trees.len() >= owner.bytes;
-        let trees =
+        let large =
             owner.trees.iter().filter(|(tree, own)| **tree != TreeId::CATALOG && is_large(own));
-        let requests: Vec<_> =
-            trees.filter_map(|(tree, own)| self.hull_of(txn, *tree, own)).collect();
-        for request in requests {
-            if self.blockers(&request).next().is_none() {
-                let owner = self.owners.get_mut(&txn).expect("it was there");
-                let holding = owner.trees.remove(&request.tree).expect("it was there");
-                owner.bytes -= holding.bytes;
-                self.release_in(txn, request.tree, holding);
-                self.insert(&request);
+        for tree in Vec::from_iter(large.map(|(tree, _)| *tree)) {
+            let joined = self.joined(self.of_tree(txn, tree));
+            let owner = self.owners.get_mut(&txn).expect("it was there");
+            let holding = owner.trees.remove(&tree).expect("it was there");
+            owner.bytes -= holding.bytes;
+            self.release_in(txn, tree, holding);
+            for request in joined {
+                if !self.covers(&request) {
+                    self.insert(&request);
+                }
             }
         }
         self.owners.entry(txn).and_modify(|owner| owner.bytes_kept = owner.bytes);
     }
 
-    fn hull_of(&self, txn: TxnId, tree: TreeId, holding: &Holding) -> Option<Request<'static>> {
-        let ends = [holding.keys.iter().min(), holding.keys.iter().max()];
-        let keys = ends.into_iter().flatten().map(|key| Target::Key(Cow::Borrowed(key)).to_range());
-        let ranges = self.trees[&tree].ranges.range((txn, Mode::Shared)..=(txn, Mode::Exclusive));
-        let range = keys.chain(ranges.filter_map(|(_, ranges)| ranges.hull())).reduce(hull)?;
-        let mode = if holding.has_exclusive { Mode::Exclusive } else { Mode::Shared };
-        Some(Request { txn, tree, target: Target::Range(Cow::Owned(range)), mode })
+    /// Fewer locks that cover one transaction's `locks` on one tree. The exclusive ones come first.
+    fn joined(&self, mut locks: Vec<Request<'static>>) -> Vec<Request<'static>> {
+        locks.sort_by(|one, other| {
+            (other.mode, one.target.start()).cmp(&(one.mode, other.target.start()))
+        });
+        locks.dedup_by(|next, last| {
+            if last.mode != next.mode {
+                return false;
+            }
+            let (before, after) = (last.target.to_range(), next.target.to_range());
+            let gap =
+                before.end.clone().map(|start| KeyRange { start, end: Some(after.start.clone()) });
+            let is_free = gap.filter(|gap| !gap.is_empty()).is_none_or(|gap| {
+                self.blockers(&Request { target: Target::Range(Cow::Owned(gap)), ..*last })
+                    .next()
+                    .is_none()
+            });
+            if is_free {
+                last.target = Target::Range(Cow::Owned(hull(before, after)));
+            }
+            is_free
+        });
+        locks
     }
 }

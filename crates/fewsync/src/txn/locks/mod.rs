@@ -6,7 +6,7 @@
 mod held;
 mod ranges;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -20,8 +20,9 @@ use crate::Error;
 use crate::ids::TreeId;
 use held::Held;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct TxnId(u64);
+/// Tells a transaction from the others of its opening. One that began later has a greater id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TransactionId(u64);
 
 /// The stronger is the greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,7 +38,7 @@ impl Mode {
 }
 
 pub(super) struct Request<'a> {
-    pub(super) txn: TxnId,
+    pub(super) txn: TransactionId,
     pub(super) tree: TreeId,
     pub(super) target: Target<'a>,
     pub(super) mode: Mode,
@@ -77,7 +78,7 @@ struct State {
     /// How the waits ended whose transactions have yet to look.
     answers: BTreeMap<Ticket, Result<(), Refusal>>,
     /// Each transaction that may still ask for locks, and whether its next wait is cancelled.
-    open: BTreeMap<TxnId, bool>,
+    open: BTreeMap<TransactionId, bool>,
     /// They are woken once the mutex is free, since a waker may do anything.
     to_wake: Vec<Waker>,
     /// Numbers both transactions and tickets.
@@ -104,10 +105,10 @@ impl Locks {
         Self { state: Mutex::new(state), errors: Arc::clone(errors) }
     }
 
-    pub(super) fn begin(&self) -> TxnId {
+    pub(super) fn begin(&self) -> TransactionId {
         let mut state = self.state.lock();
         state.arrivals += 1;
-        let txn = TxnId(state.arrivals);
+        let txn = TransactionId(state.arrivals);
         state.open.insert(txn, false);
         txn
     }
@@ -172,7 +173,7 @@ impl Locks {
     }
 
     /// Ends the transaction's wait, or else its next one.
-    pub(super) fn cancel(&self, txn: TxnId) {
+    pub(super) fn cancel(&self, txn: TransactionId) {
         let mut state = self.state.lock();
         if !state.refuse_waits_of(txn, Refusal::Cancelled) {
             state.open.entry(txn).and_modify(|is_cancelled| *is_cancelled = true);
@@ -183,7 +184,7 @@ impl Locks {
 
     /// Refuses the transaction any more locks, so that no cursor of its can make it a victim while it
     /// commits. Says whether it still has those that it took.
-    pub(super) fn seal(&self, txn: TxnId) -> bool {
+    pub(super) fn seal(&self, txn: TransactionId) -> bool {
         let mut state = self.state.lock();
         let was_open = state.open.remove(&txn).is_some();
         if state.refuse_waits_of(txn, Refusal::Ended) {
@@ -194,10 +195,35 @@ impl Locks {
     }
 
     /// Releases all of a transaction's locks. Ending it again does nothing.
-    pub(super) fn end(&self, txn: TxnId) {
+    pub(super) fn end(&self, txn: TransactionId) {
         let mut state = self.state.lock();
         state.end(txn);
         self.unlock_and_wake(state);
+    }
+
+    /// Those whom the holder of `ticket` is waiting for.
+    pub(super) fn blockers_of(&self, ticket: Ticket) -> BTreeSet<TransactionId> {
+        let state = self.state.lock();
+        let waiter = state.waiting.get(&ticket);
+        waiter.into_iter().flat_map(|waiter| state.blockers(&waiter.request, ticket)).collect()
+    }
+
+    /// Gives a recovered transaction exactly these locks, and says whether all were free. It trades
+    /// none for a range, which might cover those of one that has yet to be recovered.
+    pub(super) fn restore(&self, locks: &[Request<'_>]) -> bool {
+        let held = &mut self.state.lock().held;
+        for request in locks {
+            if request.target.is_empty() || held.blockers(request).next().is_some() {
+                return false;
+            }
+            held.insert(request);
+        }
+        true
+    }
+
+    /// Every lock that a transaction has.
+    pub(super) fn held_by(&self, txn: TransactionId) -> Vec<Request<'static>> {
+        self.state.lock().held.of(txn)
     }
 
     pub(super) fn counts(&self) -> Counts {
@@ -216,7 +242,11 @@ impl State {
     /// Whom the holder of `ticket` must wait for: those who hold a lock that is in the way, and
     /// those who asked for one earlier. It goes ahead of any who wait for its own locks, since they
     /// can get nothing before it ends.
-    fn blockers(&self, request: &Request<'_>, ticket: Ticket) -> impl Iterator<Item = TxnId> {
+    fn blockers(
+        &self,
+        request: &Request<'_>,
+        ticket: Ticket,
+    ) -> impl Iterator<Item = TransactionId> {
         let earlier = self.waiting.range(..ticket).map(|(_, waiter)| &waiter.request);
         let rivals = earlier.filter(|earlier| {
             (earlier.tree == request.tree && earlier.txn != request.txn)
@@ -262,7 +292,7 @@ impl State {
     }
 
     /// Says whether the transaction was waiting.
-    fn refuse_waits_of(&mut self, txn: TxnId, refusal: Refusal) -> bool {
+    fn refuse_waits_of(&mut self, txn: TransactionId, refusal: Refusal) -> bool {
         let own = self.waiting.iter().filter(|(_, waiter)| waiter.request.txn == txn);
         let tickets = Vec::from_iter(own.map(|(ticket, _)| *ticket));
         for ticket in &tickets {
@@ -278,7 +308,7 @@ impl State {
         waiter.request
     }
 
-    fn end(&mut self, txn: TxnId) {
+    fn end(&mut self, txn: TransactionId) {
         self.open.remove(&txn);
         // One of its cursors may be waiting on another thread.
         self.refuse_waits_of(txn, Refusal::Ended);

@@ -104,10 +104,8 @@ impl Ranges {
         self.0.insert(new.start, new.end);
     }
 
-    /// From the first range's start to the last one's end.
-    pub(super) fn hull(&self) -> Option<KeyRange> {
-        let ((start, _), (_, end)) = self.0.first_key_value().zip(self.0.last_key_value())?;
-        Some(KeyRange { start: start.clone(), end: end.clone() })
+    pub(super) fn iter(&self) -> impl Iterator<Item = KeyRange> {
+        self.0.iter().map(|(start, end)| KeyRange { start: start.clone(), end: end.clone() })
     }
 }
 

@@ -1,0 +1,22 @@
+//! What tables there are, and how their rows and index entries become bytes. Nothing here does I/O.
+
+mod codec;
+pub(crate) mod de;
+pub(crate) mod definition;
+mod description;
+pub(crate) mod encoder;
+pub(crate) mod encoding;
+mod index_keys;
+mod names;
+pub(crate) mod ser;
+mod timestamp;
+pub(crate) mod uuid_key;
+pub(crate) mod value;
+
+pub(crate) use codec::decode_schema;
+pub(crate) use definition::TableDef;
+pub use description::{Column, Index, Schema};
+pub(crate) use index_keys::{IndexKeys, UniqueCheck};
+pub(crate) use names::{Catalog, Definition};
+pub use timestamp::Timestamp;
+pub use value::{ColumnType, Value};

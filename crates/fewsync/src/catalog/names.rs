@@ -1,0 +1,293 @@
+//! The names and schemas of a database. They are stored in a tree of their own, so they commit,
+//! roll back and recover as any other data does.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fewsync_disk::codec::{Decoder, put_varint};
+
+use super::definition::{check_name, listed};
+use super::{TableDef, decode_schema};
+use crate::ids::TreeId;
+use crate::lsm::run::Style;
+use crate::range::KeyRange;
+use crate::{Compression, Error, ErrorKind, Result};
+
+/// The first byte of a catalog key.
+const DEFINITION: u8 = b'd';
+const COUNTER: u8 = b'n';
+const PREPARED: u8 = b'p';
+
+/// The first byte of a definition.
+const TREE: u8 = 1;
+const TABLE: u8 = 2;
+
+#[derive(Clone)]
+pub(crate) enum Definition {
+    Tree(TreeId, Compression),
+    Table(Arc<TableDef>),
+}
+
+impl Definition {
+    pub(crate) fn id(&self) -> TreeId {
+        match self {
+            Self::Tree(id, _) => *id,
+            Self::Table(table) => table.id,
+        }
+    }
+
+    pub(crate) fn tree_ids(&self) -> Vec<TreeId> {
+        match self {
+            Self::Tree(id, _) => vec![*id],
+            Self::Table(table) => table.tree_ids().collect(),
+        }
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut out = vec![if matches!(self, Self::Tree(..)) { TREE } else { TABLE }];
+        let ids = self.tree_ids();
+        put_varint(&mut out, ids.len() as u64);
+        ids.iter().for_each(|id| put_varint(&mut out, id.0.into()));
+        match self {
+            Self::Tree(_, compression) => out.push(compression.code()),
+            Self::Table(table) => table.encode_schema(&mut out),
+        }
+        out
+    }
+
+    fn decode(name: &str, bytes: &[u8]) -> Result<Self> {
+        let malformed =
+            || Error::new(ErrorKind::Damaged, format!("the schema of {name:?} is malformed"));
+        let mut fields = Decoder::new(bytes);
+        let id = |fields: &mut Decoder<'_>| fields.varint().filter(|id| *id > 0).map(TreeId);
+        let (kind, ids) = fields.u8().zip(fields.list(id)).ok_or_else(malformed)?;
+        match (kind, &ids[..], fields.rest()) {
+            (TREE, &[id], &[code]) => {
+                let compression = Compression::from_code(code).ok_or_else(malformed)?;
+                compression
+                    .check_built_in()
+                    .map_err(|e| e.within(format_args!("tree {name:?}")))?;
+                Ok(Self::Tree(id, compression))
+            }
+            (TABLE, [id, index_ids @ ..], _) => {
+                let schema = decode_schema(&mut fields)
+                    .filter(|schema| schema.indexes.len() == index_ids.len())
+                    .filter(|_| fields.rest().is_empty())
+                    .ok_or_else(|| malformed().in_table(name))?;
+                match TableDef::new(name, schema, *id, index_ids.iter().copied()) {
+                    Err(error) if error.kind() != ErrorKind::Unsupported => {
+                        Err(malformed().in_table(name))
+                    }
+                    table => Ok(Self::Table(Arc::new(table?))),
+                }
+            }
+            _ => Err(malformed()),
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Catalog {
+    by_name: BTreeMap<Arc<str>, Definition>,
+    by_id: BTreeMap<TreeId, (Arc<str>, Definition)>,
+    /// It never falls while the database is open, so a dropped tree's id is not given out again
+    /// while anything in memory knows it.
+    last_id: u32,
+}
+
+impl Catalog {
+    /// The keys of the catalog's tree that hold definitions.
+    pub(crate) fn definition_keys() -> KeyRange {
+        KeyRange::with_prefix(&[DEFINITION])
+    }
+
+    /// Follows a put to the catalog's tree, or with no `value` a delete.
+    #[inline]
+    pub(crate) fn apply(catalog: &mut Arc<Self>, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        Self::name_in(key).map_or(Ok(()), |name| Arc::make_mut(catalog).set(&name, value))
+    }
+
+    /// The name that a key of the catalog defines.
+    pub(crate) fn name_in(key: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
+        key.strip_prefix(&[DEFINITION]).map(String::from_utf8_lossy)
+    }
+
+    /// A rename defines the new name and then removes the old.
+    pub(crate) fn set(&mut self, name: &str, encoded: Option<&[u8]>) -> Result<()> {
+        let new = encoded.map(|encoded| Definition::decode(name, encoded)).transpose()?;
+        if let Some(old) = self.by_name.remove(name)
+            && self.by_id(old.id()).is_some_and(|(known, _)| known == name)
+        {
+            self.by_id.remove(&old.id());
+        }
+        if let Some(new) = new {
+            let name = Arc::<str>::from(name);
+            self.last_id = new.tree_ids().iter().fold(self.last_id, |last, id| last.max(id.0));
+            self.by_id.insert(new.id(), (Arc::clone(&name), new.clone()));
+            self.by_name.insert(name, new);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Definition> {
+        self.by_name.get(name)
+    }
+
+    pub(crate) fn by_id(&self, id: TreeId) -> Option<(&str, &Definition)> {
+        self.by_id.get(&id).map(|(name, definition)| (&**name, definition))
+    }
+
+    /// By name.
+    pub(crate) fn definitions(&self) -> impl Iterator<Item = (&str, &Definition)> {
+        self.by_name.iter().map(|(name, definition)| (&**name, definition))
+    }
+
+    pub(crate) fn definition_key(name: &str) -> Result<Vec<u8>> {
+        check_name("a name", name)?;
+        Ok([&[DEFINITION], name.as_bytes()].concat())
+    }
+
+    pub(crate) fn counter_key(table: TreeId) -> [u8; 5] {
+        let [a, b, c, d] = table.0.to_be_bytes();
+        [COUNTER, a, b, c, d]
+    }
+
+    pub(crate) fn is_counter(key: &[u8]) -> bool {
+        key.first() == Some(&COUNTER)
+    }
+
+    /// The keys that hold prepared transactions.
+    pub(crate) fn prepared_keys() -> KeyRange {
+        KeyRange::with_prefix(&[PREPARED])
+    }
+
+    pub(crate) fn prepared_key(id: &[u8]) -> Vec<u8> {
+        [&[PREPARED], id].concat()
+    }
+
+    /// The id of the prepared transaction that a key holds.
+    pub(crate) fn prepared_id_in(key: &[u8]) -> Option<&[u8]> {
+        key.strip_prefix(&[PREPARED])
+    }
+
+    /// Zero, which is never assigned, says that no key is left.
+    pub(crate) fn counter_value(next: Option<i64>) -> [u8; 8] {
+        next.unwrap_or(0).to_le_bytes()
+    }
+
+    pub(crate) fn decode_counter(value: Option<&[u8]>) -> Option<i64> {
+        value
+            .map_or(Some(1), |value| Some(i64::from_le_bytes(value.try_into().ok()?)))
+            .filter(|next| *next > 0)
+    }
+
+    /// No tree that it has known has a higher id.
+    pub(crate) fn last_id(&self) -> TreeId {
+        TreeId(self.last_id)
+    }
+
+    /// Ids for `count` new trees.
+    pub(crate) fn new_ids(&self, count: usize) -> Result<Vec<TreeId>> {
+        self.new_ids_after(TreeId::CATALOG, count)
+    }
+
+    /// The same, where ids up to `taken` may be in use in other transactions.
+    pub(crate) fn new_ids_after(&self, taken: TreeId, count: usize) -> Result<Vec<TreeId>> {
+        let ids: Vec<_> =
+            (self.last_id.max(taken.0)..=u32::MAX).skip(1).take(count).map(TreeId).collect();
+        let message = "the database has used up its ids for trees; dump and restore it";
+        if ids.len() == count { Ok(ids) } else { Err(Error::new(ErrorKind::Limit, message)) }
+    }
+
+    pub(crate) fn contains(&self, name: &str) -> bool {
+        self.by_name.contains_key(name)
+    }
+
+    pub(crate) fn check_free(&self, name: &str) -> Result<()> {
+        let Some(taken) = self.get(name) else { return Ok(()) };
+        let message = format!("a tree or table named {name:?} exists");
+        let error = Error::new(ErrorKind::AlreadyExists, message);
+        match taken {
+            Definition::Table(_) => Err(error.in_table(name)),
+            Definition::Tree(..) => Err(error),
+        }
+    }
+
+    pub(crate) fn tree(&self, name: &str) -> Result<TreeId> {
+        match self.by_name.get(name) {
+            Some(Definition::Tree(id, _)) => Ok(*id),
+            Some(_) => {
+                Err(Error::invalid(format!("{name:?} is a table, not a tree")).in_table(name))
+            }
+            None => Err(not_found("tree", name, self.trees().map(|(name, _)| name))),
+        }
+    }
+
+    pub(crate) fn table(&self, name: &str) -> Result<&Arc<TableDef>> {
+        match self.by_name.get(name) {
+            Some(Definition::Table(table)) => Ok(table),
+            Some(_) => {
+                Err(Error::invalid(format!("{name:?} is a tree, not a table")).in_table(name))
+            }
+            None => {
+                Err(not_found("table", name, self.tables().map(|table| &*table.name))
+                    .in_table(name))
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn table_by_id(&self, id: TreeId) -> Result<&TableDef> {
+        match self.by_id.get(&id) {
+            Some((_, Definition::Table(table))) => Ok(table),
+            _ => Err(Error::new(ErrorKind::Damaged, format!("no table has the id {}", id.0))),
+        }
+    }
+
+    pub(crate) fn trees(&self) -> impl Iterator<Item = (&str, TreeId)> {
+        self.by_name.iter().filter_map(|(name, definition)| match definition {
+            Definition::Tree(id, _) => Some((&**name, *id)),
+            Definition::Table(_) => None,
+        })
+    }
+
+    pub(crate) fn tables(&self) -> impl Iterator<Item = &Arc<TableDef>> {
+        self.by_name.values().filter_map(|definition| match definition {
+            Definition::Table(table) => Some(table),
+            Definition::Tree(..) => None,
+        })
+    }
+
+    /// Filters are for the user's own keys, which are looked up where they may not be. An automatic
+    /// key needs no check, and an index is only scanned.
+    pub(crate) fn style(&self, id: TreeId) -> Style {
+        match self.by_id(id) {
+            Some((_, &Definition::Tree(_, compression))) => Style { filters: true, compression },
+            Some((_, Definition::Table(table))) => {
+                Style { filters: !table.assigns_keys(), compression: table.schema.compression }
+            }
+            None => Style::default(),
+        }
+    }
+
+    /// What a tree is, for a message.
+    pub(crate) fn describe(&self, id: TreeId) -> Option<String> {
+        let as_index = |table: &Arc<TableDef>| {
+            let index = table.indexes.iter().find(|index| index.id == id)?;
+            Some(format!("index {:?} of table {:?}", index.name, table.name))
+        };
+        match self.by_id(id) {
+            Some((name, Definition::Tree(..))) => Some(format!("tree {name:?}")),
+            Some((name, Definition::Table(_))) => Some(format!("table {name:?}")),
+            None if id == TreeId::CATALOG => Some("the catalog".into()),
+            None => self.tables().find_map(as_index),
+        }
+    }
+}
+
+fn not_found<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Error {
+    Error::new(
+        ErrorKind::NotFound,
+        format!("there is no {what} {name:?}; the database has {}", listed(known)),
+    )
+}

@@ -1,0 +1,87 @@
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::ids::Seq;
+use crate::lsm::run::{Object, Run};
+
+/// What a reader loses to a leaf's deltas, in rough nanoseconds.
+pub(crate) const DEVICE_READ_HEAT: u64 = 25_000;
+pub(crate) const SEEK_HEAT: u64 = 1000;
+pub(crate) const SKIP_HEAT: u64 = 30;
+
+/// About an eighth of what merging costs, likewise. It runs on another core, and spares the readers
+/// more than is counted here, because fewer runs leave more room in the cache.
+const MERGE_HEAT_PER_ENTRY: u64 = 4;
+const BYTES_PER_MERGE_HEAT: u64 = 4;
+
+/// The keys from `start` up to the next leaf's: a base run, and a few deltas over it.
+pub(crate) struct Leaf {
+    pub(crate) start: Box<[u8]>,
+    /// Newest first.
+    pub(crate) runs: Vec<Arc<Run>>,
+    /// The share, in 255ths, of the usual room for deltas that it gets before its next merge.
+    /// Leaves that are born together get different shares, so that they do not merge together.
+    pub(crate) patience: u8,
+    heat: AtomicU64,
+}
+
+impl Leaf {
+    pub(crate) fn new(start: &[u8], runs: Vec<Arc<Run>>, patience: u8) -> Arc<Self> {
+        Arc::new(Self { start: start.into(), runs, patience, heat: 0.into() })
+    }
+
+    /// The size of its blocks.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.runs.iter().map(|run| run.bytes).sum()
+    }
+
+    /// The same, with its large values.
+    pub(crate) fn weight(&self) -> u64 {
+        self.runs.iter().map(|run| run.weight()).sum()
+    }
+
+    pub(crate) fn objects(&self) -> impl Iterator<Item = Object<'_>> {
+        self.runs.iter().flat_map(|run| run.objects())
+    }
+
+    pub(crate) fn seq(&self) -> Seq {
+        self.runs.iter().map(|run| run.seq).max().unwrap_or_default()
+    }
+
+    /// Whether a quarter of what it holds is deleted, going by counts.
+    pub(crate) fn has_many_tombstones(&self) -> bool {
+        let tombstones: u64 = self.runs.iter().map(|run| run.tombstones).sum();
+        let entries: u64 = self.runs.iter().map(|run| run.entries).sum();
+        tombstones > 0 && 4 * tombstones >= entries - tombstones
+    }
+
+    /// Says whether this made it hot.
+    pub(crate) fn add_heat(&self, heat: u64) -> bool {
+        let before = self.heat.fetch_add(heat, Relaxed);
+        (before + 1..=before + heat).contains(&self.merge_cost())
+    }
+
+    /// Whether readers have lost enough time to earn a merge. This bounds the work that they cause
+    /// by the work that they did.
+    pub(crate) fn is_hot(&self) -> bool {
+        self.runs.len() > 1 && self.heat.load(Relaxed) >= self.merge_cost()
+    }
+
+    pub(crate) fn cool(&self) {
+        self.heat.store(0, Relaxed);
+    }
+
+    fn merge_cost(&self) -> u64 {
+        let cost =
+            |run: &Arc<Run>| run.entries * MERGE_HEAT_PER_ENTRY + run.bytes / BYTES_PER_MERGE_HEAT;
+        self.runs.iter().map(cost).sum()
+    }
+}
+
+/// What `old` keeps in the data file and `new` does not.
+pub(crate) fn superseded_bytes(old: &[Arc<Leaf>], new: &[Arc<Leaf>]) -> u64 {
+    let kept: HashSet<_> = new.iter().flat_map(|leaf| leaf.objects()).map(|o| o.seal.id).collect();
+    let all = old.iter().flat_map(|leaf| leaf.objects());
+    all.filter(|object| !kept.contains(&object.seal.id)).map(|object| object.bytes()).sum()
+}

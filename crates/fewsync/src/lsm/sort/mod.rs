@@ -1,0 +1,148 @@
+//! An external sort of distinct keys into leaves, within the memory budget.
+//!
+//! Small chunks are sorted into dense runs in memory, those are merged into runs on disk, and
+//! those into leaves. Each stage is shared among a workers of threads.
+
+mod chunk;
+mod tournament;
+mod workers;
+
+use std::sync::Arc;
+
+use chunk::Chunk;
+use fewsync_disk::PAGE_BYTES;
+use tournament::Tournament;
+pub(crate) use workers::Workers;
+
+use crate::Result;
+use crate::ids::Seq;
+use crate::lsm::leaves::{Leaf, LeafWriter};
+use crate::lsm::run::{Run, RunBuilder};
+use crate::store::{Charge, Store};
+
+/// How much more than one chunk waits in memory, as runs.
+const CHUNKS_IN_MEMORY: usize = 6;
+
+/// One thread's share of one sort.
+pub(crate) struct Sorter<'a> {
+    store: &'a Arc<Store>,
+    memory_bytes: usize,
+    chunk: Chunk,
+    /// Makes the cache give way to the chunk.
+    _charge: Charge,
+    in_memory: Vec<Arc<Run>>,
+    sorted: Sorted,
+}
+
+/// Runs that together hold some keys.
+#[derive(Default)]
+pub(crate) struct Sorted {
+    runs: Vec<Arc<Run>>,
+    /// The prefixes of evenly spread keys.
+    samples: Vec<u128>,
+}
+
+impl<'a> Sorter<'a> {
+    pub(crate) fn new(store: &'a Arc<Store>, memory_bytes: usize) -> Self {
+        let chunk_bytes = memory_bytes / CHUNKS_IN_MEMORY;
+        let (chunk, _charge) = (Chunk::new(chunk_bytes), store.borrow_from_cache(chunk_bytes));
+        Self {
+            store,
+            memory_bytes,
+            chunk,
+            _charge,
+            in_memory: Vec::new(),
+            sorted: Sorted::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, key: &[u8], writer: &mut LeafWriter) -> Result<()> {
+        self.chunk.push(key);
+        if self.chunk.is_full() { self.make_room(writer) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn make_room(&mut self, writer: &mut LeafWriter) -> Result<()> {
+        self.sort_chunk()?;
+        if self.in_memory.iter().map(|run| run.memory_bytes()).sum::<usize>() >= self.memory_bytes {
+            let runs = std::mem::take(&mut self.in_memory);
+            self.sorted.runs.extend(merge(&runs, writer)?);
+        }
+        Ok(())
+    }
+
+    fn sort_chunk(&mut self) -> Result<()> {
+        let mut builder = RunBuilder::in_memory(self.store);
+        self.chunk.drain_into(&mut builder, &mut self.sorted.samples)?;
+        self.in_memory.extend(builder.finish(Seq::default())?);
+        self.store.rebalance();
+        Ok(())
+    }
+
+    pub(crate) fn finish(mut self) -> Result<Sorted> {
+        self.sort_chunk()?;
+        self.sorted.runs.append(&mut self.in_memory);
+        Ok(self.sorted)
+    }
+}
+
+fn merge(runs: &[Arc<Run>], writer: &mut LeafWriter) -> Result<Option<Arc<Run>>> {
+    writer.write_delta(&mut Tournament::new(runs, &[], None)?, Seq::default(), &mut |_| {})
+}
+
+impl Sorted {
+    pub(crate) fn absorb(&mut self, other: Self) {
+        self.runs.extend(other.runs);
+        self.samples.extend(other.samples);
+    }
+
+    pub(crate) fn into_leaves(
+        mut self,
+        store: &Arc<Store>,
+        workers: Workers,
+    ) -> Result<Vec<Arc<Leaf>>> {
+        let stored = self.runs.iter().filter(|run| run.memory_bytes() == 0).count();
+        let read_at_once = stored.min(store.budget.sort_fan_in(workers.size())) * workers.size();
+        let _charge = store.borrow_from_cache(read_at_once * store.budget.io_pages() * PAGE_BYTES);
+        self.reduce(store, workers)?;
+        let bytes: u64 = self.runs.iter().map(|run| run.bytes).sum();
+        let parts = workers.size().min((bytes / store.budget.leaf_bytes() / 2) as usize).max(1);
+        self.samples.sort_unstable();
+        let cuts =
+            (1..parts).filter_map(|part| self.samples.get(part * self.samples.len() / parts));
+        let starts: Vec<_> =
+            [Vec::new()].into_iter().chain(cuts.map(|cut| cut.to_be_bytes().into())).collect();
+        let leaves = workers.map(starts.len(), |part| {
+            let (start, end) = (&starts[part], starts.get(part + 1).map(Vec::as_slice));
+            let mut keys = Tournament::new(&self.runs, start, end)?;
+            LeafWriter::new(store).write_bases(
+                &mut keys,
+                start,
+                Seq::default(),
+                bytes / parts as u64,
+                &mut |_| {},
+            )
+        })?;
+        Ok(leaves.concat())
+    }
+
+    /// Merges runs on disk until there is memory to read all the rest at once.
+    fn reduce(&mut self, store: &Arc<Store>, workers: Workers) -> Result<()> {
+        let fan_in = store.budget.sort_fan_in(workers.size());
+        let is_stored = |run: &Arc<Run>| run.memory_bytes() == 0;
+        let mut stored: Vec<_> = self.runs.extract_if(.., |run| is_stored(run)).collect();
+        while stored.len() > fan_in {
+            stored.sort_by_key(|run| std::cmp::Reverse(run.bytes));
+            let excess = (stored.len() - fan_in).div_ceil(workers.size());
+            let group = (excess + 1).min(fan_in);
+            let smallest = stored.split_off(stored.len().saturating_sub(group * workers.size()));
+            let groups: Vec<_> = smallest.chunks(group).collect();
+            let merged =
+                workers.map(groups.len(), |n| merge(groups[n], &mut LeafWriter::new(store)))?;
+            stored.extend(merged.into_iter().flatten());
+        }
+        self.runs.append(&mut stored);
+        Ok(())
+    }
+}

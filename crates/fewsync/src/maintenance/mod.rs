@@ -1,0 +1,357 @@
+//! Everything that changes the leaves or the root: checkpoints, compaction, and giving space back.
+//!
+//! One lock lets one such piece of work run at a time. None of them needs the write lock, so a
+//! writer may wait for them while it holds that.
+
+mod checkpointer;
+mod compactor;
+mod contents;
+mod disk_full;
+mod failure;
+mod old_versions;
+mod reclaim;
+mod root;
+mod root_switch;
+mod throttle;
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+
+use fewsync_disk::sync::FairMutex;
+use fewsync_log::Log;
+
+pub(crate) use contents::Contents;
+pub(crate) use disk_full::DiskSpace;
+pub(crate) use failure::Failures;
+pub(crate) use root::{ROOT_FORMAT, Root, Stage};
+pub(crate) use root_switch::{RootFile, kept_from};
+pub(crate) use throttle::{Admission, Backlog, Progress, Throttle};
+
+use crate::Result;
+use crate::lsm::leaves::Directory;
+use crate::store::{Destination, PAGE, Store};
+use crate::version::{Resources, Version, Versions};
+use checkpointer::Checkpointer;
+use compactor::Compactor;
+use reclaim::Reclaimer;
+use root_switch::Holding;
+
+/// A file that is this close to having no holes is packed.
+const PACKED_SLACK_PAGES: u64 = 16;
+
+/// The parts that both commits and maintenance use. Each guards its own state.
+#[derive(Clone)]
+pub(crate) struct Parts {
+    /// First, so that it closes while the store still holds the directory's lock.
+    pub(crate) log: Arc<Log>,
+    pub(crate) disk: Arc<DiskSpace>,
+    pub(crate) resources: Arc<Resources>,
+    pub(crate) versions: Arc<Versions>,
+    pub(crate) throttle: Arc<Throttle>,
+    pub(crate) failures: Arc<Failures>,
+}
+
+impl Parts {
+    pub(crate) fn store(&self) -> &Arc<Store> {
+        &self.resources.store
+    }
+}
+
+pub(crate) struct Maintenance {
+    parts: Parts,
+    work: FairMutex<Work>,
+    /// Whether a thread calls [`step`](Self::step). Otherwise whoever waits for a checkpoint runs it.
+    has_thread: AtomicBool,
+    is_stopping: AtomicBool,
+    /// Whether the durable root is known to name the feature.
+    uses_staging: AtomicBool,
+    spilled_snapshots: AtomicU64,
+    after_checkpoint: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
+
+/// What the maintenance lock guards.
+struct Work {
+    root: RootFile,
+    checkpointer: Checkpointer,
+    reclaimer: Reclaimer,
+    /// Whether this is a good time for work that only saves space.
+    is_quiet: bool,
+}
+
+impl Maintenance {
+    pub(crate) fn new(parts: Parts, root: RootFile) -> Self {
+        let uses_staging = root.root().uses_staging.into();
+        let (checkpointer, reclaimer) = (Checkpointer::default(), Reclaimer::default());
+        Self {
+            parts,
+            work: FairMutex::new(Work { root, checkpointer, reclaimer, is_quiet: false }),
+            has_thread: false.into(),
+            is_stopping: false.into(),
+            uses_staging,
+            spilled_snapshots: 0.into(),
+            after_checkpoint: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn parts(&self) -> &Parts {
+        &self.parts
+    }
+
+    /// Has `report` called at the end of each checkpoint, within its span.
+    pub(crate) fn report_checkpoints(&self, report: impl Fn() + Send + Sync + 'static) {
+        assert!(self.after_checkpoint.set(Box::new(report)).is_ok(), "it is set once");
+    }
+
+    pub(crate) fn has_thread(&self) -> bool {
+        self.has_thread.load(Acquire)
+    }
+
+    pub(crate) fn set_has_thread(&self, has_thread: bool) {
+        self.has_thread.store(has_thread, Release);
+        self.parts.throttle.wake_all();
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Acquire)
+    }
+
+    /// Asks the thread to end.
+    pub(crate) fn stop(&self) {
+        self.is_stopping.store(true, Release);
+        self.parts.resources.signal.raise();
+    }
+
+    /// Does the most urgent piece of work, and says whether there was any. `is_quiet` is news of how
+    /// busy the writers are, if there is any. `freeze` tries to start a checkpoint, and says whether it did.
+    pub(crate) fn step(&self, is_quiet: Option<bool>, freeze: &dyn Fn() -> bool) -> Result<bool> {
+        let mut work = self.work.lock();
+        work.is_quiet = is_quiet.unwrap_or(work.is_quiet);
+        let stepped = self.step_holding(&mut work, freeze);
+        // The thread comes straight back, and would keep a compaction out.
+        self.work.unlock_fair(work);
+        stepped
+    }
+
+    fn step_holding(&self, work: &mut Work, freeze: &dyn Fn() -> bool) -> Result<bool> {
+        let (parts, store) = (&self.parts, self.parts.store());
+        if !parts.throttle.may_work() {
+            return Ok(false);
+        }
+        // A spill that fails leaves the snapshot as it was, and must not keep checkpoints waiting.
+        let spilled = store.reserve.withheld_from(|| old_versions::spill_oldest(parts));
+        if parts.failures.report(spilled) == Some(true) {
+            self.spilled_snapshots.fetch_add(1, Relaxed);
+            return Ok(true);
+        }
+        if let Some(version) = parts.throttle.job() {
+            return self.checkpoint(work, version).map(|()| true);
+        }
+        let resources = &parts.resources;
+        if resources.sealings.run_one(store) || resources.merges.run_one(store) {
+            return Ok(true);
+        }
+        // Scans may have lost more time to the memtable's layers than a checkpoint will take.
+        let is_hot = resources.memtable_heat.load(Relaxed) >= resources.memtable_heat_limit();
+        if (is_hot || parts.throttle.is_requested()) && freeze() {
+            return Ok(true);
+        }
+        let should_yield = &|| self.should_yield();
+        let mut compactor = Compactor { parts, root: &mut work.root, should_yield };
+        if compactor.merge_hot_leaf()? {
+            return Ok(true);
+        }
+        let is_quiet = std::mem::take(&mut work.is_quiet);
+        if is_quiet && work.reclaimer.deletes_are_worth_a_checkpoint(parts)? {
+            return Ok(freeze());
+        }
+        work.reclaimer.shrink_if_due(&mut compactor, is_quiet)
+    }
+
+    fn checkpoint(&self, work: &mut Work, version: Version) -> Result<()> {
+        let _span = tracing::info_span!("checkpoint", log_end = version.log_end.get()).entered();
+        let done = work.checkpointer.run(&self.parts, &mut work.root, version);
+        done.inspect_err(|error| self.parts.throttle.fail_job(error.clone()))?;
+        work.reclaimer.note_checkpoint(self.parts.store());
+        self.parts.throttle.finish_job();
+        if let Some(report) = self.after_checkpoint.get() {
+            report();
+        }
+        Ok(())
+    }
+
+    fn should_yield(&self) -> bool {
+        self.has_thread() && (self.is_stopping() || !self.parts.throttle.is_idle())
+    }
+
+    /// Returns once the checkpoint has got further than `seen`. One that had failed is tried again,
+    /// and the caller gets the error if it fails again.
+    pub(crate) fn await_progress(&self, seen: Progress) -> Result<()> {
+        let seen = self.parts.throttle.retry_job(seen)?;
+        if self.has_thread() {
+            return self.parts.throttle.wait(seen);
+        }
+        self.step(None, &|| false).map(drop)
+    }
+
+    /// Returns once `count` checkpoints have ended since the opening.
+    pub(crate) fn await_checkpoints(&self, count: u64) -> Result<()> {
+        while let Some(seen) = self.parts.throttle.progress_toward(count) {
+            self.await_progress(seen)?;
+        }
+        Ok(())
+    }
+
+    /// Returns once the checkpoint that is asked for, if any, has ended.
+    pub(crate) fn await_checkpoint(&self) -> Result<()> {
+        self.await_checkpoints(self.parts.throttle.checkpoints_once_idle())
+    }
+
+    /// Runs `compact` at a moment when no checkpoint is midway.
+    fn with_compactor<T>(
+        &self,
+        compact: impl FnOnce(&mut Compactor<'_>) -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            let mut work = self.work.lock();
+            self.parts.throttle.check()?;
+            if !work.checkpointer.is_midway() {
+                let should_yield = &|| self.should_yield();
+                let done = compact(&mut Compactor {
+                    parts: &self.parts,
+                    root: &mut work.root,
+                    should_yield,
+                });
+                self.work.unlock_fair(work);
+                return done;
+            }
+            drop(work);
+            self.await_checkpoint()?;
+        }
+    }
+
+    /// Merges every leaf, packs the data file, and removes the log's spare files.
+    pub(crate) fn compact(&self) -> Result<()> {
+        let (parts, store) = (&self.parts, self.parts.store());
+        // This comes first too, since the merges may need the room.
+        parts.disk.shrink_log()?;
+        let trees = Vec::from_iter(parts.throttle.base().directory.keys().copied());
+        for tree in trees {
+            let mut next = Some(Vec::new());
+            while let Some(key) = next {
+                next = self.with_compactor(|compactor| compactor.compact_from(tree, &key))?;
+            }
+        }
+        self.with_compactor(|compactor| compactor.root.switch_if_changed(parts))?;
+        self.pack(Destination::Below)?;
+        // What is left may be larger than all the holes before it.
+        if store.free_bytes() > store.file.size() / 16 + PACKED_SLACK_PAGES * PAGE
+            && self.pinned_disk_bytes() == 0
+        {
+            self.pack(Destination::End)?;
+            self.pack(Destination::Below)?;
+        }
+        parts.disk.fit_reserve();
+        parts.disk.shrink_log()
+    }
+
+    fn pack(&self, destination: Destination) -> Result<()> {
+        let store = self.parts.store();
+        // Busy writers could go on making holes for ever.
+        let mut allowance = 2 * store.file.size();
+        loop {
+            let moved = self.with_compactor(|compactor| {
+                compactor.move_leaves(store.packed_end() + PACKED_SLACK_PAGES, destination)
+            })?;
+            allowance = allowance.saturating_sub(moved);
+            if moved == 0 || allowance == 0 || destination == Destination::End {
+                return Ok(());
+            }
+        }
+    }
+
+    /// On a full disk and after a checkpoint, gives the file system all that is free.
+    pub(crate) fn release_free_space(&self) {
+        self.parts.failures.report(self.parts.disk.shrink_log());
+        self.parts.failures.report(self.pack(Destination::Below));
+        self.parts.disk.refill_reserve();
+    }
+
+    /// After the last checkpoint of an opening, makes the leaves' form durable and trims the files.
+    pub(crate) fn finish(&self) -> Result<()> {
+        let (parts, store) = (&self.parts, self.parts.store());
+        self.with_compactor(|compactor| {
+            compactor.root.switch_if_changed(parts)?;
+            // So that a small database gives space back even if it is never open for long.
+            if reclaim::is_wasteful(store) && store.packed_end() * PAGE <= store.budget.log_bytes()
+            {
+                while compactor.shrink()? {}
+            }
+            parts.disk.trim(0)?;
+            parts.disk.fit_reserve();
+            Ok(())
+        })
+    }
+
+    /// Makes `version` durable without the log. Its memtable holds only changes to the catalog, and
+    /// `add_trees` adds the leaves that they define. `adopt` gets the new directory before any other
+    /// work can look at the old one.
+    pub(crate) fn attach(
+        &self,
+        version: &Version,
+        add_trees: impl FnOnce(&mut Directory),
+        adopt: impl FnOnce(Directory),
+    ) -> Result<()> {
+        self.with_compactor(|compactor| {
+            let mut directory = version.base.get().directory.clone();
+            checkpointer::flush_catalog(self.parts.store(), &mut directory, version)?;
+            add_trees(&mut directory);
+            let switched =
+                compactor.root.switch(&self.parts, directory.clone(), Holding::All(version));
+            switched.map_err(|error| match self.parts.throttle.check() {
+                Ok(()) => error,
+                Err(_) => error.outcome_unknown(),
+            })?;
+            adopt(directory);
+            Ok(())
+        })
+    }
+
+    /// Must have returned before the log or the catalog gets anything of a staged transaction.
+    /// It costs one sync in the life of a database.
+    pub(crate) fn enable_staging(&self) -> Result<()> {
+        if !self.uses_staging.load(Acquire) {
+            let mut work = self.work.lock();
+            self.parts.throttle.check()?;
+            work.root.enable_staging(&self.parts)?;
+            self.uses_staging.store(true, Release);
+        }
+        Ok(())
+    }
+
+    /// Turns a draft, which is checkpointed, into a database that opens.
+    pub(crate) fn finish_draft(&self, feed_bytes: u64) -> Result<()> {
+        self.with_compactor(|compactor| compactor.root.finish_draft(&self.parts, feed_bytes))
+    }
+
+    /// Runs `work` while no maintenance does.
+    pub(crate) fn paused<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _lock = self.work.lock();
+        work()
+    }
+
+    /// Verifies both copies of the durable directory.
+    pub(crate) fn verify_directory(&self) -> Result<()> {
+        self.work.lock().root.verify()
+    }
+
+    /// How many old snapshots have had their memtable moved to disk.
+    pub(crate) fn spilled_snapshots(&self) -> u64 {
+        self.spilled_snapshots.load(Relaxed)
+    }
+
+    /// What only old snapshots keep of the data file.
+    pub(crate) fn pinned_disk_bytes(&self) -> u64 {
+        old_versions::pinned_disk_bytes(&self.parts)
+    }
+}

@@ -1,0 +1,221 @@
+//! A block: prefix-compressed entries, restart points, and a checksum.
+
+use std::sync::Arc;
+
+use fewsync_disk::checksum;
+use fewsync_disk::codec::Decoder;
+
+use crate::key::{KeyBuf, KeyRef, prefix_within};
+use crate::store::Buffer;
+
+/// The end of the entries, the number of restarts, and the checksum.
+pub(crate) const TRAILER_BYTES: usize = 8;
+
+/// The low two bits of an entry's second varint.
+pub(crate) const TOMBSTONE: usize = 0;
+pub(crate) const EMPTY: usize = 1;
+pub(crate) const INLINE: usize = 2;
+pub(crate) const BLOB: usize = 3;
+
+/// A block that this process built, or whose checksum it verified.
+pub(crate) struct Block {
+    bytes: Buffer,
+    entries_end: usize,
+    restarts: usize,
+}
+
+impl Block {
+    pub(crate) fn has_checksum(bytes: &[u8], seed: u64) -> bool {
+        bytes
+            .split_last_chunk()
+            .is_some_and(|(body, sum)| checksum(seed, body).to_le_bytes() == *sum)
+    }
+
+    pub(crate) fn parse(bytes: Buffer) -> Option<Arc<Self>> {
+        let trailer = bytes.len().checked_sub(TRAILER_BYTES)?;
+        let (entries_end, restarts) = (u16_at(&bytes, trailer), u16_at(&bytes, trailer + 2));
+        let fits = restarts > 0 && entries_end + 2 * restarts <= trailer;
+        fits.then(|| Arc::new(Self { bytes, entries_end, restarts }))
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn restart(&self, number: usize) -> usize {
+        u16_at(&self.bytes, self.len() - TRAILER_BYTES - 2 * (self.restarts - number))
+    }
+
+    /// The last restart for which `is_before` holds, or else the first.
+    #[inline]
+    fn last_restart(&self, is_before: impl Fn(usize) -> Option<bool>) -> Option<usize> {
+        let (mut low, mut count) = (0, self.restarts);
+        while count > 1 {
+            let half = count / 2;
+            let before = is_before(self.restart(low + half))?;
+            low = std::hint::select_unpredictable(before, low + half, low);
+            count -= half;
+        }
+        Some(self.restart(low))
+    }
+
+    #[inline(always)]
+    fn restart_is_before(&self, offset: usize, key: KeyRef<'_>) -> Option<bool> {
+        let header = Header::decode(self.bytes.get(offset..)?)?;
+        let rest = self.bytes.get(offset + header.len..)?;
+        let bytes = rest.get(..header.added)?;
+        Some(KeyRef { bytes, prefix: prefix_within(rest, header.added) }.compare(key).is_lt())
+    }
+}
+
+fn u16_at(bytes: &[u8], at: usize) -> usize {
+    u16::from_le_bytes([bytes[at], bytes[at + 1]]).into()
+}
+
+/// The varints in front of an entry's key.
+struct Header {
+    len: usize,
+    shared: usize,
+    added: usize,
+    kind: usize,
+    /// The length of an inline value, or the number of a large one.
+    value: usize,
+}
+
+impl Header {
+    #[inline(always)]
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let [shared, tag, value] = bytes.first_chunk()?.map(usize::from);
+        let has_value = tag & 2 != 0;
+        let value = if has_value { value } else { 0 };
+        if (shared | tag | value) >= 0x80 {
+            return Self::decode_long(bytes);
+        }
+        Some(Self {
+            len: 2 + usize::from(has_value),
+            shared,
+            added: tag >> 2,
+            kind: tag & 3,
+            value,
+        })
+    }
+
+    #[inline(always)]
+    fn entry_bytes(&self) -> usize {
+        self.len + self.added + if self.kind == BLOB { 0 } else { self.value }
+    }
+
+    #[inline(never)]
+    fn decode_long(bytes: &[u8]) -> Option<Self> {
+        let mut fields = Decoder::new(bytes);
+        let shared = fields.varint::<u16>()?.into();
+        let tag = fields.varint::<u32>()? as usize;
+        let value = if tag & 2 != 0 { fields.varint::<u32>()? as usize } else { 0 };
+        let (len, added) = (bytes.len() - fields.rest().len(), tag >> 2);
+        (added <= bytes.len()).then_some(Self { len, shared, added, kind: tag & 3, value })
+    }
+}
+
+/// What an entry says about its key.
+pub(crate) enum Payload<'a> {
+    Tombstone,
+    Inline(&'a [u8]),
+    Blob(usize),
+}
+
+/// A place in a block. Each move gives `None` if the block is malformed, and otherwise whether
+/// there is an entry to stand on.
+#[derive(Default)]
+pub(crate) struct BlockCursor {
+    pub(crate) key: KeyBuf,
+    at: usize,
+    next: usize,
+    kind: usize,
+    value: usize,
+}
+
+impl BlockCursor {
+    #[inline]
+    pub(crate) fn payload<'a>(&self, block: &'a Block) -> Payload<'a> {
+        match self.kind {
+            TOMBSTONE => Payload::Tombstone,
+            BLOB => Payload::Blob(self.value),
+            _ => Payload::Inline(&block.bytes[self.next - self.value..self.next]),
+        }
+    }
+
+    pub(crate) fn blob_number(&self) -> Option<usize> {
+        (self.kind == BLOB).then_some(self.value)
+    }
+
+    #[inline(always)]
+    pub(crate) fn step_forward(&mut self, block: &Block) -> Option<bool> {
+        if self.next >= block.entries_end {
+            return Some(false);
+        }
+        let bytes = &block.bytes[self.next..];
+        let header = Header::decode(bytes)?;
+        self.key.splice(header.shared, &bytes[header.len..], header.added)?;
+        self.at = self.next;
+        self.next += header.entry_bytes();
+        (self.kind, self.value) = (header.kind, header.value);
+        (self.next <= block.entries_end).then_some(true)
+    }
+
+    pub(crate) fn step_backward(&mut self, block: &Block) -> Option<bool> {
+        self.land_before(block, self.at)
+    }
+
+    pub(crate) fn first(&mut self, block: &Block) -> Option<bool> {
+        self.next = 0;
+        self.step_forward(block)
+    }
+
+    pub(crate) fn last(&mut self, block: &Block) -> Option<bool> {
+        self.land_before(block, block.entries_end)
+    }
+
+    /// Moves to the first entry from `key` on.
+    pub(crate) fn seek_from(&mut self, block: &Block, key: KeyRef<'_>) -> Option<bool> {
+        let mut at = block.last_restart(|offset| block.restart_is_before(offset, key))?;
+        // The last entry was before `key`, and shared this much with it. So an entry that shares
+        // more with the last is before `key` too, and none has to be put together until the end.
+        let mut matched = 0;
+        while at < block.entries_end {
+            let bytes = &block.bytes[at..];
+            let header = Header::decode(bytes)?;
+            if header.shared <= matched {
+                let (added, wanted) =
+                    (bytes[header.len..].get(..header.added)?, &key.bytes[header.shared..]);
+                let same = added.iter().zip(wanted).take_while(|(one, other)| one == other).count();
+                if added.get(same) >= wanted.get(same) {
+                    self.key.set(key);
+                    self.next = at;
+                    return self.step_forward(block);
+                }
+                matched = header.shared + same;
+            }
+            at += header.entry_bytes();
+        }
+        Some(false)
+    }
+
+    /// Moves to the last entry before `key`.
+    pub(crate) fn seek_before(&mut self, block: &Block, key: KeyRef<'_>) -> Option<bool> {
+        if self.seek_from(block, key)? { self.step_backward(block) } else { self.last(block) }
+    }
+
+    /// Moves to the entry that ends at `end`.
+    fn land_before(&mut self, block: &Block, end: usize) -> Option<bool> {
+        if end == 0 {
+            return Some(false);
+        }
+        self.next = block.last_restart(|offset| Some(offset < end))?;
+        while self.step_forward(block)? && self.next < end {}
+        (self.next == end && self.at < end).then_some(true)
+    }
+}

@@ -1,0 +1,186 @@
+//! A table within a transaction, as its user holds it.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::writer::{Displace, RowWriter, find, remove};
+use super::{Row, Scan, Table};
+use crate::catalog::encoder::Encoder;
+use crate::catalog::{Definition, Schema, TableDef};
+use crate::txn::{Session, SessionRef, Target};
+use crate::{Error, ErrorKind, Lock, Result};
+
+/// A table within a [`Transaction`](crate::Transaction).
+///
+/// A row is anything that serde serializes as a struct or map, by column name, or as a tuple or
+/// slice, by position, such as a slice of [`Value`](crate::Value)s. A column that it leaves out
+/// gets its default, or null. The methods that write a row give its automatic or hidden key, if the table has one.
+///
+/// # Errors
+/// A row or key that does not fit the schema is [`Invalid`](ErrorKind::Invalid), and one that is too
+/// long is over a [`Limit`](ErrorKind::Limit). Any call may also fail as
+/// [those of its transaction](crate::Transaction#errors) do.
+pub struct TableMut<'a> {
+    session: SessionRef<'a>,
+    table: Arc<TableDef>,
+    encoder: Encoder,
+}
+
+/// The definition that `table` has now, for a handle that did not keep it from changing.
+fn current<'a>(session: &'a Session, table: &TableDef) -> Result<&'a Arc<TableDef>> {
+    match session.catalog().by_id(table.id) {
+        Some((_, Definition::Table(current))) => Ok(current),
+        _ => {
+            let message =
+                format!("table {:?} was dropped, or its creation was rolled back", table.name);
+            Err(Error::new(ErrorKind::NotFound, message).in_table(&table.name))
+        }
+    }
+}
+
+impl<'a> TableMut<'a> {
+    pub(crate) fn new(session: SessionRef<'a>, table: Arc<TableDef>) -> Self {
+        Self { session, table, encoder: Encoder::default() }
+    }
+
+    #[inline(always)]
+    fn with<T>(
+        &mut self,
+        work: impl FnOnce(&mut Session, &Arc<TableDef>, &mut Encoder) -> Result<T>,
+    ) -> Result<T> {
+        let may_be_stale = self.session.is_shared();
+        self.session.with(|session| {
+            if may_be_stale
+                && let current = current(session, &self.table)?
+                && !Arc::ptr_eq(current, &self.table)
+            {
+                (self.table, self.encoder) = (Arc::clone(current), Encoder::default());
+            }
+            work(session, &self.table, &mut self.encoder)
+        })
+    }
+
+    #[inline(always)]
+    fn write(&mut self, row: impl Serialize, displace: Displace) -> Result<Option<i64>> {
+        self.with(|session, table, encoder| {
+            encoder.encode_row(table, &row)?;
+            RowWriter { session, table, encoder }.write(displace)
+        })
+    }
+
+    /// Its columns, key and indexes, as they were at this handle's last write or view.
+    pub fn schema(&self) -> &Schema {
+        &self.table.schema
+    }
+
+    /// Adds a row.
+    ///
+    /// # Errors
+    /// It fails with [`Duplicate`](ErrorKind::Duplicate) if another has its primary key, or its values in a unique index.
+    #[inline]
+    pub fn insert(&mut self, row: impl Serialize) -> Result<Option<i64>> {
+        self.write(row, Displace::Nothing)
+    }
+
+    /// Adds a row in place of any with its primary key.
+    ///
+    /// # Errors
+    /// It fails with [`Duplicate`](ErrorKind::Duplicate) if a third has its values in a unique index.
+    pub fn upsert(&mut self, row: impl Serialize) -> Result<Option<i64>> {
+        self.write(row, Displace::SameKey)
+    }
+
+    /// Adds a row in place of all that have its primary key or its values in a unique index.
+    pub fn replace(&mut self, row: impl Serialize) -> Result<Option<i64>> {
+        self.write(row, Displace::AnyConflict)
+    }
+
+    /// Removes the row with this primary key, and says whether there was one.
+    pub fn delete(&mut self, key: impl Serialize) -> Result<bool> {
+        self.with(|session, table, encoder| {
+            encoder.encode_key(table, &key)?;
+            RowWriter { session, table, encoder }.delete()
+        })
+    }
+
+    /// Removes the rows that `scan` describes, and gives their number.
+    ///
+    /// # Errors
+    /// It refuses a `prefix`, `from` or `to` that is a list of no values, which every row would pass.
+    /// If it fails later, the rows that it had reached are gone, each with its index entries, and the
+    /// rest are as they were.
+    pub fn delete_rows(&mut self, scan: Scan<'_>) -> Result<u64> {
+        self.with(|session, table, _| {
+            if scan.has_empty_bound() {
+                let name = &table.name;
+                let message = format!(
+                    "a bound with no values matches every row of table {name:?}; \
+                     leave it out if that is meant"
+                );
+                return Err(Error::invalid(message).in_table(name));
+            }
+            let mut count = 0;
+            for row in locking(session, table, Lock::exclusive()).rows(&scan)? {
+                let row = row?;
+                let (key, old) = row.entry();
+                remove(session, table, key, old)?;
+                count += 1;
+            }
+            Ok(count)
+        })
+    }
+
+    /// The row with this primary key.
+    pub fn get(&self, key: impl Serialize) -> Result<Option<Row>> {
+        self.session.read(|session| {
+            let table =
+                if self.session.is_shared() { current(session, &self.table)? } else { &self.table };
+            let mut encoder = Encoder::default();
+            encoder.encode_key(table, &key)?;
+            let get = |key: &[u8]| session.get(table.id, key);
+            let Some((key, value)) = find(table, &encoder, get)? else { return Ok(None) };
+            Row::new(table, key.as_deref().unwrap_or(&encoder.key), &value).map(Some)
+        })
+    }
+
+    /// A view whose reads take `lock` on the rows that they find, and on the gaps that they pass
+    /// over, at any isolation level. They see the newest commits. In a transaction from
+    /// [`Database::write`](crate::Database::write) it needs no locks.
+    pub fn locking(&mut self, lock: Lock) -> Table {
+        let view = self.with(|session, table, _| Ok(locking(session, table, lock)));
+        view.unwrap_or_else(|_| self.ended_view())
+    }
+
+    /// Awaits `lock` on the row with this primary key, so that the next read of it need not block.
+    ///
+    /// # Errors
+    /// It fails on a deadlock or a conflict. It has no timeout; drop the future to give up.
+    pub async fn lock_async(&mut self, key: impl Serialize, lock: Lock) -> Result<()> {
+        let waiter = self.with(|session, table, encoder| {
+            encoder.encode_key(table, &key)?;
+            session.lock_waiter()
+        })?;
+        waiter.lock(self.table.id, Target::Key(self.encoder.key.clone().into()), lock).await
+    }
+
+    /// The table with the transaction's changes so far, for scans and batched gets. Its later changes
+    /// do not show, so one may write while walking it. Its reads fail once those that it shows are
+    /// rolled back, and once a transaction from [`Database::begin`](crate::Database::begin) has ended.
+    pub fn view(&mut self) -> Table {
+        let view =
+            self.with(|session, table, _| Ok(Table::new(session.view(None), Arc::clone(table))));
+        view.unwrap_or_else(|_| self.ended_view())
+    }
+
+    /// A view cannot fail to be made, so its reads report that the table or the transaction is gone.
+    fn ended_view(&self) -> Table {
+        Table::new(self.session.ended_version(), Arc::clone(&self.table))
+    }
+}
+
+fn locking(session: &mut Session, table: &Arc<TableDef>, lock: Lock) -> Table {
+    Table::locking(session.view(Some((lock, Some(Arc::clone(table))))), Arc::clone(table))
+}
+
+crate::opaque_debug!(TableMut<'_>);

@@ -1,0 +1,64 @@
+//! A database as a portable stream: each schema, and then its entries in key order.
+
+mod frames;
+mod restore;
+
+use std::io::Write;
+use std::sync::Arc;
+
+use fewsync_disk::codec::put_bytes;
+
+use frames::{FULL_BYTES, FrameWriter, Kind};
+
+use crate::catalog::{Catalog, Definition};
+use crate::ids::TreeId;
+use crate::range::KeyRange;
+use crate::version::BatchCursor;
+use crate::{Result, Snapshot};
+
+impl Snapshot {
+    /// Writes every tree and table, with their schemas, as a stream that
+    /// [`Options::restore_dump`](crate::Options::restore_dump) reads in this and every later release.
+    pub fn dump(&self, out: impl Write) -> Result<()> {
+        let _span = tracing::info_span!("dump").entered();
+        self.0.resources.store.check_process()?;
+        let (mut frames, mut body) = (FrameWriter::new(out)?, Vec::new());
+        for (name, definition) in self.0.catalog.definitions() {
+            let (kind, heading) = self.heading(name, definition)?;
+            frames.write(kind, &heading)?;
+            let all =
+                BatchCursor::new(Arc::clone(&self.0), definition.id(), KeyRange::default(), None);
+            all.for_each(|key, value| {
+                put_bytes(&mut body, key);
+                put_bytes(&mut body, value);
+                if body.len() >= FULL_BYTES {
+                    frames.write(Kind::Entries, &body)?;
+                    body.clear();
+                }
+                Ok(())
+            })?;
+            if !body.is_empty() {
+                frames.write(Kind::Entries, &std::mem::take(&mut body))?;
+            }
+        }
+        frames.finish()
+    }
+
+    fn heading(&self, name: &str, definition: &Definition) -> Result<(Kind, Vec<u8>)> {
+        let mut body = Vec::new();
+        put_bytes(&mut body, name.as_bytes());
+        match definition {
+            Definition::Tree(_, compression) => {
+                body.push(compression.code());
+                Ok((Kind::Tree, body))
+            }
+            Definition::Table(table) => {
+                let (pin, key) = (&self.0, Catalog::counter_key(table.id));
+                let stored = pin.get(TreeId::CATALOG, &key)?;
+                table.encode_schema(&mut body);
+                body.extend(Catalog::counter_value(Catalog::decode_counter(stored.as_deref())));
+                Ok((Kind::Table, body))
+            }
+        }
+    }
+}

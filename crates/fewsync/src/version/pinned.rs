@@ -1,0 +1,134 @@
+use std::sync::{Arc, Weak};
+
+use fewsync_disk::PerProcess;
+use fewsync_disk::sync::RwLock;
+use fewsync_log::Position;
+
+use super::{Batch, BatchCursor, CommittedReads, Expect, Overlay, Request, Resources, Version};
+use crate::catalog::Catalog;
+use crate::ids::{Seq, TreeId};
+use crate::{Error, ErrorKind, Result};
+
+/// A version that snapshots and cursors hold on to. They look through it only during a call, so it
+/// can be swapped for an equal one that holds less memory.
+pub(crate) struct PinnedVersion {
+    pub(crate) resources: PerProcess<Arc<Resources>>,
+    pub(crate) seq: Seq,
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) log_end: Position,
+    /// `None` once the transaction that it belongs to was rolled back.
+    version: PerProcess<RwLock<Option<Arc<Version>>>>,
+    /// If there is one, `version` has only a transaction's own changes, and this has the commits.
+    committed: Option<PerProcess<Box<dyn CommittedReads>>>,
+}
+
+impl PinnedVersion {
+    pub(crate) fn new(resources: &Arc<Resources>, version: Version) -> Arc<Self> {
+        Self::over(resources, version, None)
+    }
+
+    pub(crate) fn over(
+        resources: &Arc<Resources>,
+        version: Version,
+        committed: Option<Box<dyn CommittedReads>>,
+    ) -> Arc<Self> {
+        let process = resources.store.process;
+        Arc::new(Self {
+            resources: PerProcess::owned_by(process, Arc::clone(resources)),
+            seq: version.seq,
+            log_end: version.log_end,
+            catalog: Arc::clone(&version.catalog),
+            version: PerProcess::owned_by(process, RwLock::new(Some(Arc::new(version)))),
+            committed: committed.map(|committed| PerProcess::owned_by(process, committed)),
+        })
+    }
+
+    /// One whose every read fails: for a forked child, or a transaction that has ended.
+    pub(crate) fn ended(resources: &Arc<Resources>) -> Arc<Self> {
+        let pin = Self::new(resources, Version::empty(Seq::default(), Arc::default()));
+        pin.replace(None);
+        pin
+    }
+
+    pub(crate) fn version(&self) -> Result<Arc<Version>> {
+        self.resources.store.check_process()?;
+        self.version.read().clone().ok_or_else(|| {
+            Error::new(
+                ErrorKind::Closed,
+                "the transaction that this cursor reads was rolled back, or has ended",
+            )
+        })
+    }
+
+    pub(crate) fn replace(&self, version: Option<Version>) {
+        let _old = std::mem::replace(&mut *self.version.write(), version.map(Arc::new));
+    }
+
+    /// The catalog as its tree holds it.
+    pub(crate) fn load_catalog(self: Arc<Self>) -> Result<Arc<Catalog>> {
+        let mut catalog = Arc::default();
+        let definitions = BatchCursor::new(self, TreeId::CATALOG, Catalog::definition_keys(), None);
+        definitions.for_each(|key, value| Catalog::apply(&mut catalog, key, Some(value)))?;
+        Ok(catalog)
+    }
+
+    pub(crate) fn disk_bytes(&self, tree: TreeId) -> u64 {
+        let bytes =
+            |version: Arc<Version>| Some(version.base.get().directory.get(&tree)?.disk_bytes());
+        let committed =
+            |own| self.committed.as_ref().map_or(Ok(own), |committed| committed.version());
+        self.version().and_then(committed).ok().and_then(bytes).unwrap_or(0)
+    }
+
+    pub(crate) fn get(&self, tree: TreeId, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.read(|version| match &self.committed {
+            None => version.get(&self.resources, tree, key, Expect::Present),
+            Some(committed) => Ok(committed.get_many(version, tree, &[key])?.pop().flatten()),
+        })
+    }
+
+    pub(crate) fn get_many(
+        &self,
+        tree: TreeId,
+        keys: &[impl AsRef<[u8]>],
+    ) -> Result<Vec<Option<Vec<u8>>>> {
+        self.read(|version| match &self.committed {
+            None => Overlay::of(&self.resources, version).get_many(tree, keys),
+            Some(committed) => {
+                committed.get_many(version, tree, &Vec::from_iter(keys.iter().map(AsRef::as_ref)))
+            }
+        })
+    }
+
+    /// Adds what `request` asks for to `batch`, and says whether more may follow.
+    pub(super) fn fill(&self, request: Request<'_>, batch: &mut Batch) -> Result<bool> {
+        self.read(|version| match &self.committed {
+            None => Overlay::of(&self.resources, version).fill(request, batch, &|| self.is_valid()),
+            Some(committed) => committed.fill(version, request, batch),
+        })
+    }
+
+    /// Whether a scan locks what it reads, and so should read little ahead.
+    pub(crate) fn locks_reads(&self) -> bool {
+        self.committed.as_ref().is_some_and(|committed| committed.locks_reads())
+    }
+
+    fn is_valid(&self) -> bool {
+        self.version.read().is_some()
+    }
+
+    /// Runs a read, and discards its result if a rollback on another thread overtook it.
+    fn read<T>(&self, read: impl FnOnce(&Version) -> Result<T>) -> Result<T> {
+        let result = read(&*self.version()?);
+        if self.is_valid() { result } else { self.version().and(result) }
+    }
+}
+
+/// Adds to a list, which is cleared of dead pins whenever it would have to grow.
+pub(crate) fn remember_pin(pins: &mut Vec<Weak<PinnedVersion>>, pin: Weak<PinnedVersion>) {
+    if pins.len() == pins.capacity() {
+        pins.retain(|pin| pin.strong_count() > 0);
+        pins.reserve(pins.len());
+    }
+    pins.push(pin);
+}
