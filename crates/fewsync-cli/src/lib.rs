@@ -16,6 +16,7 @@ mod load;
 mod manual;
 mod open;
 mod output;
+mod prepared;
 mod probe;
 mod progress;
 mod rows;
@@ -49,6 +50,7 @@ enum Command {
     Check(inspect::Check),
     Salvage(salvage::Salvage),
     Compact(compact::Compact),
+    Prepared(prepared::Prepared),
     Backup(backup::TakeBackup),
     Backups(backup::ListBackups),
     Dump(backup::Dump),
@@ -83,6 +85,7 @@ pub fn main(peers: &[Peer]) -> ExitCode {
         Command::Check(command) => command.run(),
         Command::Salvage(command) => command.run(),
         Command::Compact(command) => command.run(),
+        Command::Prepared(command) => command.run(),
         Command::Backup(command) => command.run(),
         Command::Backups(command) => command.run(),
         Command::Dump(command) => command.run(),

@@ -468,3 +468,24 @@ fn a_salvage_lists_what_it_lost_and_keeps_the_rest() {
     folder.fails("salvage db db", 1, "db");
     folder.fails("salvage . other", 1, "there is no database here");
 }
+
+#[test]
+fn prepared_transactions_are_listed_and_ended() {
+    let folder = Folder::with_numbers(1);
+    let db = fewsync::Database::open(folder.path("db")).unwrap();
+    for (id, n) in [(&b"kept\xff"[..], 2), (b"undone", 3)] {
+        let mut txn = db.begin().unwrap();
+        txn.table("t").unwrap().insert((n, n * n)).unwrap();
+        txn.prepare(id).unwrap();
+    }
+    drop(db);
+    assert_eq!(folder.ok("prepared db"), "kept\\xff\nundone\n");
+    folder.fails("delete db t --from 0", 1, "is prepared");
+    folder.fails("prepared db --commit kept", 1, "no transaction is prepared as kept");
+    assert_eq!(folder.ok("prepared db --commit kept\\xff"), "committed kept\\xff\n");
+    assert_eq!(folder.ok("prepared db --rollback undone"), "rolled back undone\n");
+    assert_eq!(
+        folder.ok("prepared db") + &folder.ok("scan db t --format csv"),
+        "n,square\n0,0\n2,4\n"
+    );
+}

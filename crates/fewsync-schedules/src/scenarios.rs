@@ -13,7 +13,7 @@ use shuttle::thread;
 
 type Scenario = (&'static str, fn(u64));
 
-pub const ALL: [Scenario; 8] = [
+pub const ALL: [Scenario; 9] = [
     ("group commit", group_commit),
     ("checkpoint hand-over", checkpoint_hand_over),
     ("snapshots", snapshots),
@@ -22,6 +22,7 @@ pub const ALL: [Scenario; 8] = [
     ("a failed call under a feed", failed_call_under_a_feed),
     ("futures and the feed", futures),
     ("concurrent transactions", concurrent_transactions),
+    ("prepared and large transactions", prepared_and_large),
 ];
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -100,8 +101,13 @@ fn count_up(txn: &mut fewsync::Transaction) -> Result<u64> {
 
 impl Counting {
     fn new(seed: u64) -> Self {
+        Self::spilling_at(seed, usize::MAX)
+    }
+
+    fn spilling_at(seed: u64, spill_bytes: usize) -> Self {
         let disk = SimDisk::new(seed);
         let db = options(Volume::new(disk.clone()))
+            .spill_bytes(spill_bytes)
             .feed_bytes(seed % 3 / 2 * (1 << 20))
             .open("/")
             .unwrap();
@@ -288,4 +294,38 @@ fn concurrent_transactions(seed: u64) {
         all.job(move |own| awaiter(own).unwrap()),
     ]);
     assert_eq!(count_in(&all.db.snapshot()), 12);
+}
+
+/// Spills, prepares and their ends meet checkpoints, exclusive transactions and each other.
+fn prepared_and_large(seed: u64) {
+    let all = Counting::spilling_at(seed, if seed % 4 < 2 { 1 } else { usize::MAX });
+    let coordinator = |id: &'static str, commits: bool| {
+        all.job(move |own| {
+            let count = loop {
+                let mut txn = own.db.begin().unwrap();
+                match count_up(&mut txn) {
+                    Ok(count) => break txn.prepare(id).map(|()| count).unwrap(),
+                    Err(error) => assert!(error.is_retryable(), "{error}"),
+                }
+            };
+            let recovered = options(after_a_cut(&own.disk)).read_only(true).open("/").unwrap();
+            assert!(recovered.prepared().unwrap().contains(&id.into()));
+            if commits {
+                own.db.commit_prepared(id).unwrap().sync().unwrap();
+                own.assert_durable(count);
+            } else {
+                own.db.roll_back_prepared(id).unwrap();
+            }
+        })
+    };
+    together([
+        coordinator("a", true),
+        coordinator("b", true),
+        coordinator("c", false),
+        all.job(|own| own.assert_durable(own.db.transact(count_up).unwrap())),
+        all.writer(1, Durability::Durable),
+        all.job(|own| own.db.checkpoint().unwrap()),
+    ]);
+    assert_eq!(count_in(&all.db.snapshot()), 4);
+    all.db.close().unwrap();
 }

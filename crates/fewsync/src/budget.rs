@@ -45,7 +45,7 @@ impl Budget {
     /// What a transaction's changes may take before it spills them. Under a tiny budget, a share of
     /// that would send everyday transactions the long way round.
     pub(crate) fn spill_bytes(self) -> usize {
-        (self.total / 4).clamp(4 * MIB, 1024 * MIB)
+        (self.total / 4).clamp(8 * MIB, 1024 * MIB)
     }
 
     /// The pieces in which a large transaction's record is staged.

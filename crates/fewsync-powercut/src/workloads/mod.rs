@@ -7,6 +7,7 @@ mod full;
 mod log;
 mod primary;
 mod receiver;
+mod transactions;
 mod wal;
 
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ use crate::Result;
 #[derive(Clone, Copy, ValueEnum)]
 enum Kind {
     Engine,
+    Transactions,
     Log,
     Wal,
     Receiver,
@@ -47,7 +49,7 @@ fn run_and_check(kind: &str, method: FlushMethod) -> [String; 2] {
 
 pub fn of_round(number: usize) -> [String; 2] {
     let method = [FlushMethod::Auto, FlushMethod::Fsync, FlushMethod::ODsync][number / 5 % 3];
-    run_and_check(["engine", "log", "engine", "wal", "receiver"][number % 5], method)
+    run_and_check(["engine", "transactions", "log", "wal", "receiver"][number % 5], method)
 }
 
 pub fn files() -> [String; 2] {
@@ -103,6 +105,7 @@ impl Workload {
         let setting = Setting { dir, acks, method: self.method, only_checks: self.check };
         match self.kind {
             Kind::Engine => engine::run(&setting),
+            Kind::Transactions => transactions::run(&setting),
             Kind::Log => log::run(&setting),
             Kind::Wal => wal::run(&setting),
             Kind::Receiver => receiver::run(&setting),

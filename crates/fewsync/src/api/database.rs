@@ -154,7 +154,7 @@ impl Database {
     /// The ids of the [prepared](Transaction::prepare) transactions, in byte order. After an opening,
     /// end each of them: until then it keeps its locks.
     pub fn prepared(&self) -> Result<Vec<Vec<u8>>> {
-        Ok(self.transactions()?.prepared_ids())
+        self.transactions()?.prepared_ids()
     }
 
     /// Commits a prepared transaction, and returns once snapshots see it. It needs no sync: a crash

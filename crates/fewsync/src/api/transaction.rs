@@ -90,8 +90,8 @@ impl Transaction {
         self.session.read(|session| Ok(session.contains(name))).unwrap_or(false)
     }
 
-    /// Roughly the memory that the changes so far take, for sizing batches. It falls when they are
-    /// spilled, at a quarter of the memory budget or 4 MiB, whichever is more.
+    /// Roughly the memory that the changes so far take, for sizing batches. What has spilled to disk
+    /// counts as if it were still in memory.
     pub fn memory_bytes(&self) -> usize {
         self.session.read(|session| Ok(session.memory_bytes())).unwrap_or(0)
     }

@@ -122,7 +122,6 @@ impl WriteGuard {
     pub(crate) fn spill(&mut self) -> Result<()> {
         let (pipeline, backlog) = (Arc::clone(&self.pipeline), self.backlog());
         let will_be_read = pipeline.has_feed() || self.has_savepoint_in_record();
-        let adds = self.adds;
         (**self).spill(
             || pipeline.new_stage_id(),
             |changes, piece| {
@@ -131,7 +130,7 @@ impl WriteGuard {
                 changes.pass_log_to(pipeline.append(
                     RecordKind::Internal,
                     &record,
-                    adds,
+                    true,
                     backlog,
                 )?);
                 if will_be_read { changes.apply(TreeId::CATALOG, piece) } else { Ok(()) }

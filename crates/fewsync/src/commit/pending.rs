@@ -41,6 +41,10 @@ pub(crate) struct PendingCommit {
 }
 
 impl PendingCommit {
+    pub(crate) fn end(&self) -> Position {
+        self.version.log_end
+    }
+
     /// Lets snapshots see it, once the log has reached every level that was asked for up to it.
     /// Gives its end in the log.
     pub(crate) fn publish(self) -> Result<Position> {

@@ -33,6 +33,8 @@ pub(crate) struct Pipeline {
     ordered: Mutex<Arc<Ordered>>,
     ended_stages: EndedStages,
     commits: AtomicU64,
+    /// The end of the last record of this opening that is a commit.
+    last_commit_end: AtomicU64,
     has_feed: bool,
     /// The source of random ids, which a simulated disk seeds.
     volume: Volume,
@@ -58,6 +60,7 @@ impl Pipeline {
             ordered: Mutex::new(Arc::new(ordered)),
             ended_stages: EndedStages::default(),
             commits: 0.into(),
+            last_commit_end: 0.into(),
             has_feed,
             volume: volume.clone(),
             worker,
@@ -120,6 +123,10 @@ impl Pipeline {
     pub(crate) fn begin(self: &Arc<Self>) -> Result<WriteGuard> {
         let mut guard = self.lock();
         self.free_space_if_full(&mut guard);
+        self.wait_for_room(guard)
+    }
+
+    fn wait_for_room(&self, mut guard: WriteGuard) -> Result<WriteGuard> {
         let mut stall = None;
         while let Some(seen) = self.must_wait(&mut guard)? {
             stall.get_or_insert_with(|| self.parts.throttle.begin_stall());
@@ -200,7 +207,10 @@ impl Pipeline {
             self.maintenance.enable_staging()?;
         }
         let end = parts.disk.append(record, adds, parts.throttle.unwritten_bytes(active)?)?;
-        self.commits.fetch_add(u64::from(kind != RecordKind::Internal), Relaxed);
+        if kind != RecordKind::Internal {
+            self.commits.fetch_add(1, Relaxed);
+            self.last_commit_end.store(end.get(), Relaxed);
+        }
         Ok(end)
     }
 
@@ -227,6 +237,14 @@ impl Pipeline {
             has_record: false,
             seq: version.seq,
         }
+    }
+
+    /// Returns once snapshots see every commit before `end`, which is durable.
+    pub(crate) fn await_visible(&self, end: Position) -> Result<()> {
+        // Internal records after the last commit may never be published.
+        self.parts
+            .versions
+            .await_visible(end.min(Position::new(self.last_commit_end.load(Relaxed))))
     }
 
     /// What snapshots see, if that has reached `level`.
@@ -315,14 +333,17 @@ impl Pipeline {
     /// commits go on in between.
     pub(crate) fn spill(self: &Arc<Self>, changes: &mut WriteSet) -> Result<()> {
         self.remove_ended_stages(|| Some(self.lock()))?;
-        // This may wait for a checkpoint, which is better done without the write lock.
-        self.maintenance.enable_staging()?;
+        if changes.adds {
+            self.free_space_if_full(&mut self.lock());
+        }
         changes.spill(
             || self.new_stage_id(),
-            |changes, piece| {
-                let mut guard = self.begin()?;
+            |_, piece| {
+                // This may wait for a checkpoint, which is better done without the write lock.
+                self.maintenance.enable_staging()?;
+                let mut guard = self.wait_for_room(self.lock())?;
                 guard.change_uncapped(TreeId::CATALOG, piece)?;
-                guard.adds = changes.adds;
+                guard.set_adds(true);
                 guard.order_internal(Durability::Buffered).map(drop)
             },
         )

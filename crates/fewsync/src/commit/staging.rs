@@ -21,7 +21,7 @@ use crate::{Error, ErrorKind, Result};
 const STAGE: u8 = b's';
 
 /// Names the pieces of one transaction. It is random, so it stays unique through a restore.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct StageId(pub(super) u64);
 
 impl StageId {
@@ -40,6 +40,12 @@ impl StageId {
         [&self.key()[..], &offset.to_be_bytes()].concat()
     }
 
+    /// The stage that a key of the catalog belongs to, and the rest of the key.
+    pub(super) fn in_key(key: &[u8]) -> Option<(Self, &[u8])> {
+        let (id, rest) = key.strip_prefix(&[STAGE])?.split_first_chunk()?;
+        Some((Self(u64::from_be_bytes(*id)), rest))
+    }
+
     pub(crate) fn keys(self) -> KeyRange {
         KeyRange::with_prefix(&self.key())
     }
@@ -49,7 +55,7 @@ impl StageId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Staged {
     pub(crate) id: StageId,
-    pub(super) bytes: u64,
+    pub(crate) bytes: u64,
 }
 
 impl Staged {
@@ -60,6 +66,18 @@ impl Staged {
 
     pub(crate) fn decode(fields: &mut Decoder<'_>) -> Option<Self> {
         Some(Self { id: StageId(fields.u64()?), bytes: fields.u64()? })
+    }
+
+    /// The form with which the entry of a prepared transaction begins.
+    pub(crate) fn encode_optional(staged: Option<Self>, out: &mut Vec<u8>) {
+        out.push(staged.is_some().into());
+        if let Some(staged) = staged {
+            staged.encode(out);
+        }
+    }
+
+    pub(crate) fn decode_optional(fields: &mut Decoder<'_>) -> Option<Option<Self>> {
+        Some(fields.list(Self::decode)?.pop())
     }
 
     pub(crate) fn reader(self) -> StageReader {
@@ -130,8 +148,7 @@ impl EndedStages {
             let (key, value) = first.entry(0);
             let malformed =
                 || Error::new(ErrorKind::Damaged, "an entry of the catalog is malformed");
-            let (id, offset) = key[1..].split_first_chunk().ok_or_else(malformed)?;
-            let id = StageId(u64::from_be_bytes(*id));
+            let (id, offset) = StageId::in_key(key).ok_or_else(malformed)?;
             if !in_use.contains(&id) {
                 let position = Decoder::new(value).u64().filter(|_| offset.is_empty());
                 // A position beyond the log is one of the database that this was restored from.

@@ -1,6 +1,7 @@
 //! A full disk. Commits that add data need the reserve to be whole, and the rest may use it up.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fewsync_log::{Log, Position};
 
@@ -16,15 +17,39 @@ pub(crate) struct DiskSpace {
     log: Arc<Log>,
     store: Arc<Store>,
     failures: Arc<Failures>,
+    promised_bytes: Arc<AtomicU64>,
+}
+
+/// Has the reserve cover a commit that is yet to come and cannot be refused, for as long as it lives.
+pub(crate) struct Promise {
+    total: Arc<AtomicU64>,
+    bytes: u64,
+}
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes, Relaxed);
+    }
 }
 
 impl DiskSpace {
     pub(crate) fn new(log: &Arc<Log>, store: &Arc<Store>, failures: &Arc<Failures>) -> Self {
-        Self { log: Arc::clone(log), store: Arc::clone(store), failures: Arc::clone(failures) }
+        Self {
+            log: Arc::clone(log),
+            store: Arc::clone(store),
+            failures: Arc::clone(failures),
+            promised_bytes: Arc::default(),
+        }
+    }
+
+    pub(crate) fn promise(&self, bytes: u64) -> Promise {
+        self.promised_bytes.fetch_add(bytes, Relaxed);
+        Promise { total: Arc::clone(&self.promised_bytes), bytes }
     }
 
     /// Enough to write out the memtables, and to rewrite a leaf and the directory beside their old selves.
     fn need(&self, unwritten_bytes: u64) -> u64 {
+        let unwritten_bytes = unwritten_bytes + self.promised_bytes.load(Relaxed);
         let holes = self.store.noted_free_bytes();
         let stored = self.store.file.size().saturating_sub(holes);
         let leaf_bytes = self.store.budget.leaf_bytes();

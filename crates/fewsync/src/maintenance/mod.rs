@@ -22,7 +22,7 @@ use fewsync_disk::sync::FairMutex;
 use fewsync_log::Log;
 
 pub(crate) use contents::Contents;
-pub(crate) use disk_full::DiskSpace;
+pub(crate) use disk_full::{DiskSpace, Promise};
 pub(crate) use failure::Failures;
 pub(crate) use root::{ROOT_FORMAT, Root, Stage};
 pub(crate) use root_switch::{RootFile, kept_from};
@@ -139,8 +139,7 @@ impl Maintenance {
             return Ok(false);
         }
         // A spill that fails leaves the snapshot as it was, and must not keep checkpoints waiting.
-        let spilled = store.reserve.withheld_from(|| old_versions::spill_oldest(parts));
-        if parts.failures.report(spilled) == Some(true) {
+        if parts.failures.report(old_versions::spill_oldest(parts)) == Some(true) {
             self.spilled_snapshots.fetch_add(1, Relaxed);
             return Ok(true);
         }

@@ -1,15 +1,13 @@
 //! What old snapshots hold of memory and of the data file.
 
 use std::collections::HashSet;
-use std::slice;
 use std::sync::Arc;
 
 use super::Parts;
 use crate::Result;
-use crate::lsm::leaves::{LeafWriter, objects_of};
-use crate::lsm::memtable::{Memtable, Merge, TreeChanges};
-use crate::lsm::run::Run;
-use crate::version::{PinnedVersion, Version};
+use crate::lsm::leaves::objects_of;
+use crate::lsm::memtable::TreeChanges;
+use crate::version::PinnedVersion;
 
 /// Moves the oldest snapshot's memtable to the data file if snapshots hold too much, and says whether it did.
 pub(super) fn spill_oldest(parts: &Parts) -> Result<bool> {
@@ -24,16 +22,7 @@ pub(super) fn spill_oldest(parts: &Parts) -> Result<bool> {
     let Some(pin) = oldest else { return Ok(false) };
 
     let _span = tracing::info_span!("spill").entered();
-    let version = pin.version()?;
-    let mut writer = LeafWriter::new(parts.store());
-    let mut write = |run: &Arc<Run>| {
-        writer.write_delta(&mut Merge::of_runs(slice::from_ref(run))?, run.seq, &mut |_| {})
-    };
-    let mut memtable = Memtable::new();
-    for (tree, changes) in version.memtable.iter() {
-        memtable.insert(*tree, changes.copy_to_file(parts.store(), version.seq, &mut write)?);
-    }
-    pin.replace(Some(Version { memtable: Arc::new(memtable), ..Version::clone(&version) }));
+    pin.move_to_file()?;
     Ok(true)
 }
 

@@ -2,6 +2,7 @@
 //!
 //! It is a file that holds nothing, and is never read.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -20,6 +21,11 @@ const ROOMY_TIMES: u64 = 8;
 /// The need may grow by this much before the disk is looked at again.
 const STEP_BYTES: u64 = 64 << 10;
 
+thread_local! {
+    /// Whether this thread's writes to the data file must leave the reserve to the checkpoint.
+    static IS_WITHHELD: Cell<bool> = const { Cell::new(false) };
+}
+
 pub(crate) struct Reserve {
     volume: Volume,
     dir: PathBuf,
@@ -28,7 +34,6 @@ pub(crate) struct Reserve {
     /// A need that is known to be met.
     covered: AtomicU64,
     is_tight: AtomicBool,
-    is_withheld: AtomicBool,
     failed_sync: OnceLock<Error>,
 }
 
@@ -40,7 +45,6 @@ impl Reserve {
             file: Mutex::default(),
             covered: 0.into(),
             is_tight: false.into(),
-            is_withheld: false.into(),
             failed_sync: OnceLock::new(),
         }
     }
@@ -97,17 +101,16 @@ impl Reserve {
     }
 
     /// Runs `work`, whose writes to the data file must leave the reserve to the checkpoint.
-    /// No checkpoint runs meanwhile.
     pub(crate) fn withheld_from<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.is_withheld.store(true, Relaxed);
+        let before = IS_WITHHELD.replace(true);
         let done = work();
-        self.is_withheld.store(false, Relaxed);
+        IS_WITHHELD.set(before);
         done
     }
 
     /// Like [`spend`](Self::spend), so that the data file can grow.
     pub(crate) fn spend_on_data(&self, bytes: u64, floor: u64) -> bool {
-        !self.is_withheld.load(Relaxed) && self.spend(bytes, floor)
+        !IS_WITHHELD.get() && self.spend(bytes, floor)
     }
 
     /// Gives up to `bytes` back to a disk that is full, but keeps `floor`. Says whether it had any.

@@ -21,9 +21,6 @@ use crate::range::KeyRange;
 use crate::version::{CommittedReads, Expect, Overlay, PinnedVersion, Version};
 use crate::{Error, Result};
 
-/// Many transactions together may pass the size at which one spills. Each then spills at this share of it.
-const CROWDED_SHARE: usize = 16;
-
 pub(super) struct Concurrent {
     pub(super) locker: Arc<Locker>,
     pub(super) changes: WriteSet,
@@ -223,7 +220,7 @@ impl Concurrent {
                 self.find_stale_entries(table, key, old, &mut repairs)?;
             }
         }
-        if self.is_due_to_spill() {
+        if self.changes.is_due_to_spill_among_others() {
             self.spill()?;
         }
         let changed = if repairs.is_empty() {
@@ -261,13 +258,6 @@ impl Concurrent {
             }
         }
         Ok(())
-    }
-
-    fn is_due_to_spill(&self) -> bool {
-        let limit = self.changes.spill_bytes();
-        self.changes.is_due_to_spill()
-            || (self.changes.transaction_bytes() >= limit.div_ceil(CROWDED_SHARE)
-                && self.changes.resources.private_bytes.load(Relaxed) >= limit)
     }
 
     fn spill(&mut self) -> Result<()> {

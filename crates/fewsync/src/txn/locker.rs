@@ -37,10 +37,20 @@ impl Canceller {
     /// Makes the call that is waiting fail with [`ErrorKind::Cancelled`], or else the next one that
     /// would have to wait. The transaction stays open. Once it has ended, this does nothing.
     pub fn cancel(&self) {
-        let own = self.0.as_ref().filter(|locker| PerProcess::owner(locker).is_current());
-        if let Some(locker) = own.and_then(|locker| locker.upgrade()) {
+        if let Some(locker) = self.locker() {
             locker.shared.locks.cancel(locker.id);
         }
+    }
+
+    /// Ends the wait and refuses every later lock, for a transaction that is about to be rolled back.
+    pub(super) fn end_waits(&self) {
+        if let Some(locker) = self.locker() {
+            locker.shared.locks.seal(locker.id);
+        }
+    }
+
+    fn locker(&self) -> Option<Arc<Locker>> {
+        self.0.as_ref().filter(|locker| PerProcess::owner(locker).is_current())?.upgrade()
     }
 }
 

@@ -14,6 +14,7 @@ mod locker;
 mod locks;
 mod numbers;
 mod prepared;
+mod prepared_entry;
 mod reads;
 mod recent;
 mod retry;
@@ -125,10 +126,6 @@ impl Transactions {
         entered.ok_or_else(|| still_busy(timeout.unwrap_or_default()))?
     }
 
-    pub(crate) fn prepared_ids(&self) -> Vec<Vec<u8>> {
-        self.prepared.ids()
-    }
-
     /// Counts all that `txn` has locked exclusively as changed by the commit at `seq`.
     fn tell_snapshots_of_locks(&self, txn: TransactionId, seq: Seq) {
         if !self.recent.wants(seq) {
@@ -145,7 +142,7 @@ impl Transactions {
     pub(crate) fn stats(&self) -> Stats {
         let mut stats = self.engine.stats();
         (stats.open_transactions, stats.oldest_transaction) = self.gate.open_transactions();
-        stats.prepared_transactions = self.prepared.ids().len() as u64;
+        stats.prepared_transactions = self.prepared.list().len() as u64;
         let counts = self.locks.counts();
         (stats.lock_waits, stats.deadlocks) = (counts.waits, counts.deadlocks);
         stats.lock_bytes = counts.bytes as u64;

@@ -4,24 +4,22 @@
 //! log, checkpoints and backups carry it like any data. Its commit is one record that makes those
 //! changes and removes the entry. A crash that loses that record leaves the transaction prepared.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fewsync_disk::codec::{Decoder, put_bytes, put_varint};
 use fewsync_disk::sync::Mutex;
 use fewsync_log::{Durability, Position};
 
 use super::concurrent::Concurrent;
 use super::gate::Pass;
-use super::locks::{Request, TransactionId};
-use super::{Mode, Target, Transactions};
+use super::prepared_entry::{decode, encode};
+use super::{TransactionId, Transactions};
 use crate::catalog::Catalog;
-use crate::commit::{FinishedChanges, Op, PendingCommit, Staged};
+use crate::commit::{FinishedChanges, Op, PendingCommit};
 use crate::ids::TreeId;
 use crate::limits::{self, MAX_PREPARED_ID_BYTES};
-use crate::range::KeyRange;
-use crate::version::BatchCursor;
+use crate::maintenance::Promise;
+use crate::version::{BatchCursor, Expect};
 use crate::{Error, ErrorKind, Result};
 
 /// A longer record is staged, so that the entry stays a value of ordinary size.
@@ -47,7 +45,12 @@ struct State {
 struct Prepared {
     /// The owner of its locks.
     txn: TransactionId,
+    /// Without the record, which its entry in the catalog has.
     changes: FinishedChanges,
+    /// Where its prepare ends in the log, and the level that this must reach.
+    logged: (Position, Durability),
+    /// Keeps disk space for its commit.
+    _room: Promise,
     /// Makes exclusive transactions wait for it. One from before the opening has none: nobody may
     /// know of it, so they are refused instead.
     pass: Option<Pass>,
@@ -58,13 +61,13 @@ fn shown(id: &[u8]) -> String {
 }
 
 impl PreparedSet {
-    pub(super) fn ids(&self) -> Vec<Vec<u8>> {
+    /// Each one's id, and how far the log must come for it.
+    pub(super) fn list(&self) -> Vec<(Vec<u8>, (Position, Durability))> {
         let state = self.0.lock();
         state
             .all
             .iter()
-            .filter(|(_, prepared)| prepared.is_some())
-            .map(|(id, _)| id.clone())
+            .filter_map(|(id, prepared)| Some((id.clone(), prepared.as_ref()?.logged)))
             .collect()
     }
 
@@ -147,9 +150,13 @@ impl Concurrent {
         let shared = Arc::clone(&self.locker.shared);
         shared.prepared.reserve(id)?;
         let logged = self.log_prepare(id, level).inspect_err(|_| shared.prepared.remove(id));
-        let (changes, pending) = logged?;
+        let (mut changes, room, pending) = logged?;
+        changes.record = Vec::new();
         self.changes.disown_stage();
-        shared.prepared.put(id, Prepared { txn: self.locker.id, changes, pass: self.pass.take() });
+        let (logged, pass) = ((pending.end(), level), self.pass.take());
+        shared
+            .prepared
+            .put(id, Prepared { txn: self.locker.id, changes, logged, _room: room, pass });
         Ok(pending)
     }
 
@@ -157,7 +164,7 @@ impl Concurrent {
         &mut self,
         id: &[u8],
         level: Durability,
-    ) -> Result<(FinishedChanges, PendingCommit)> {
+    ) -> Result<(FinishedChanges, Promise, PendingCommit)> {
         let engine = Arc::clone(self.engine());
         // Automatic keys are spent now, whatever the outcome, so that nobody gets them after a crash.
         // Those of its own new tables are the exception, since nobody else can use them.
@@ -179,6 +186,10 @@ impl Concurrent {
 
         // This may wait for a checkpoint, which is better done without the write lock.
         engine.maintenance.enable_staging()?;
+        let room = engine
+            .parts()
+            .disk
+            .promise(self.changes.unwritten_bytes() + changes.record.len() as u64);
         let mut guard = engine.pipeline.begin()?;
         guard.change_uncapped(
             TreeId::CATALOG,
@@ -187,8 +198,8 @@ impl Concurrent {
         for (table, next) in spent {
             guard.raise_counter(table, next)?;
         }
-        guard.set_adds(self.changes.adds());
-        Ok((changes, guard.order_internal(level)?))
+        guard.set_adds(changes.adds());
+        Ok((changes, room, guard.order_internal(level)?))
     }
 }
 
@@ -196,8 +207,10 @@ impl Transactions {
     /// Ends a prepared transaction, without a sync of its own, and gives the end of that record.
     pub(crate) fn end_prepared(&self, id: &[u8], outcome: Outcome) -> Result<Position> {
         self.engine.pipeline.check_writable()?;
-        let prepared = self.prepared.take(id)?;
-        let pending = match self.log_outcome(id, &prepared.changes, outcome) {
+        let mut prepared = self.prepared.take(id)?;
+        let logged = self.log_outcome(id, &mut prepared, outcome);
+        prepared.changes.record = Vec::new();
+        let pending = match logged {
             Ok(pending) => pending,
             Err(error) => {
                 self.prepared.put(id, prepared);
@@ -216,9 +229,26 @@ impl Transactions {
     fn log_outcome(
         &self,
         id: &[u8],
-        changes: &FinishedChanges,
+        prepared: &mut Prepared,
         outcome: Outcome,
     ) -> Result<PendingCommit> {
+        let Prepared { changes, txn, logged: (end, level), .. } = prepared;
+        // This waits only if the prepare has yet to return, on another thread.
+        self.engine.log().commit_to(*end, *level)?;
+        if outcome == Outcome::Commit {
+            let version = &self.engine.pipeline.ordered().version;
+            let entry = version.get(
+                self.engine.resources(),
+                TreeId::CATALOG,
+                &Catalog::prepared_key(id),
+                Expect::Present,
+            )?;
+            changes.record = entry
+                .and_then(|entry| decode(&entry, *txn))
+                .ok_or_else(|| self.malformed(id))?
+                .0
+                .record;
+        }
         // The prepare has waited for room. This must neither wait again nor fail with a checkpoint.
         let mut guard = self.engine.pipeline.lock();
         match (outcome, changes.staged) {
@@ -234,93 +264,52 @@ impl Transactions {
         }
     }
 
+    /// The ids of those whose prepare has reached its level, or now does.
+    pub(crate) fn prepared_ids(&self) -> Result<Vec<Vec<u8>>> {
+        let mut ids = Vec::new();
+        for (id, (end, level)) in self.prepared.list() {
+            self.engine.log().commit_to(end, level)?;
+            ids.push(id);
+        }
+        Ok(ids)
+    }
+
+    fn malformed(&self, id: &[u8]) -> Error {
+        let message = format!("damaged: the prepared transaction {} is malformed", shown(id));
+        fewsync_disk::Error::new(fewsync_disk::ErrorKind::Damaged, &self.engine.dir, message).into()
+    }
+
     /// At an opening, lists the transactions that the catalog holds and gives them their locks back.
     pub(super) fn recover_prepared(&self) -> Result<()> {
         let (pin, mut stages) = (self.engine.newest(), Vec::new());
         BatchCursor::new(pin, TreeId::CATALOG, Catalog::prepared_keys(), None).for_each(
             |key, entry| {
                 let id = Catalog::prepared_id_in(key).expect("the scan is of these keys");
-                let malformed = || {
-                    let message =
-                        format!("damaged: the prepared transaction {} is malformed", shown(id));
-                    fewsync_disk::Error::new(
-                        fewsync_disk::ErrorKind::Damaged,
-                        &self.engine.dir,
-                        message,
-                    )
-                };
                 let txn = self.locks.begin();
-                let (changes, last_id, locks) = decode(entry, txn).ok_or_else(malformed)?;
+                let (mut changes, last_id, locks) =
+                    decode(entry, txn).ok_or_else(|| self.malformed(id))?;
                 // They were all held at once, so none is in another's way.
                 if !self.locks.restore(&locks) {
-                    return Err(malformed().into());
+                    return Err(self.malformed(id));
                 }
                 self.locks.seal(txn);
                 self.numbers.reserve_ids(last_id);
                 stages.extend(changes.staged.map(|staged| staged.id));
-                self.prepared.put(id, Prepared { txn, changes, pass: None });
+                let logged_bytes = std::mem::take(&mut changes.record).len() as u64
+                    + changes.staged.map_or(0, |staged| staged.bytes);
+                // Index entries are not logged, and may take as much again.
+                let room = self.engine.parts().disk.promise(2 * logged_bytes);
+                let logged = (Position::START, Durability::Durable);
+                self.prepared.put(id, Prepared { txn, changes, logged, _room: room, pass: None });
                 Ok(())
             },
         )?;
         // A restored database has a root of its own.
-        if !self.prepared.ids().is_empty() && self.engine.pipeline.check_writable().is_ok() {
+        if !self.prepared.list().is_empty() && self.engine.pipeline.check_writable().is_ok() {
             self.engine.maintenance.enable_staging()?;
         }
-        self.engine.pipeline.find_ended_stages(&stages)
+        // All that depends on this is that their space comes back.
+        self.engine.report(self.engine.pipeline.find_ended_stages(&stages));
+        Ok(())
     }
-}
-
-/// What follows a lock's first key.
-const ONE_KEY: u8 = 0;
-const OPEN_RANGE: u8 = 1;
-const RANGE: u8 = 2;
-
-fn encode(changes: &FinishedChanges, last_id: TreeId, locks: &[Request<'_>]) -> Vec<u8> {
-    let mut out = Vec::new();
-    put_varint(&mut out, changes.staged.is_some().into());
-    if let Some(staged) = changes.staged {
-        staged.encode(&mut out);
-    }
-    put_varint(&mut out, last_id.0.into());
-    put_varint(&mut out, locks.len() as u64);
-    for Request { tree, target, mode, .. } in locks {
-        put_varint(&mut out, tree.0.into());
-        out.push(u8::from(*mode == Mode::Exclusive));
-        put_bytes(&mut out, target.start());
-        match target {
-            Target::Key(_) => out.push(ONE_KEY),
-            Target::Range(range) => match &range.end {
-                None => out.push(OPEN_RANGE),
-                Some(end) => {
-                    out.push(RANGE);
-                    put_bytes(&mut out, end);
-                }
-            },
-        }
-    }
-    out.extend_from_slice(&changes.record);
-    out
-}
-
-fn decode(
-    entry: &[u8],
-    txn: TransactionId,
-) -> Option<(FinishedChanges, TreeId, Vec<Request<'static>>)> {
-    let mut fields = Decoder::new(entry);
-    let (staged, last_id) = (fields.list(Staged::decode)?.pop(), TreeId(fields.varint()?));
-    let locks = fields.list(|fields| {
-        let tree = TreeId(fields.varint()?);
-        let mode = *[Mode::Shared, Mode::Exclusive].get(usize::from(fields.u8()?))?;
-        let start = fields.bytes()?.to_vec();
-        let target = match fields.u8()? {
-            ONE_KEY => Target::Key(start.into()),
-            OPEN_RANGE => Target::Range(Cow::Owned(KeyRange { start, end: None })),
-            RANGE => {
-                Target::Range(Cow::Owned(KeyRange { start, end: Some(fields.bytes()?.into()) }))
-            }
-            _ => return None,
-        };
-        Some(Request { txn, tree, target, mode })
-    })?;
-    Some((FinishedChanges::recovered(staged, fields.rest().into()), last_id, locks))
 }

@@ -147,7 +147,7 @@ impl Session {
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
-        self.changes().transaction_bytes()
+        self.changes().total_bytes()
     }
 
     /// It is up to date for the names that are [locked](Self::lock_name).

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use fewsync_disk::PerProcess;
 use fewsync_disk::sync::Mutex;
 
-use super::Session;
+use super::{Canceller, Session};
 use crate::version::{PinnedVersion, Resources};
 use crate::{Error, ErrorKind, Result};
 
@@ -18,7 +18,25 @@ type Slot = Mutex<Option<Session>>;
 /// A transaction's session. Exactly one of the two fields is set.
 pub(crate) struct SessionCell {
     own: Option<Session>,
-    shared: Option<(Arc<Slot>, Link)>,
+    shared: Option<Owner>,
+}
+
+/// Ends a shared session when the transaction is dropped, even if handles are using it.
+struct Owner {
+    slot: Arc<Slot>,
+    link: Link,
+    canceller: Canceller,
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if self.link.resources.store.process.is_current() {
+            // A handle may be waiting for a lock, with the mutex held.
+            self.canceller.end_waits();
+            let session = self.slot.lock().take();
+            drop(session);
+        }
+    }
 }
 
 /// How a tree or table reaches its transaction.
@@ -60,7 +78,7 @@ impl SessionCell {
     }
 
     fn link(&self) -> &Link {
-        &self.shared.as_ref().expect("a session that is not its own is shared").1
+        &self.shared.as_ref().expect("a session that is not its own is shared").link
     }
 
     #[inline]
@@ -73,11 +91,11 @@ impl SessionCell {
 
     pub(crate) fn share(&mut self) -> SessionRef<'static> {
         if let Some(session) = self.own.take() {
-            let resources = Arc::clone(session.resources());
+            let (resources, canceller) = (Arc::clone(session.resources()), session.canceller());
             let slot = Arc::new(Mutex::new(Some(session)));
             let resources = PerProcess::owned_by(resources.store.process, resources);
             let link = Link { slot: Arc::downgrade(&slot), resources };
-            self.shared = Some((slot, link));
+            self.shared = Some(Owner { slot, link, canceller });
         }
         SessionRef::Shared(self.link().duplicate())
     }
@@ -90,10 +108,17 @@ impl SessionCell {
     }
 
     /// Takes the session from its handles.
-    pub(crate) fn into_inner(self) -> Result<Session> {
-        match self.own {
+    pub(crate) fn into_inner(mut self) -> Result<Session> {
+        match self.own.take() {
             Some(session) => Ok(session),
-            None => self.link().slot()?.lock().take().ok_or_else(ended),
+            None => {
+                let session = self.link().slot()?.lock().take().ok_or_else(ended)?;
+                // The session goes on to commit, so dropping the owner must leave its locks alone.
+                if let Some(owner) = &mut self.shared {
+                    owner.canceller = Canceller::NONE;
+                }
+                Ok(session)
+            }
         }
     }
 }

@@ -7,6 +7,9 @@ use fewsync_log::Position;
 use super::{Batch, BatchCursor, CommittedReads, Expect, Overlay, Request, Resources, Version};
 use crate::catalog::Catalog;
 use crate::ids::{Seq, TreeId};
+use crate::lsm::leaves::LeafWriter;
+use crate::lsm::memtable::{Memtable, Merge};
+use crate::lsm::run::Run;
 use crate::{Error, ErrorKind, Result};
 
 /// A version that snapshots and cursors hold on to. They look through it only during a call, so it
@@ -62,6 +65,29 @@ impl PinnedVersion {
 
     pub(crate) fn replace(&self, version: Option<Version>) {
         let _old = std::mem::replace(&mut *self.version.write(), version.map(Arc::new));
+    }
+
+    /// Frees its memory by copying its memtable to the data file. A layer is copied once, however
+    /// many versions share it.
+    pub(crate) fn move_to_file(&self) -> Result<()> {
+        let (version, store) = (self.version()?, &self.resources.store);
+        let mut writer = LeafWriter::new(store);
+        let mut write = |run: &Arc<Run>| {
+            writer.write_delta(
+                &mut Merge::of_runs(std::slice::from_ref(run))?,
+                run.seq,
+                &mut |_| {},
+            )
+        };
+        let mut memtable = Memtable::new();
+        for (tree, changes) in version.memtable.iter() {
+            let copy = store
+                .reserve
+                .withheld_from(|| changes.copy_to_file(store, version.seq, &mut write));
+            memtable.insert(*tree, copy?);
+        }
+        self.replace(Some(Version { memtable: Arc::new(memtable), ..Version::clone(&version) }));
+        Ok(())
     }
 
     /// The catalog as its tree holds it.

@@ -48,6 +48,21 @@ fn several_are_open_at_once_and_end_with_their_transaction() {
 }
 
 #[test]
+fn a_rollback_ends_a_handle_that_is_waiting() {
+    let db = with_keys(&[]);
+    let (mut holder, mut txn) = (db.begin().unwrap(), db.begin().unwrap());
+    put(&mut holder, "a").and(put(&mut txn, "b")).unwrap();
+    let mut tree = txn.open_tree("t").unwrap();
+    std::thread::scope(|scope| {
+        let waiter = scope.spawn(|| tree.put("a", ""));
+        crate::wait_until(|| db.stats().lock_waits == 1);
+        txn.rollback();
+        assert_eq!(db.stats().open_transactions, 1);
+        assert_fails(waiter.join().unwrap(), ErrorKind::Closed);
+    });
+}
+
+#[test]
 fn a_handle_follows_schema_changes_and_rollbacks() {
     for begin in [Database::begin, Database::write] {
         let db = with_keys(&[]);

@@ -167,7 +167,7 @@ fn others_commit_beside_it_and_its_locks_stay_few() {
         if n % 1000 == 0 {
             db.transact(|txn| put(txn, &format!("other {n}"))).unwrap();
             let stats = db.stats();
-            assert!(stats.lock_bytes < 20_000 && large.memory_bytes() < 64 << 10, "{stats:?}");
+            assert!(stats.lock_bytes < 20_000, "{stats:?}");
         }
     }
     assert_fails(put(&mut between, "key 0001"), ErrorKind::LockTimeout);
@@ -196,11 +196,9 @@ fn the_feed_gives_it_whole_or_in_parts() {
         let mut parts = Vec::from_iter(std::iter::from_fn(|| feed.try_next().unwrap()));
         assert_eq!(parts.iter().map(|part| part.changes.len()).sum::<usize>(), 3002);
         assert!(parts.pop().is_some_and(|last| !last.continues && last.position == whole.position));
-        assert!(
-            parts
-                .iter()
-                .all(|part| part.continues && part.position == start && part.changes.len() < 300)
-        );
+        assert!(parts.iter().all(|part| part.continues
+            && part.position == parts[0].position
+            && part.changes.len() < 300));
     }
 }
 
@@ -208,7 +206,9 @@ fn the_feed_gives_it_whole_or_in_parts() {
 fn its_space_comes_back_however_it_ends() {
     let used = |db: &Database| {
         db.compact().unwrap();
-        db.stats().data_file_bytes + db.stats().log_file_bytes
+        let stats = db.stats();
+        // The feed keeps the log back to a position that was once its durable end.
+        stats.data_file_bytes + if stats.feed_bytes == 0 { stats.log_file_bytes } else { 0 }
     };
     for (begin, feed_bytes) in KINDS.into_iter().flat_map(|begin| [(begin, 0), (begin, 1)]) {
         let disk = SimDisk::new(1);
@@ -244,6 +244,82 @@ fn it_deletes_the_rows_that_it_walks() {
         txn.commit().unwrap();
         assert_eq!(rows_in(&db), 10);
     }
+}
+
+#[test]
+fn one_that_only_deletes_works_on_a_full_disk() {
+    for begin in KINDS {
+        let disk = SimDisk::new(1);
+        disk.set_capacity(3 << 20);
+        let db = open(&disk);
+        let fill = |n: u32| db.transact(|txn| txn.tree("t")?.put(n.to_be_bytes(), [1; 500]));
+        let stored = (0..).find(|n| fill(*n).is_err()).unwrap();
+        let mut txn = begin(&db).unwrap();
+        (0..stored).try_for_each(|n| txn.tree("t")?.delete(n.to_be_bytes())).unwrap();
+        assert!(txn.memory_bytes() > 64 << 10);
+        txn.commit().unwrap();
+        (0..100).try_for_each(fill).unwrap();
+    }
+}
+
+#[test]
+fn a_prepared_one_keeps_room_for_its_checkpoint() {
+    let disk = SimDisk::new(1);
+    disk.set_capacity(8 << 20);
+    let db = open(&disk);
+    let mut txn = db.begin().unwrap();
+    load(&mut txn, 4000).and(txn.prepare("id")).unwrap();
+    let fill = |n: u32| db.transact(|txn| txn.tree("t")?.put(n.to_be_bytes(), [1; 1000]));
+    assert_fails((0..).try_for_each(fill), ErrorKind::Full);
+    db.commit_prepared("id").map(drop).and(db.checkpoint()).unwrap();
+    assert_eq!(rows_in(&db), 4000);
+}
+
+#[test]
+fn statements_that_are_undone_at_the_limit_spill_only_once() {
+    for begin in KINDS {
+        let db = open(&SimDisk::new(1));
+        let mut txn = begin(&db).unwrap();
+        txn.tree("t").unwrap().put("first", [0; 12_000]).unwrap();
+        for _ in 0..100 {
+            let statement = txn.savepoint();
+            (0..3).try_for_each(|n| txn.tree("t")?.put([n], [0; 3000])).unwrap();
+            txn.roll_back_to(&statement).unwrap();
+        }
+        txn.commit().unwrap();
+        assert!(
+            (20_000..50_000).contains(&db.stats().committed_bytes),
+            "{}",
+            db.stats().committed_bytes
+        );
+    }
+}
+
+#[test]
+fn its_size_counts_what_has_spilled_and_a_read_only_opening_leaves_it_out() {
+    let disk = SimDisk::new(1);
+    let db = open(&disk);
+    let mut txn = db.write().unwrap();
+    load(&mut txn, 20_000).unwrap();
+    assert!(txn.memory_bytes() > 4 << 20);
+    drop(txn);
+    db.sync().unwrap();
+    let stats = options(&disk.fork(1)).read_only(true).open("/db").unwrap().stats();
+    assert!(stats.replay_bytes > 2 << 20 && stats.memtable_bytes < 100_000, "{stats:?}");
+}
+
+#[test]
+fn a_feed_keeps_its_place_past_a_rollback_and_never_passes_over_a_commit() {
+    let db = options(&SimDisk::new(1)).feed_bytes(1 << 20).open("/db").unwrap();
+    let (mut feed, mut txn) = (db.changes_after(&db.snapshot()).unwrap(), db.begin().unwrap());
+    for n in 0..300u32 {
+        txn.tree("t").unwrap().put(n.to_be_bytes(), [0; 10_000]).and(db.sync()).unwrap();
+        assert!(feed.try_next().unwrap().is_none());
+    }
+    txn.rollback();
+    let mut feed = db.changes_from(feed.position()).unwrap();
+    db.transact(|txn| load(txn, 1000)).and(db.close()).unwrap();
+    assert_fails(feed.try_next(), ErrorKind::FellBehind);
 }
 
 #[test]

@@ -68,6 +68,9 @@ pub(crate) struct WriteSet {
     staged_bytes: u64,
     /// Those of the staged operations that change the catalog.
     staged_catalog_ops: Vec<u8>,
+    /// The memory that its spills have freed, and that at which it spills next.
+    freed_bytes: usize,
+    spill_at: usize,
     /// Where the transaction began, and where it last spilled.
     start: Mark,
     last_spill: Option<Arc<Mark>>,
@@ -99,6 +102,8 @@ impl WriteSet {
             stage: None,
             staged_bytes: 0,
             staged_catalog_ops: Vec::new(),
+            freed_bytes: 0,
+            spill_at: limits.spill_bytes,
             last_spill: None,
             savepoints: Vec::new(),
             base_catalog: None,
@@ -113,11 +118,6 @@ impl WriteSet {
     /// The version from which the open transaction began.
     pub(super) fn committed(&self) -> &Version {
         &self.start.version
-    }
-
-    /// Whether the open transaction stores any row or entry.
-    pub(crate) fn adds(&self) -> bool {
-        self.adds
     }
 
     pub(crate) fn memtable_bytes(&self) -> usize {
@@ -135,6 +135,16 @@ impl WriteSet {
     pub(crate) fn transaction_bytes(&self) -> usize {
         let before = self.last_spill.as_deref().unwrap_or(&self.start).bytes;
         self.record.len() + self.bytes.saturating_sub(before)
+    }
+
+    /// The memory that it would take if it had never spilled.
+    pub(crate) fn total_bytes(&self) -> usize {
+        self.freed_bytes.saturating_add(self.transaction_bytes())
+    }
+
+    /// What a checkpoint will have to write of a private write set.
+    pub(crate) fn unwritten_bytes(&self) -> u64 {
+        self.bytes as u64 + self.spilled_bytes
     }
 
     pub(crate) fn staged(&self) -> Option<Staged> {
@@ -164,6 +174,7 @@ impl WriteSet {
         self.record.clear();
         self.record.shrink_to(KEPT_RECORD_BYTES);
         self.savepoints.clear();
+        (self.freed_bytes, self.spill_at) = (0, self.limits.spill_bytes);
         if self.stage.take().is_some() {
             (self.staged_bytes, self.staged_catalog_ops, self.last_spill) = (0, Vec::new(), None);
         }

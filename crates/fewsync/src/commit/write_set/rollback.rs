@@ -26,6 +26,7 @@ pub(super) struct Mark {
     pub(super) version: Version,
     pub(super) bytes: usize,
     spilled_bytes: u64,
+    freed_bytes: usize,
     staged_bytes: u64,
     staged_catalog_bytes: usize,
     record_bytes: usize,
@@ -53,6 +54,7 @@ impl Mark {
             version,
             bytes,
             spilled_bytes,
+            freed_bytes: 0,
             staged_bytes: 0,
             staged_catalog_bytes: 0,
             record_bytes: 0,
@@ -68,6 +70,7 @@ impl WriteSet {
             version: self.version.clone(),
             bytes: self.bytes,
             spilled_bytes: self.spilled_bytes,
+            freed_bytes: self.freed_bytes,
             staged_bytes: self.staged_bytes,
             staged_catalog_bytes: self.staged_catalog_ops.len(),
             record_bytes: self.record.len(),
@@ -95,12 +98,12 @@ impl WriteSet {
     pub(crate) fn has_savepoint_in_record(&self) -> bool {
         self.savepoints.iter().any(|(savepoint, point)| {
             savepoint.strong_count() > 0
-                && matches!(point, Point::InMemory(mark) if mark.record_bytes > 0)
+                && matches!(point, Point::InMemory(mark) if (1..self.record.len()).contains(&mark.record_bytes))
         })
     }
 
-    /// Has the savepoints let go of the memtable, which has just been spilled.
-    pub(super) fn spill_savepoints(&mut self) {
+    /// Has the savepoints let go of the memtable, which has just been spilled at `seq`.
+    pub(super) fn spill_savepoints(&mut self, seq: Seq) {
         self.forget_released_savepoints();
         let mut from = self.last_spill.as_deref().unwrap_or(&self.start).clone();
         if from.staged_bytes > 0 {
@@ -109,9 +112,12 @@ impl WriteSet {
                 changes.head = Head::new(&self.resources.store.pool);
             }
         }
-        let from = Arc::new(from);
+        let (from, now) = (Arc::new(from), self.mark());
         for (_, point) in &mut self.savepoints {
-            if let Point::InMemory(mark) = point {
+            let Point::InMemory(mark) = point else { continue };
+            if mark.version.seq == seq {
+                *mark = Mark { counters: std::mem::take(&mut mark.counters), ..now.clone() };
+            } else {
                 *point = Point::Spilled {
                     from: Arc::clone(&from),
                     logged_bytes: mark.staged_bytes + mark.record_bytes as u64,
@@ -175,6 +181,10 @@ impl WriteSet {
             self.savepoints[at].1 = Point::InMemory(self.mark());
         }
         self.last_spill = Some(from);
+        // Otherwise each statement that crosses the limit and is undone would spill and redo all this.
+        if self.transaction_bytes() >= self.limits.spill_bytes / 2 {
+            self.spill_at = self.spill_at.min(self.transaction_bytes());
+        }
         Ok(())
     }
 
@@ -188,7 +198,7 @@ impl WriteSet {
         }
         (self.bytes, self.spilled_bytes, self.adds) = (mark.bytes, mark.spilled_bytes, mark.adds);
         self.counters.clone_from(&mark.counters);
-        self.staged_bytes = mark.staged_bytes;
+        (self.freed_bytes, self.staged_bytes) = (mark.freed_bytes, mark.staged_bytes);
         self.staged_catalog_ops.truncate(mark.staged_catalog_bytes);
         self.record.truncate(mark.record_bytes);
         // Since the mark, the transaction may have opened tables that the mark's catalog lacks.

@@ -1,22 +1,27 @@
 //! Keeps a large transaction within its memory: the record is staged, and the memtable spilled.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use super::{PendingTasks, WriteSet};
-use crate::Result;
 use crate::commit::{Op, StageId, Staged};
 use crate::ids::TreeId;
 use crate::lsm::leaves::LeafWriter;
 use crate::lsm::memtable::{Memtable, TreeChanges};
-use crate::version::{Expect, Version};
+use crate::version::Expect;
+use crate::{ErrorKind, Result};
+
+/// Among many, a transaction spills at this share of the size at which it would alone.
+const CROWDED_SHARE: usize = 16;
 
 /// All that a commit needs of a private write set.
 pub(crate) struct FinishedChanges {
     /// The operations that are not staged.
     pub(crate) record: Vec<u8>,
     pub(crate) staged: Option<Staged>,
-    /// What the staged operations made. A transaction that was prepared before the opening has none.
+    /// What the staged operations made. Without it the commit makes their changes again.
     spilled: Option<Spilled>,
+    adds: bool,
 }
 
 struct Spilled {
@@ -25,32 +30,58 @@ struct Spilled {
 }
 
 impl FinishedChanges {
+    pub(crate) fn adds(&self) -> bool {
+        self.adds
+    }
+
     /// For a transaction that recovery found.
     pub(crate) fn recovered(staged: Option<Staged>, record: Vec<u8>) -> Self {
-        Self { record, staged, spilled: None }
+        Self { record, staged, spilled: None, adds: true }
     }
 }
 
 impl WriteSet {
-    pub(crate) fn spill_bytes(&self) -> usize {
-        self.limits.spill_bytes
-    }
-
     #[inline]
     pub(crate) fn is_due_to_spill(&self) -> bool {
-        self.transaction_bytes() >= self.limits.spill_bytes
+        self.transaction_bytes() >= self.spill_at
+    }
+
+    /// The same for a private write set, which spills sooner once all of them together take as much.
+    pub(crate) fn is_due_to_spill_among_others(&self) -> bool {
+        let limit = self.limits.spill_bytes;
+        let is_crowded =
+            || self.spill_at == limit && self.resources.private_bytes.load(Relaxed) >= limit;
+        self.is_due_to_spill()
+            || (self.transaction_bytes() >= limit.div_ceil(CROWDED_SHARE) && is_crowded())
     }
 
     /// Frees the memory of the changes so far. `stage` must put each piece of the record in the log,
     /// under its key. After an error the transaction is as it was.
+    ///
+    /// Deletes are the way out of a full disk. So there, a transaction that only deletes stays in memory.
     pub(in crate::commit) fn spill(
+        &mut self,
+        new_id: impl FnOnce() -> StageId,
+        stage: impl FnMut(&mut Self, Op<'_>) -> Result<()>,
+    ) -> Result<()> {
+        if self.adds || !self.resources.store.reserve.is_tight() {
+            match self.try_to_spill(new_id, stage) {
+                Err(error) if error.kind() == ErrorKind::Full && !self.adds => {}
+                spilled => return spilled,
+            }
+        }
+        self.spill_at = self.transaction_bytes().saturating_add(self.limits.spill_bytes);
+        Ok(())
+    }
+
+    fn try_to_spill(
         &mut self,
         new_id: impl FnOnce() -> StageId,
         mut stage: impl FnMut(&mut Self, Op<'_>) -> Result<()>,
     ) -> Result<()> {
         let _span = tracing::info_span!("spill_transaction", bytes = self.record.len()).entered();
         let (id, before) = (*self.stage.get_or_insert_with(new_id), self.mark());
-        let record = std::mem::take(&mut self.record);
+        let (total_bytes, record) = (self.total_bytes(), std::mem::take(&mut self.record));
         let mut work = || {
             for piece in record.chunks(self.resources.store.budget.piece_bytes()) {
                 stage(self, Op::Put { key: &id.piece_key(self.staged_bytes), value: piece })?;
@@ -70,7 +101,8 @@ impl WriteSet {
             return self.restore(&before).and(Err(error));
         }
         self.record.clear();
-        self.spill_savepoints();
+        (self.freed_bytes, self.spill_at) = (total_bytes, self.limits.spill_bytes);
+        self.spill_savepoints(before.version.seq);
         self.last_spill = Some(Arc::new(self.mark()));
         Ok(())
     }
@@ -82,17 +114,23 @@ impl WriteSet {
             if let Ok(version) = pin.version()
                 && version.memtable.values().any(TreeChanges::has_entries_in_memory)
             {
-                pin.replace(Some(Version {
-                    memtable: self.spilled(&version)?,
-                    ..Version::clone(&version)
-                }));
+                pin.move_to_file()?;
             }
         }
         Ok(())
     }
 
     fn spill_memtable(&mut self) -> Result<()> {
-        self.version.memtable = self.spilled(&self.version)?;
+        let (version, store) = (&self.version, &self.resources.store);
+        let (mut writer, mut memtable) = (LeafWriter::new(store), Memtable::new());
+        for (tree, changes) in version.memtable.iter() {
+            writer.set_style(version.catalog.style(*tree));
+            let spilled = store
+                .reserve
+                .withheld_from(|| crate::lsm::spill(changes, &mut writer, version.seq));
+            memtable.insert(*tree, spilled?);
+        }
+        self.version.memtable = Arc::new(memtable);
         self.bytes = self.version.memtable.values().map(TreeChanges::memory_bytes).sum();
         self.spilled_bytes = self.version.memtable.values().map(TreeChanges::spilled_bytes).sum();
         self.tasks = PendingTasks::default();
@@ -100,24 +138,19 @@ impl WriteSet {
         Ok(())
     }
 
-    fn spilled(&self, version: &Version) -> Result<Arc<Memtable>> {
-        let (mut writer, mut memtable) = (LeafWriter::new(&self.resources.store), Memtable::new());
-        for (tree, changes) in version.memtable.iter() {
-            writer.set_style(version.catalog.style(*tree));
-            memtable.insert(*tree, crate::lsm::spill(changes, &mut writer, version.seq)?);
-        }
-        Ok(Arc::new(memtable))
-    }
-
-    /// Takes a private write set's operations for its commit. If it has ever spilled, it has just done so.
+    /// Takes a private write set's operations for its commit. Its layers can join only if they have all its changes.
     pub(crate) fn finish(&mut self) -> FinishedChanges {
         let staged = self.staged();
-        assert!(staged.is_none() || self.record.is_empty());
-        let spilled = staged.map(|_| Spilled {
+        let spilled = staged.filter(|_| self.record.is_empty()).map(|_| Spilled {
             memtable: Arc::clone(&self.version.memtable),
             catalog_ops: std::mem::take(&mut self.staged_catalog_ops),
         });
-        FinishedChanges { record: std::mem::take(&mut self.record), staged, spilled }
+        FinishedChanges {
+            record: std::mem::take(&mut self.record),
+            staged,
+            spilled,
+            adds: self.adds,
+        }
     }
 
     /// Gives up the duty to have its stage removed, which a commit or a prepare has taken over.
@@ -131,9 +164,14 @@ impl WriteSet {
         if let Some(staged) = changes.staged {
             match &changes.spilled {
                 Some(spilled) => self.join(spilled)?,
-                None => self.apply_staged(staged, |spill| spill())?,
+                // On a full disk the changes stay in memory, as they would have before the commit.
+                None => self.apply_staged(staged, |spill| match spill() {
+                    Err(error) if error.kind() == ErrorKind::Full => Ok(()),
+                    spilled => spilled,
+                })?,
             }
-            (self.stage, self.staged_bytes, self.adds) = (Some(staged.id), staged.bytes, true);
+            (self.stage, self.staged_bytes, self.adds) =
+                (Some(staged.id), staged.bytes, changes.adds);
         }
         self.change_each(&changes.record)
     }
@@ -164,7 +202,7 @@ impl WriteSet {
             self.version.get(&self.resources, TreeId::CATALOG, key, Expect::Present)
         })? {
             self.apply_each(&ops)?;
-            if self.bytes >= kept_bytes + self.limits.spill_bytes {
+            if self.bytes >= kept_bytes.saturating_add(self.limits.spill_bytes) {
                 try_spill(&mut || self.spill_memtable())?;
                 kept_bytes = self.bytes;
             }

@@ -106,7 +106,7 @@ impl Database {
                 engine.dir.display()
             )));
         }
-        engine.parts().versions.await_visible(position.offset)?;
+        engine.pipeline.await_visible(position.offset)?;
         self.feed(position.offset, engine.newest())
     }
 
@@ -150,7 +150,7 @@ impl Database {
 }
 
 impl Feed {
-    /// After the last commit that it gave, or else where it began.
+    /// After the last commit that it gave, or else where it began, and before the next.
     pub fn position(&self) -> FeedPosition {
         FeedPosition { offset: self.offset, database_id: self.database_id }
     }
@@ -190,7 +190,8 @@ impl Feed {
                             position: record.position,
                         });
                     }
-                    RecordKind::Internal => {}
+                    // So a reader who has every commit does not fall behind these.
+                    RecordKind::Internal => self.offset = record.end,
                 }
                 Ok(None)
             });
@@ -219,7 +220,12 @@ impl Feed {
 
     /// The next part of a large commit, or all of it.
     fn read_large(&mut self) -> Result<Vec<Change>> {
-        let closed = || Error::new(ErrorKind::Closed, "the database is closed");
+        // `Closed` would say that every commit has been given.
+        let closed = || {
+            let message = "the database was closed before this feed read a large commit; \
+                           open it again, and go on from the feed's position";
+            Error::new(ErrorKind::FellBehind, message)
+        };
         let (engine, mut changes) = (self.engine.upgrade().ok_or_else(closed)?, Vec::new());
         engine.store().check_process()?;
         // Pieces go once the log no longer has their commit.
