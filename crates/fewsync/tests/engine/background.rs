@@ -152,13 +152,13 @@ fn pin_much(db: &Database) -> Vec<fewsync::Snapshot> {
 fn a_failed_spill_is_reported_and_tried_again() {
     let disk = SimDisk::new(1);
     let db = open(&disk);
-    let snapshots = pin_much(&db);
+    let (snapshots, spills) = (pin_much(&db), db.stats().spills);
     disk.fail_after(0, Fault::Io);
     settle(&db);
     assert!(db.stats().last_background_error.unwrap().contains("simulated I/O error"));
     settle(&db);
-    assert!(db.stats().spills > 0);
-    assert_eq!(snapshots[0].tree("t").unwrap().get([0]).unwrap().unwrap(), [0; 30_000]);
+    assert!(db.stats().spills > spills);
+    assert_eq!(snapshots[1].tree("t").unwrap().get([1]).unwrap().unwrap(), [1; 30_000]);
     assert_fails(db.close(), ErrorKind::Io, "simulated I/O error");
 }
 
@@ -169,11 +169,11 @@ fn a_spill_leaves_the_reserve_to_the_checkpoint() {
     let db = open(&disk);
     let _snapshots = pin_much(&db);
     disk.set_capacity(disk.files().values().map(Vec::len).sum());
-    let reserve_bytes = db.stats().reserve_bytes;
+    let before = db.stats();
     while db.maintain().is_ok_and(|did_work| did_work) {}
 
     let stats = db.stats();
-    assert_eq!((stats.reserve_bytes, stats.spills), (reserve_bytes, 0));
+    assert_eq!((stats.reserve_bytes, stats.spills), (before.reserve_bytes, before.spills));
     assert!(stats.background_errors > 0);
     // A full disk passes, and so is no reason for the close to fail.
     db.close().unwrap();
