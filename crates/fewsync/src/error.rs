@@ -96,7 +96,7 @@ impl Error {
         Self(Arc::new(Details { kind, message, ..Details::clone(&self.0) }))
     }
 
-    /// The same, of the same kind.
+    /// Puts `context` in front of the message, and keeps the kind.
     #[cold]
     pub(crate) fn within(&self, context: impl fmt::Display) -> Self {
         self.context(self.kind(), context)

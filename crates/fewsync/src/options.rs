@@ -9,7 +9,7 @@ use crate::{Error, ErrorKind, Result};
 /// Opens a new database that is filled from elsewhere.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Draft {
-    /// That of the database whose backup it is restored from.
+    /// The family id of the database whose backup it is restored from.
     pub(crate) family_id: Option<u64>,
 }
 

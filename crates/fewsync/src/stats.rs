@@ -26,7 +26,7 @@ pub struct Stats {
     pub stall_time: Duration,
     /// Blocks and block indexes that were found in the cache.
     pub cache_hits: u64,
-    /// Those that were not.
+    /// Blocks and block indexes that had to be read.
     pub cache_misses: u64,
     /// States before the newest that snapshots or cursors still hold.
     pub old_snapshots: u64,

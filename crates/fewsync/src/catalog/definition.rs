@@ -99,9 +99,17 @@ impl TableDef {
             }
         }
         let types = schema.columns.iter().map(|column| column.column_type).collect();
-        let (key, stored, fallbacks, indexes) = Default::default();
-        let mut table =
-            Self { name: name.into(), id, schema, numbers, types, key, stored, fallbacks, indexes };
+        let mut table = Self {
+            name: name.into(),
+            id,
+            schema,
+            numbers,
+            types,
+            key: Vec::new(),
+            stored: Vec::new(),
+            fallbacks: Vec::new(),
+            indexes: Vec::new(),
+        };
         for number in 0..count {
             let fallback = fallback_of(&mut table.schema.columns[number]);
             table.fallbacks.push(fallback.map_err(|error| table.blame(number, &error))?);
@@ -169,7 +177,7 @@ impl TableDef {
         Ok(numbers)
     }
 
-    /// Its own, and then its indexes'.
+    /// The id of the table's rows, and then those of its indexes.
     pub(crate) fn tree_ids(&self) -> impl Iterator<Item = TreeId> {
         [self.id].into_iter().chain(self.indexes.iter().map(|index| index.id))
     }

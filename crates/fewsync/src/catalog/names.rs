@@ -137,7 +137,7 @@ impl Catalog {
         self.by_id.get(&id).map(|(name, definition)| (&**name, definition))
     }
 
-    /// By name.
+    /// Every tree and table, in the order of their names.
     pub(crate) fn definitions(&self) -> impl Iterator<Item = (&str, &Definition)> {
         self.by_name.iter().map(|(name, definition)| (&**name, definition))
     }
@@ -191,7 +191,7 @@ impl Catalog {
         self.new_ids_after(TreeId::CATALOG, count)
     }
 
-    /// The same, where ids up to `taken` may be in use in other transactions.
+    /// Ids for `count` new trees, where ids up to `taken` may be in use in other transactions.
     pub(crate) fn new_ids_after(&self, taken: TreeId, count: usize) -> Result<Vec<TreeId>> {
         let ids: Vec<_> =
             (self.last_id.max(taken.0)..=u32::MAX).skip(1).take(count).map(TreeId).collect();

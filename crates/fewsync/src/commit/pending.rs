@@ -18,7 +18,7 @@ pub(super) struct LogTargets {
 }
 
 impl LogTargets {
-    /// With one more: that the log up to `end` reaches `level`.
+    /// These targets, and also that the log up to `end` reaches `level`.
     pub(super) fn and(self, level: Durability, end: Position) -> Self {
         match level {
             Durability::Buffered => self,
@@ -62,7 +62,7 @@ impl PendingCommit {
         Ok(end)
     }
 
-    /// The same, but leaves any wait to the worker thread.
+    /// Like [`publish`](Self::publish), but leaves any wait to the worker thread.
     pub(crate) fn publish_async(self) -> Answer<(), Error> {
         let pipeline = Arc::clone(&self.pipeline);
         if pipeline.parts().log.has_reached(self.targets.durable, self.targets.written) {

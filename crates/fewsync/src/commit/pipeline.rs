@@ -301,7 +301,7 @@ impl Pipeline {
         self.maintenance.await_checkpoint()
     }
 
-    /// The same, but lets writers go on meanwhile.
+    /// Returns once every commit so far is in the leaves, and lets writers go on meanwhile.
     pub(crate) fn checkpoint(self: &Arc<Self>) -> Result<()> {
         self.parts.failures.report(self.remove_ended_stages(|| Some(self.lock())));
         let mut wanted = None;

@@ -162,7 +162,7 @@ impl EndedStages {
         Ok(())
     }
 
-    /// Those that nothing needs once the feed begins at the position that `feed_start` gives.
+    /// The stages that nothing needs once the feed begins at the position that `feed_start` gives.
     pub(super) fn unneeded(&self, feed_start: impl FnOnce() -> Option<Position>) -> Vec<StageId> {
         if self.0.lock().is_empty() {
             return Vec::new();

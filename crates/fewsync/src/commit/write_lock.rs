@@ -26,7 +26,7 @@ const MOST_LOSSES: u32 = 16;
 struct Queue {
     /// `None` while the lock is held.
     writer: Option<Box<Writer>>,
-    /// By their order of arrival.
+    /// The futures that wait, in their order of arrival.
     futures: BTreeMap<u64, Waker>,
     arrivals: u64,
     /// The only one who may take the writer next.

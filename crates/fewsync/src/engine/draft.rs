@@ -10,7 +10,8 @@ use crate::maintenance::{ROOT_FORMAT, Root, Stage};
 use crate::options::Draft;
 use crate::{Error, ErrorKind, Result};
 
-/// Its log does not begin at the start, so the change feed cannot pass for all that it holds.
+/// A draft's log begins later than a new database's. So a feed from the start falls behind, instead of
+/// leaving out the restored data in silence.
 const LOG_START: Position = Position::new(4096);
 
 fn is_draft(volume: &Volume, dir: &Path) -> Result<bool> {

@@ -26,7 +26,7 @@ use crate::{Error, ErrorKind, Options, Result};
 /// How often the background thread looks at how busy the writers are.
 const PULSE: Duration = Duration::from_secs(1);
 
-/// They are quiet if they log less than this share of a checkpoint's log in that time.
+/// The writers are quiet if they log less than this share of a checkpoint's log in that time.
 const QUIET_SHARE: u64 = 64;
 
 pub(crate) struct Engine {

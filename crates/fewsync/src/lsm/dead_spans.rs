@@ -30,7 +30,7 @@ pub(crate) struct DeadSpans {
 
 #[derive(Default)]
 struct Spans {
-    /// By their start. None overlap.
+    /// Each tree's spans, by their first key. None overlap.
     trees: BTreeMap<TreeId, BTreeMap<Vec<u8>, Arc<DeadSpan>>>,
     bytes: usize,
     newest: Seq,

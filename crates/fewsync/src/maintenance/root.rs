@@ -31,7 +31,7 @@ pub(crate) struct Root {
     pub(crate) uses_staging: bool,
     /// The leaves hold every commit before this.
     pub(crate) log_start: Position,
-    /// They hold nothing of the commits from here on. It lies beyond `log_start` only while a
+    /// The leaves hold nothing of the commits from here on. It lies beyond `log_start` only while a
     /// checkpoint is part done, and then replaying must get this far.
     pub(crate) log_floor: Position,
     /// How much of the log to keep for the change feed, and where what is kept begins.

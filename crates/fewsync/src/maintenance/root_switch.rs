@@ -140,7 +140,7 @@ impl RootFile {
         self.switch(parts, parts.throttle.base().directory.clone(), Holding::Same)
     }
 
-    /// The same, if that would free anything.
+    /// Makes the leaves' present form durable, if that would free anything.
     pub(super) fn switch_if_changed(&mut self, parts: &Parts) -> Result<()> {
         if self.superseded_bytes == 0 {
             return Ok(());

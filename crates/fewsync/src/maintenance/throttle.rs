@@ -342,7 +342,7 @@ impl Throttle {
         self.announce(|state| state.refusal.get_or_insert(error).clone())
     }
 
-    /// The same, but from now on `closed` is the cause.
+    /// Refuses all further writes with `closed`, even if an earlier cause did.
     pub(crate) fn close(&self, closed: Error) {
         self.announce(|state| state.refusal = Some(closed));
     }

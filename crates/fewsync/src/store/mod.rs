@@ -55,7 +55,7 @@ pub(crate) struct Store {
     /// The free bytes when they were last noted. A commit can read this without the lock.
     noted_free_bytes: AtomicU64,
     next_id: AtomicU64,
-    /// Here, so that the database stays locked for as long as any snapshot can read the file.
+    /// The store holds the directory's lock, so that the database stays locked for as long as any snapshot can read the file.
     _lock: Arc<DirLock>,
 }
 

@@ -13,9 +13,9 @@ const STEP_BYTES: usize = 256 << 10;
 
 /// Which pages an encoded directory names.
 pub(crate) enum Layout {
-    /// Those of this file.
+    /// The pages of this file.
     Actual,
-    /// Those of a file without holes, such as a restore makes.
+    /// The pages of a file without holes, such as a restore makes.
     Packed { next_page: u64 },
 }
 
@@ -28,7 +28,7 @@ pub(crate) enum Destination {
     End,
 }
 
-/// Its pages are free again when it is dropped. The durable directory keeps alive all that a crash
+/// Pages of the data file, which are free again when this is dropped. The durable directory keeps alive all that a crash
 /// would need, and a snapshot all that it can see, so nothing else guards against early reuse.
 pub(crate) struct Space {
     pub(crate) store: Arc<Store>,

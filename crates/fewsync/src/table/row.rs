@@ -91,6 +91,9 @@ impl Row {
 
     /// The row as a struct or map, by column name, or as a tuple, by position. A struct need not
     /// have every column, but each of its fields must match one, by its name or an alias.
+    ///
+    /// # Errors
+    /// A field that matches no column, or whose type does not fit its value, is [`Invalid`](crate::ErrorKind::Invalid).
     #[inline]
     pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         let Shape { table, columns, in_order, .. } = &self.rows.0;
@@ -115,6 +118,9 @@ impl Row {
     }
 
     /// One column.
+    ///
+    /// # Errors
+    /// It fails if the row has no such column, or if the type does not fit its value.
     pub fn get<'a, T: Deserialize<'a>>(&'a self, column: &str) -> Result<T> {
         self.with_fields(|fields| {
             let column = fields.column(column)?;

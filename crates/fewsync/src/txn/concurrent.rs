@@ -26,7 +26,7 @@ pub(super) struct Concurrent {
     pub(super) changes: WriteSet,
     isolation: Isolation,
     plain_reads: PlainReads,
-    /// Its part of `Resources::private_bytes`.
+    /// This transaction's part of `Resources::private_bytes`.
     counted_bytes: usize,
     /// `None` once a prepare has taken it over, together with the locks.
     pub(super) pass: Option<Pass>,

@@ -37,11 +37,11 @@ pub(super) struct Gate {
 }
 
 struct State {
-    /// Of those inside, or of the last who were.
+    /// The kind of the transactions that are inside, or of the last that were.
     kind: Kind,
-    /// With the time at which each entered.
+    /// The open transactions, with the time at which each entered.
     inside: BTreeMap<Ticket, Instant>,
-    /// By kind.
+    /// One line for each kind.
     waiting: [BTreeMap<Ticket, Waker>; 2],
     last_ticket: Ticket,
 }

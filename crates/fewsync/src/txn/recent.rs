@@ -33,11 +33,11 @@ struct State {
     /// How many open transactions read each snapshot.
     snapshots: BTreeMap<Seq, usize>,
     trees: BTreeMap<TreeId, Changes>,
-    /// Those of the single keys.
+    /// The memory that the single keys take.
     bytes: usize,
 }
 
-/// Each with the last commit that changed it.
+/// A tree's changed keys and ranges, each with the last commit that changed it.
 #[derive(Default)]
 struct Changes {
     keys: BTreeMap<Vec<u8>, Seq>,

@@ -42,7 +42,7 @@ pub(crate) trait CommittedReads: Send + Sync {
 }
 
 impl<'a> Overlay<'a> {
-    /// With no changes of a transaction's own.
+    /// A read of `committed` alone.
     pub(crate) fn of(resources: &'a Resources, committed: &'a Version) -> Self {
         Self { resources, committed, own: None }
     }

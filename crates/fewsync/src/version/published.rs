@@ -30,7 +30,7 @@ impl Versions {
         Arc::clone(&self.state.lock().newest)
     }
 
-    /// Those that snapshots and cursors still hold.
+    /// The older versions that snapshots and cursors still hold.
     pub(crate) fn older(&self) -> Vec<Arc<PinnedVersion>> {
         self.state.lock().older.iter().filter_map(Weak::upgrade).collect()
     }

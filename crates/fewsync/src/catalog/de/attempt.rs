@@ -79,7 +79,7 @@ impl de::Error for Failure {
 
 pub(super) struct Attempt<'a, 'de> {
     pub(super) table: &'de TableDef,
-    /// Those that are still to come.
+    /// The columns that are still to come.
     pub(super) cells: &'a [Cell<'de>],
 }
 

@@ -39,7 +39,7 @@ pub(super) enum Form {
 }
 
 impl Form {
-    /// Those that lose nothing of `value`, in the order in which to try them.
+    /// The forms that lose nothing of `value`, in the order in which to try them.
     pub(super) fn all(value: &ValueRef<'_>) -> &'static [Self] {
         use Form::*;
         match value {

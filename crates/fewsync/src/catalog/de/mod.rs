@@ -26,11 +26,11 @@ use crate::{Error, Result};
 
 pub(crate) struct RowDeserializer<'a, 'de> {
     pub(crate) table: &'de TableDef,
-    /// By column. It is empty if the columns are to be taken from `unsplit`.
+    /// Each column's field. The list is empty if the columns are to be taken from `unsplit`.
     pub(crate) fields: &'a [&'de [u8]],
     /// A key and a value whose next fields are `columns`.
     pub(crate) unsplit: [&'de [u8]; 2],
-    /// Those that are still to come.
+    /// The columns that are still to come.
     pub(crate) columns: &'a [usize],
 }
 

@@ -18,7 +18,7 @@ pub(super) enum Kind {
     Fields,
     /// The elements are the bytes of one field, as in a `Vec<u8>`.
     Bytes,
-    /// They are the whole value's and all `u8` so far. A tuple may yet go on with another type.
+    /// The elements are the whole value's, and all `u8` so far. A tuple may yet go on with another type.
     ByteList,
     /// The elements are seconds and nanoseconds.
     SystemTime,

@@ -53,7 +53,7 @@ pub(crate) struct Limits {
 pub(crate) struct WriteSet {
     pub(crate) resources: Arc<Resources>,
     limits: Limits,
-    /// With every change so far.
+    /// The state with every change so far.
     pub(crate) version: Version,
     /// The memory of `version`'s memtable, and the size of its layers in the data file.
     pub(super) bytes: usize,
@@ -66,7 +66,7 @@ pub(crate) struct WriteSet {
     /// Set at the first spill, and kept even if a rollback leaves nothing staged.
     stage: Option<StageId>,
     staged_bytes: u64,
-    /// Those of the staged operations that change the catalog.
+    /// A copy of the staged operations that change the catalog.
     staged_catalog_ops: Vec<u8>,
     /// The memory that its spills have freed, and that at which it spills next.
     freed_bytes: usize,

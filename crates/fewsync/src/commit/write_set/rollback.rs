@@ -48,7 +48,7 @@ pub(super) enum Point {
 }
 
 impl Mark {
-    /// That of a transaction that begins at `version`, with the sizes of its memtable.
+    /// The mark of a transaction that begins at `version`, with the sizes of its memtable.
     pub(super) fn start(version: Version, bytes: usize, spilled_bytes: u64) -> Self {
         Self {
             version,

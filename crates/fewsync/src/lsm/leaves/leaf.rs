@@ -36,7 +36,7 @@ impl Leaf {
         self.runs.iter().map(|run| run.bytes).sum()
     }
 
-    /// The same, with its large values.
+    /// The size of its blocks and large values.
     pub(crate) fn weight(&self) -> u64 {
         self.runs.iter().map(|run| run.weight()).sum()
     }

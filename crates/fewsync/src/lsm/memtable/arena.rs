@@ -44,7 +44,7 @@ impl Arena {
         }
     }
 
-    /// With its large values.
+    /// The size of the entries, large values included.
     #[inline]
     pub(super) fn bytes(&self) -> usize {
         self.bytes.len() + self.blob_bytes

@@ -32,11 +32,10 @@ pub(super) struct Entries {
 
 impl Head {
     pub(crate) fn new(pool: &Arc<Pool>) -> Arc<Self> {
-        let (arena, order, unsorted) = Default::default();
         Arc::new(Self(RwLock::new(Entries {
-            arena,
-            order,
-            unsorted,
+            arena: Arena::default(),
+            order: Order::default(),
+            unsorted: Vec::new(),
             count: 0,
             version: 0,
             charge: Charge::new(pool),

@@ -15,7 +15,7 @@ use crate::store::Blob;
 pub(crate) struct HeadCursor<'a> {
     head: &'a Head,
     seq: Seq,
-    /// Its entries that are as old as this span, and inside it, are passed over.
+    /// The head's entries that are as old as this span, and inside it, are passed over.
     pub(crate) dead: Option<Arc<DeadSpan>>,
     at: Place,
     version: u64,

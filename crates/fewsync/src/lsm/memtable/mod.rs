@@ -84,7 +84,7 @@ impl Layer {
         Ok((!self.is_spilled() || run.passes_filter(KeyHash::of(key))?).then_some(run))
     }
 
-    /// Those of its runs that have keys from `start` up to `end`, going by their first and last.
+    /// The runs that have keys from `start` up to `end`, going by their first and last.
     #[inline]
     pub(crate) fn runs_between(&self, start: &[u8], end: Edge<'_>) -> &[Arc<Run>] {
         let reaching = &self.runs[self.runs.partition_point(|run| *run.last < *start)..];

@@ -85,7 +85,7 @@ impl RunBuilder {
         self.bytes
     }
 
-    /// The same, with the large values.
+    /// The size of this run's finished blocks and large values.
     #[inline]
     pub(crate) fn weight(&self) -> u64 {
         self.bytes + self.blob_bytes

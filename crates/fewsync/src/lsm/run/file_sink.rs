@@ -28,8 +28,14 @@ impl FileSink {
         } else {
             AlignedBuf::zeroed(len)
         };
-        let (plain, packed) = Default::default();
-        Self { id: store.new_id(), space: Space::new(store), buf, filled: 0, plain, packed }
+        Self {
+            id: store.new_id(),
+            space: Space::new(store),
+            buf,
+            filled: 0,
+            plain: Vec::new(),
+            packed: Vec::new(),
+        }
     }
 
     /// Takes the finished block, and gives its length in the run's unit.

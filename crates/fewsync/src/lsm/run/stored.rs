@@ -12,11 +12,11 @@ use crate::{Compression, Result};
 
 pub(super) struct StoredRun {
     pub(super) space: Space,
-    /// Its id is the run's.
+    /// The checksum of the block index. Its id serves as the run's.
     pub(super) index_seal: Seal,
     pub(super) compression: Compression,
     pub(super) blocks: usize,
-    /// They are numbered on from the blocks, for their checksums and in the cache.
+    /// Filter pages are numbered on from the blocks, for their checksums and in the cache.
     pub(super) filter_pages: usize,
     /// The block after the last that a scan read from the device, and how many that read took.
     next_in_sequence: AtomicUsize,

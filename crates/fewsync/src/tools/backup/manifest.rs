@@ -19,7 +19,7 @@ const MAGIC: [u8; 8] = *b"fewsback";
 const VERSION_WITH_PREPARED: u32 = 2;
 const PREFIX: &str = "backup-";
 
-/// That of a database of about 100 TiB.
+/// The size of the manifest of a database of about 100 TiB.
 const MAX_BYTES: u64 = 4 << 30;
 
 #[derive(Default)]

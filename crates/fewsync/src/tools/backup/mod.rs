@@ -42,7 +42,7 @@ pub struct Backups(Repository);
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Backup {
-    /// They count from 1.
+    /// Its number. The first backup has 1.
     pub number: u64,
     /// When it began, to the second.
     pub time: SystemTime,
@@ -53,7 +53,7 @@ pub struct Backup {
 }
 
 impl Backups {
-    /// Those in a directory, which the first backup makes. A relative path begins at the directory
+    /// The backups in a directory, which the first backup makes. A relative path begins at the directory
     /// that is current now.
     pub fn directory(path: impl Into<PathBuf>) -> Self {
         Self::directory_on(Volume::default(), path)
@@ -67,7 +67,7 @@ impl Backups {
         Self(Repository::Directory(volume, std::path::absolute(&path).unwrap_or(path)))
     }
 
-    /// Those in an object store, such as a `fewsync_remote::Bucket`. That cannot be locked as a
+    /// The backups in an object store, such as a `fewsync_remote::Bucket`. That cannot be locked as a
     /// directory is, so only one caller at a time may add or remove backups.
     pub fn archive(archive: impl Archive + 'static) -> Self {
         Self(Repository::Archive(Arc::new(archive)))
@@ -84,12 +84,19 @@ impl Backups {
     }
 
     /// One backup. It reads only the manifest.
+    ///
+    /// # Errors
+    /// It fails with [`NotFound`](crate::ErrorKind::NotFound) if there is none of this number, and with
+    /// [`Damaged`](crate::ErrorKind::Damaged) if its manifest is.
     pub fn get(&self, number: u64) -> Result<Backup> {
         Ok(Manifest::read(&self.0, number)?.summary(number))
     }
 
     /// Reads and verifies all of one backup, as a restore would. Backups share files, so remove the
     /// one that an error names: the next backup then copies its content anew.
+    ///
+    /// # Errors
+    /// Those of [`get`](Self::get), and [`Damaged`](crate::ErrorKind::Damaged) for any file that is missing or fails its checksum.
     pub fn verify(&self, number: u64) -> Result<()> {
         let repository = &self.0.hold()?;
         let (_, manifest) = Manifest::choose(repository, &repository.list()?, Some(number))?;

@@ -51,7 +51,7 @@ impl Pack {
 /// Some bytes of a pack.
 #[derive(Clone, Copy)]
 pub(super) struct Piece {
-    /// Its place in the manifest's list.
+    /// The pack's place in the manifest's list.
     pub(super) pack: usize,
     offset: u32,
     pub(super) len: u32,

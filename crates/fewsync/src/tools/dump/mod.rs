@@ -19,6 +19,9 @@ use crate::{Result, Snapshot};
 impl Snapshot {
     /// Writes every tree and table, with their schemas, as a stream that
     /// [`Options::restore_dump`](crate::Options::restore_dump) reads in this and every later release.
+    ///
+    /// # Errors
+    /// It fails with [`Io`](crate::ErrorKind::Io) if `out` does, and with [`Damaged`](crate::ErrorKind::Damaged) if the data is.
     pub fn dump(&self, out: impl Write) -> Result<()> {
         let _span = tracing::info_span!("dump").entered();
         self.0.resources.store.check_process()?;

@@ -39,7 +39,7 @@ impl Options {
 struct Section {
     name: String,
     definition: Definition,
-    /// They are built once the rows are in.
+    /// The table's indexes, which are built once the rows are in.
     indexes: Vec<Index>,
     next_auto_key: Option<i64>,
     last_key: Option<Vec<u8>>,

@@ -19,15 +19,15 @@ pub(super) struct Copy<'a> {
     /// The damaged database's, as far as its log has been read.
     catalog: Arc<Catalog>,
     losses: &'a mut Vec<Loss>,
-    /// They are read again at the end, when ids are free for their tables.
+    /// Leaves with doubtful rows. They are read again at the end, when ids are free for their tables.
     doubtful: Vec<(TreeId, Arc<Leaf>)>,
-    /// Those with rows that do not fit yet. A root from the middle of a checkpoint has older schemas.
+    /// Leaves with rows that do not fit yet. A root from the middle of a checkpoint has older schemas.
     early: Vec<(TreeId, Arc<Leaf>)>,
     /// Operations that belong to no table that is known, or do not fit it.
     strays: u64,
 }
 
-/// The same, with no indexes.
+/// `definition` with no indexes.
 fn bare(definition: &Definition, name: &str, id: TreeId) -> Result<Definition> {
     Ok(match definition {
         Definition::Tree(_, compression) => Definition::Tree(id, *compression),
@@ -74,8 +74,14 @@ impl<'a> Copy<'a> {
             txn.define(name, &bare(definition, name, definition.id())?, &[])?;
         }
         txn.commit()?;
-        let (doubtful, early) = Default::default();
-        Ok(Self { db, catalog: Arc::new(catalog), losses, doubtful, early, strays: 0 })
+        Ok(Self {
+            db,
+            catalog: Arc::new(catalog),
+            losses,
+            doubtful: Vec::new(),
+            early: Vec::new(),
+            strays: 0,
+        })
     }
 
     pub(super) fn lose(&mut self, loss: Loss) {

@@ -33,7 +33,7 @@ struct TreeLocks {
 struct Owner {
     trees: BTreeMap<TreeId, Holding>,
     bytes: usize,
-    /// Its size after the last trade. If others stood in the way, it tries again at twice that.
+    /// The size of its locks after they were last joined into ranges. The next try comes at twice that.
     bytes_kept: usize,
 }
 

@@ -79,7 +79,7 @@ struct State {
     answers: BTreeMap<Ticket, Result<(), Refusal>>,
     /// Each transaction that may still ask for locks, and whether its next wait is cancelled.
     open: BTreeMap<TransactionId, bool>,
-    /// They are woken once the mutex is free, since a waker may do anything.
+    /// Waiters that have an answer. They are woken once the mutex is free, since a waker may do anything.
     to_wake: Vec<Waker>,
     /// Numbers both transactions and tickets.
     arrivals: u64,
@@ -201,7 +201,7 @@ impl Locks {
         self.unlock_and_wake(state);
     }
 
-    /// Those whom the holder of `ticket` is waiting for.
+    /// The transactions that the holder of `ticket` is waiting for.
     pub(super) fn blockers_of(&self, ticket: Ticket) -> BTreeSet<TransactionId> {
         let state = self.state.lock();
         let waiter = state.waiting.get(&ticket);
