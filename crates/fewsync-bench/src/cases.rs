@@ -16,14 +16,47 @@ pub(crate) const MAX_SIZE: usize = 64 << 20;
 
 /// Fails unless a stream can have `bytes`, and a timed case last `time`.
 pub(crate) fn validate(bytes: u64, time: Duration) -> Result<()> {
-    let problem = if !(1..=1 << 40).contains(&bytes) {
-        "a stream must be from 1 byte to 1 TiB"
-    } else if time.is_zero() || time > Duration::from_secs(86_400) {
-        "a case must last more than zero seconds, and at most a day"
-    } else {
-        return Ok(());
-    };
-    Err(Error::Setup(problem.into()))
+    if !(1..=1 << 40).contains(&bytes) {
+        return Err(Error::Setup("a stream must be from 1 byte to 1 TiB".into()));
+    }
+    validate_time(time)
+}
+
+pub(crate) fn validate_time(time: Duration) -> Result<()> {
+    if time.is_zero() || time > Duration::from_secs(86_400) {
+        let problem = "a case must last more than zero seconds, and at most a day";
+        return Err(Error::Setup(problem.into()));
+    }
+    Ok(())
+}
+
+/// Adds a step to `results`, and tells the observer, which may stop the run.
+pub(crate) fn record(
+    result: StepResult,
+    results: &mut Vec<StepResult>,
+    observer: &mut Observer<'_>,
+) -> Result<()> {
+    let goes_on = observer(Progress::Finished(&result));
+    results.push(result);
+    if goes_on { Ok(()) } else { Err(Error::Interrupted) }
+}
+
+/// The report of a run on the disk under `dir`.
+pub(crate) fn report(
+    benchmark: &str,
+    settings: Map<String, Value>,
+    dir: &Path,
+    results: Vec<StepResult>,
+    outcome: &Result<()>,
+) -> Report {
+    Report {
+        format_version: Report::FORMAT_VERSION,
+        benchmark: benchmark.into(),
+        settings: settings.into(),
+        machine: machine::describe(Some(dir)),
+        results,
+        error: outcome.as_ref().err().map(Error::to_string),
+    }
 }
 
 /// A run under way.
@@ -48,22 +81,12 @@ impl Cases<'_, '_> {
         let outcome = validate(self.bytes, self.time).and_then(|()| {
             cases.iter().try_for_each(|case| {
                 let result = run_one(&mut self, *case)?;
-                let goes_on = (self.observer)(Progress::Finished(&result));
-                results.push(result);
-                if goes_on { Ok(()) } else { Err(Error::Interrupted) }
+                record(result, &mut results, self.observer)
             })
         });
         self.described.insert("bytes".into(), self.bytes.into());
         self.described.insert("seconds".into(), self.time.as_secs_f64().into());
-        let report = Report {
-            format_version: Report::FORMAT_VERSION,
-            benchmark: benchmark.into(),
-            settings: self.described.into(),
-            machine: machine::describe(Some(self.dir)),
-            results,
-            error: outcome.as_ref().err().map(Error::to_string),
-        };
-        (report, outcome)
+        (report(benchmark, self.described, self.dir, results, &outcome), outcome)
     }
 
     pub(crate) fn measure(

@@ -16,6 +16,7 @@ mod cases;
 mod compare;
 mod error;
 pub mod insert;
+mod kind;
 pub mod log;
 mod machine;
 mod mariadb;
@@ -23,13 +24,15 @@ mod meter;
 mod page;
 pub mod probe;
 mod report;
+pub mod txn;
 
 pub use compare::{Labelled, caveats, step_names};
 pub use error::{Error, Result};
+pub use kind::TransactionKind;
 pub use mariadb::LocalMariaDb;
 pub use meter::{Observer, Progress};
 pub use page::{figure, page, plot};
-pub use report::{Device, EngineCounts, Latency, PerOp, Report, StepResult, WriteRate};
+pub use report::{Commits, Device, EngineCounts, Latency, PerOp, Report, StepResult, WriteRate};
 
 /// Makes a fresh folder under `dir`. Dropping it removes that folder, and nothing else.
 pub fn scratch_dir(dir: &std::path::Path) -> Result<tempfile::TempDir> {

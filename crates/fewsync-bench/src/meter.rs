@@ -168,6 +168,7 @@ impl Instruments<'_> {
             peak_resident_bytes: engine.peak_resident_bytes,
             disk_bytes: engine.disk_bytes,
             background_writes: None,
+            commits: None,
         })
     }
 }

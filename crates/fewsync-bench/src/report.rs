@@ -70,6 +70,9 @@ pub struct StepResult {
     pub disk_bytes: Option<u64>,
     /// How the writers of a query step kept up.
     pub background_writes: Option<WriteRate>,
+    /// For a step whose operations are transactions.
+    #[serde(default)]
+    pub commits: Option<Commits>,
 }
 
 impl StepResult {
@@ -172,6 +175,27 @@ pub struct WriteRate {
     pub achieved_per_second: f64,
     /// Whether that is 95% of the target. If not, the step's score is not to be compared.
     pub sla_met: bool,
+}
+
+/// How a step's transactions fared.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Commits {
+    /// The tries that met a deadlock or a conflict, and were made again.
+    pub retries: u64,
+    /// Commits for each sync, by the engine's count.
+    pub per_sync: Option<f64>,
+    /// Commits for each of the device's cache flushes.
+    pub per_flush: Option<f64>,
+}
+
+impl Commits {
+    pub(crate) fn of(step: &StepResult, retries: u64) -> Self {
+        let per = |count: Option<u64>| {
+            count.filter(|count| *count > 0).map(|count| step.ops as f64 / count as f64)
+        };
+        Self { retries, per_sync: per(step.syncs), per_flush: per(step.device.flushes) }
+    }
 }
 
 /// An engine's own counters.

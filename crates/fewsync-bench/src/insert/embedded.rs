@@ -10,15 +10,16 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{Connection, Engine, Found, IndexEntry, Purchase, SecondaryIndex};
-use crate::{EngineCounts, Result};
+use crate::{EngineCounts, Result, TransactionKind};
 
 const FOUND_COLUMNS: &[&str] = &["transactionid", "productid", "data"];
 
 /// A fewsync database in this process.
 #[derive(Debug)]
 pub struct Embedded {
-    db: Database,
-    dir: PathBuf,
+    pub(crate) db: Database,
+    pub(crate) dir: PathBuf,
+    pub(crate) kind: TransactionKind,
     settings: Map<String, Value>,
 }
 
@@ -48,23 +49,32 @@ impl Embedded {
             ("direct_io", db.stats().direct_io.into()),
         ];
         let settings = settings.into_iter().map(|(name, value)| (name.into(), value)).collect();
-        Ok(Self { db, dir: dir.into(), settings })
+        Ok(Self { db, dir: dir.into(), kind: TransactionKind::Write, settings })
+    }
+
+    /// Chooses its transactions, which are otherwise [`TransactionKind::Write`].
+    pub fn through(self, kind: TransactionKind) -> Self {
+        Self { kind, ..self }
     }
 }
 
 impl Engine for Embedded {
     fn settings(&self) -> Map<String, Value> {
-        self.settings.clone()
+        let mut settings = self.settings.clone();
+        settings.insert("transactions".into(), self.kind.name().into());
+        settings
     }
 
     fn connect(&self, client: usize) -> Result<Box<dyn Connection + '_>> {
-        Ok(Box::new(Session { db: &self.db, table: format!("pi{client}"), durable: false }))
+        let table = format!("pi{client}");
+        Ok(Box::new(Session { db: &self.db, kind: self.kind, table, durable: false }))
     }
 
     fn settle(&self) -> Result<()> {
         Ok(self.db.checkpoint()?)
     }
 
+    /// Both kinds of transaction run on one thread, so that their rates show only what each costs.
     fn overlaps_writes(&self) -> bool {
         false
     }
@@ -88,6 +98,7 @@ impl Engine for Embedded {
 
 struct Session<'a> {
     db: &'a Database,
+    kind: TransactionKind,
     table: String,
     durable: bool,
 }
@@ -140,30 +151,31 @@ impl Connection for Session<'_> {
     }
 
     fn insert(&mut self, rows: &[Purchase]) -> Result<()> {
-        let mut txn = self.db.write()?;
-        if self.durable {
-            txn.set_durability(Durability::Durable);
-        }
-        let mut table = txn.table(&self.table)?;
-        for row in rows {
-            table.insert(NewRow {
-                transactionid: None,
-                dateandtime: Timestamp::new(row.dateandtime, 0),
-                cashregisterid: row.cashregisterid,
-                customerid: row.customerid,
-                productid: row.productid,
-                price: row.price,
-                data: row.data(),
-            })?;
-        }
-        Ok(txn.commit()?)
+        self.kind.transact(self.db, |txn| {
+            if self.durable {
+                txn.set_durability(Durability::Durable);
+            }
+            let mut table = txn.table(&self.table)?;
+            for row in rows {
+                table.insert(NewRow {
+                    transactionid: None,
+                    dateandtime: Timestamp::new(row.dateandtime, 0),
+                    cashregisterid: row.cashregisterid,
+                    customerid: row.customerid,
+                    productid: row.productid,
+                    price: row.price,
+                    data: row.data(),
+                })?;
+            }
+            Ok(())
+        })
     }
 
     fn delete_oldest(&mut self, from: i64, count: usize) -> Result<usize> {
-        let mut txn = self.db.write()?;
-        let deleted = txn.table(&self.table)?.delete_rows(Scan::all().from(from).limit(count))?;
-        txn.commit()?;
-        Ok(deleted as usize)
+        self.kind.transact(self.db, |txn| {
+            let oldest = Scan::all().from(from).limit(count);
+            Ok(txn.table(&self.table)?.delete_rows(oldest)? as usize)
+        })
     }
 
     fn first_key(&mut self) -> Result<Option<i64>> {
