@@ -4,6 +4,7 @@ use std::path::Path;
 
 use clap::Args;
 use fewsync::{Durability, FlushSettings};
+use fewsync_bench::TransactionKind;
 use fewsync_bench::insert::{self, Embedded, Engine};
 
 use super::peer::{self, Peer};
@@ -12,7 +13,7 @@ use crate::{Failure, Result, output};
 
 #[derive(Args)]
 pub struct Subject {
-    /// fewsync, a peer, or a mysql:// or postgres:// URL; the password may be in MYSQL_PWD or PGPASSWORD
+    /// fewsync, fewsync-begin for its concurrent transactions, a peer, or a mysql:// or postgres:// URL; the password may be in MYSQL_PWD or PGPASSWORD
     #[arg(long, value_name = "URL", default_value = "fewsync")]
     engine: String,
     /// What a commit survives when it returns; the original benchmark uses written
@@ -51,13 +52,24 @@ impl Subject {
         if let Some(open) = peer {
             return Ok(work(&*open(scratch.path(), memory_bytes, self.durability)?));
         }
-        let engine =
-            Embedded::create(scratch.path(), memory_bytes, self.durability, self.flush.settings())?;
-        if engine.settings()["direct_io"] == false {
-            output::tell(format_args!(
-                "warning: without direct I/O, the page cache adds to the engine's memory"
-            ));
-        }
-        Ok(work(&engine))
+        let kind = peer::transaction_kind(&self.engine).unwrap_or(TransactionKind::Write);
+        let flush = self.flush.settings();
+        Ok(work(&embedded(scratch.path(), memory_bytes, self.durability, flush)?.through(kind)))
     }
+}
+
+/// Creates a fewsync database, with a warning if its memory is not all its own.
+pub fn embedded(
+    dir: &Path,
+    memory_bytes: usize,
+    durability: Durability,
+    flush: FlushSettings,
+) -> Result<Embedded> {
+    let engine = Embedded::create(dir, memory_bytes, durability, flush)?;
+    if engine.settings()["direct_io"] == false {
+        output::tell(format_args!(
+            "warning: without direct I/O, the page cache adds to the engine's memory"
+        ));
+    }
+    Ok(engine)
 }

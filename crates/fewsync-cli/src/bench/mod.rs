@@ -10,6 +10,7 @@ mod peer;
 mod queue;
 mod results;
 mod rounds;
+mod txn;
 mod versus;
 mod workload;
 
@@ -22,6 +23,9 @@ use crate::Result;
 #[derive(Subcommand)]
 pub enum Bench {
     Insert(insert::Insert),
+    /// Durable transactions from many threads, or one that is larger than memory
+    #[command(subcommand, after_help = "Example:\n  fewsync bench txn bank --threads 64")]
+    Txn(txn::TxnBench),
     Log(log::LogBench),
     Acceptor(acceptor::AcceptorBench),
     Queue(queue::Queue),
@@ -34,6 +38,7 @@ impl Bench {
     pub fn run(self, peers: &[Peer]) -> Result {
         match self {
             Self::Insert(command) => command.run(peers),
+            Self::Txn(command) => command.run(peers),
             Self::Log(command) => command.run(peers),
             Self::Acceptor(command) => command.run(),
             Self::Queue(command) => command.run(peers),

@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use fewsync::Durability;
+use fewsync_bench::TransactionKind;
 use fewsync_bench::insert::Engine;
 use fewsync_bench::log::LogEngine;
+use fewsync_bench::txn::TxnEngine;
 
 use crate::{Failure, Result};
 
@@ -15,27 +17,58 @@ pub enum Peer {
     Database(&'static str, OpenDatabase),
     /// Creates a log, as an [`OpenLog`](fewsync_bench::log::OpenLog) does.
     Log(&'static str, OpenLog),
+    /// Creates a transactional store in an empty folder, with a memory budget in bytes.
+    Transactions(&'static str, OpenTransactions),
 }
 
 type OpenDatabase = fn(&Path, usize, Durability) -> fewsync_bench::Result<Box<dyn Engine>>;
 type OpenLog = fn(&Path, Option<u64>) -> fewsync_bench::Result<Box<dyn LogEngine>>;
+type OpenTransactions = fn(&Path, usize) -> fewsync_bench::Result<Box<dyn TxnEngine>>;
+
+/// The kind of fewsync's transactions that an engine's name asks for, if it does.
+pub fn transaction_kind(name: &str) -> Option<TransactionKind> {
+    match &*name.to_ascii_lowercase() {
+        "fewsync-begin" => Some(TransactionKind::Begin),
+        "fewsync-write" => Some(TransactionKind::Write),
+        _ => None,
+    }
+}
 
 /// `None` for fewsync itself.
 pub fn database(peers: &[Peer], name: &str) -> Result<Option<OpenDatabase>> {
+    if transaction_kind(name).is_some() {
+        return Ok(None);
+    }
     let databases = peers.iter().filter_map(|peer| match *peer {
         Peer::Database(name, open) => Some((name, open)),
-        Peer::Log(..) => None,
+        _ => None,
     });
-    find(databases.collect(), name, "a mysql:// or postgres:// URL, or ")
+    find(
+        databases.collect(),
+        name,
+        "a mysql:// or postgres:// URL, or fewsync-begin, fewsync-write, ",
+    )
 }
 
 /// `None` for fewsync itself.
 pub fn log(peers: &[Peer], name: &str) -> Result<Option<OpenLog>> {
     let logs = peers.iter().filter_map(|peer| match *peer {
         Peer::Log(name, open) => Some((name, open)),
-        Peer::Database(..) => None,
+        _ => None,
     });
     find(logs.collect(), name, "")
+}
+
+/// `None` for fewsync itself.
+pub fn transactions(peers: &[Peer], name: &str) -> Result<Option<OpenTransactions>> {
+    if transaction_kind(name).is_some() {
+        return Ok(None);
+    }
+    let stores = peers.iter().filter_map(|peer| match *peer {
+        Peer::Transactions(name, open) => Some((name, open)),
+        _ => None,
+    });
+    find(stores.collect(), name, "fewsync-begin, fewsync-write, ")
 }
 
 fn find<T: Copy>(peers: Vec<(&str, T)>, wanted: &str, others: &str) -> Result<Option<T>> {

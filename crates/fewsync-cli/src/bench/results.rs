@@ -95,6 +95,7 @@ fn print_one(runs: &[Labelled; 1]) -> Result {
         Grid::new([("step", false)].into_iter().chain(headings.map(|heading| (heading, true))));
     results.iter().try_for_each(|result| grid.push(out, cells(result)))?;
     grid.finish(out)?;
+    print_extras(out, runs)?;
     if let Some(peak) = results.iter().filter_map(|result| result.peak_resident_bytes).max() {
         writeln!(out, "\npeak resident memory: {}", units::size(peak))?;
     }
@@ -137,7 +138,47 @@ fn print_many(runs: &[Labelled]) -> Result {
         figure(step.device.flushes.map(|flushes| flushes as f64 * 1000.0 / step.ops as f64))
     };
     print_grid(out, runs, "flushes per 1,000", flushes)?;
+    print_extras(out, runs)?;
     print_caveats(out, runs)
+}
+
+/// A figure that one benchmark adds to the usual ones: its title, and its value for a step.
+type Extra = (&'static str, fn(&StepResult) -> Option<f64>);
+
+const COMMIT_EXTRAS: &[Extra] = &[
+    ("p50 µs", |step| step.latency_us.p50),
+    ("p99 µs", |step| step.latency_us.p99),
+    ("retries", |step| Some(step.commits?.retries as f64)),
+    ("commits per sync", |step| step.commits?.per_sync),
+    ("commits per flush", |step| step.commits?.per_flush),
+];
+
+const LARGE_EXTRAS: &[Extra] = &[
+    ("seconds", |step| Some(step.seconds)),
+    ("peak MiB resident", |step| Some(step.peak_resident_bytes? as f64 / f64::from(1 << 20))),
+];
+
+/// One grid, with a row for each figure of each step.
+fn print_extras(out: &mut impl Write, runs: &[Labelled]) -> Result {
+    let extras = match runs.first().map(|run| &*run.report.benchmark) {
+        Some("txn") => COMMIT_EXTRAS,
+        Some("txn-large") => LARGE_EXTRAS,
+        _ => return Ok(()),
+    };
+    let names = fewsync_bench::step_names(runs);
+    if names.is_empty() {
+        return Ok(());
+    }
+    writeln!(out)?;
+    let labels = runs.iter().map(|run| (&*run.label, true));
+    let mut grid = Grid::new([("step", false), ("figure", false)].into_iter().chain(labels));
+    for (title, value) in extras {
+        for name in &names {
+            let cells = runs.iter().map(|run| figure(run.step(name).and_then(value)));
+            grid.push(out, [name, title].map(ToString::to_string).into_iter().chain(cells))?;
+        }
+    }
+    Ok(grid.finish(out)?)
 }
 
 fn print_grid(

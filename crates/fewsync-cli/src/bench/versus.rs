@@ -1,6 +1,7 @@
 //! `bench versus`.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use clap::Args;
@@ -23,11 +24,35 @@ pub struct Versus {
     /// How many times each engine runs
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = Rounds::parser())]
     rounds: u16,
+    /// Run each engine twice: as it is, and with this flag of the benchmark
+    #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
+    also_with: Option<String>,
+    /// Run the first engine in this other build of the command
+    #[arg(long, value_name = "PROGRAM")]
+    baseline: Option<PathBuf>,
     #[command(flatten)]
     files: Files,
     /// The benchmark and its own flags
     #[arg(value_name = "BENCHMARK", required = true, trailing_var_arg = true)]
     benchmark: Vec<OsString>,
+}
+
+/// One column of the comparison.
+struct Entrant<'a> {
+    engine: &'a str,
+    /// `None` for this program.
+    program: Option<&'a PathBuf>,
+    flag: Option<&'a str>,
+}
+
+impl Entrant<'_> {
+    /// A URL may hold a password, so only its scheme is shown.
+    fn label(&self) -> String {
+        let is_plain = |c: &char| c.is_ascii_alphanumeric() || *c == '-';
+        let name: String = self.engine.chars().take_while(is_plain).collect();
+        let words = [self.program.map(|_| "baseline"), Some(&name), self.flag];
+        words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
 }
 
 impl Versus {
@@ -37,9 +62,8 @@ impl Versus {
             let mut words = self.benchmark.iter().filter_map(|word| word.to_str());
             words.any(|word| word.split('=').next() == Some(flag))
         };
-        if let Some(flag) =
-            ["--json", "--html", "--svg", "--rounds"].into_iter().find(|flag| has(flag))
-        {
+        let own_flags = ["--json", "--html", "--svg", "--rounds", "--also-with", "--baseline"];
+        if let Some(flag) = own_flags.into_iter().find(|flag| has(flag)) {
             return Err(Failure::Usage(format!("put {flag} before the benchmark's name")));
         }
         // A URL in the wrong place would be repeated, with any password, by the run that refuses it.
@@ -49,15 +73,19 @@ impl Versus {
                 "give every engine in --engines, with a comma and no space between two".into(),
             ));
         }
-        // A URL may hold a password, so only its scheme is shown.
-        let labels = self.engines.iter().map(|engine| {
-            engine.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '-').collect()
-        });
-        let rounds = Rounds::new(labels, self.rounds);
+        if self
+            .also_with
+            .as_ref()
+            .is_some_and(|flag| !flag.starts_with("--") || flag.contains("://"))
+        {
+            return Err(Failure::Usage("--also-with takes one flag, such as --threads=8".into()));
+        }
+        let entrants = self.entrants();
+        let rounds = Rounds::new(entrants.iter().map(Entrant::label), self.rounds);
         // An interrupt from the terminal reaches the child too, which cleans up and fails.
         watch(|observer| {
             rounds.run(&self.files, |case| {
-                let (report, outcome) = self.run_child(&self.engines[case])?;
+                let (report, outcome) = self.run_child(&entrants[case])?;
                 let goes_on = observer(fewsync_bench::Progress::Between(""));
                 let stopped = (!goes_on).then(|| fewsync_bench::Error::Interrupted.into());
                 Ok((report, outcome.and(stopped.map_or(Ok(()), Err))))
@@ -65,18 +93,37 @@ impl Versus {
         })
     }
 
+    fn entrants(&self) -> Vec<Entrant<'_>> {
+        let mut entrants = Vec::new();
+        for (number, engine) in self.engines.iter().enumerate() {
+            let program = self.baseline.as_ref().filter(|_| number == 0);
+            entrants.push(Entrant { engine, program, flag: None });
+            if let Some(flag) = &self.also_with {
+                entrants.push(Entrant { engine, program, flag: Some(flag) });
+            }
+        }
+        entrants
+    }
+
     /// Each run has a process of its own, so that its peak memory is its own.
-    fn run_child(&self, engine: &str) -> Result<(Report, Result)> {
+    fn run_child(&self, entrant: &Entrant<'_>) -> Result<(Report, Result)> {
         let cannot = |cause| Failure::Other(format!("cannot start a run: {cause}"));
         let json = tempfile::NamedTempFile::new().map_err(cannot)?;
-        let status = Command::new(std::env::current_exe().map_err(cannot)?)
+        let program = match entrant.program {
+            Some(program) => program.clone(),
+            None => std::env::current_exe().map_err(cannot)?,
+        };
+        let status = Command::new(&program)
             .arg("bench")
             .args(&self.benchmark)
-            .args(["--engine", engine, "--json"])
+            .args(entrant.flag)
+            .args(["--engine", entrant.engine, "--json"])
             .arg(json.path())
             .stdout(Stdio::null())
             .status()
-            .map_err(cannot)?;
+            .map_err(|cause| {
+                Failure::Other(format!("cannot start {}: {cause}", program.display()))
+            })?;
         let failure = || match status.code() {
             Some(2) => Failure::Usage("the benchmark refused its flags".into()),
             _ => Failure::Other(format!("a run failed ({status})")),
