@@ -9,6 +9,7 @@ mod redb;
 mod rocksdb;
 mod sqlite;
 mod ticker;
+mod txn;
 
 use fewsync_bench::{Error, Result};
 use fewsync_cli::Peer;
@@ -23,6 +24,10 @@ fn main() -> std::process::ExitCode {
         Peer::Database("sqlite", sqlite::open),
         Peer::Log("raft-engine", raft_engine::open),
         Peer::Log("okaywal", okaywal::open),
+        Peer::Transactions("rocksdb", txn::rocksdb::open),
+        Peer::Transactions("fjall", txn::fjall::open_single_writer),
+        Peer::Transactions("fjall-optimistic", txn::fjall::open_optimistic),
+        Peer::Transactions("sqlite", txn::sqlite::open),
     ])
 }
 

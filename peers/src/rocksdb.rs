@@ -15,24 +15,37 @@ use crate::kv::{Bytes, Changes, Store, Visit};
 
 const FILE_BYTES: u64 = 16 << 20;
 
-pub struct Rocks<const COMPRESSED: bool> {
-    db: DB,
-    dir: PathBuf,
+/// The options that every benchmark gives RocksDB. One cache holds the whole memory budget.
+pub struct Tuning {
     cache: Cache,
     memory_bytes: usize,
-    families: Mutex<Vec<String>>,
 }
 
-impl<const COMPRESSED: bool> Rocks<COMPRESSED> {
-    fn family(&self, name: &str) -> Outcome<Arc<BoundColumnFamily<'_>>> {
-        Ok(self.db.cf_handle(name).ok_or("a column family is missing")?)
+impl Tuning {
+    pub fn new(memory_bytes: usize) -> Self {
+        Self { cache: Cache::new_hyper_clock_cache(memory_bytes, 0), memory_bytes }
     }
 
-    fn write_buffer_bytes(&self) -> usize {
+    pub fn set_database_options(&self, options: &mut Options) {
+        let memtables = WriteBufferManager::new_write_buffer_manager_with_cache(
+            self.memory_bytes / 4 * 3,
+            false,
+            self.cache.clone(),
+        );
+        options.create_if_missing(true);
+        options.set_write_buffer_manager(&memtables);
+        options.set_use_direct_reads(true);
+        options.set_use_direct_io_for_flush_and_compaction(true);
+        options.set_max_background_jobs(4);
+        options.set_recycle_log_file_num(4);
+        options.set_max_total_wal_size(2 * self.memory_bytes as u64);
+    }
+
+    pub fn write_buffer_bytes(&self) -> usize {
         self.memory_bytes / 4
     }
 
-    fn family_options(&self, is_table: bool) -> Options {
+    pub fn family_options(&self, is_table: bool, is_compressed: bool) -> Options {
         let mut blocks = BlockBasedOptions::default();
         blocks.set_block_cache(&self.cache);
         blocks.set_cache_index_and_filter_blocks(true);
@@ -53,7 +66,7 @@ impl<const COMPRESSED: bool> Rocks<COMPRESSED> {
         options.set_level_compaction_dynamic_level_bytes(true);
         options.set_max_bytes_for_level_base(4 * self.write_buffer_bytes() as u64);
         options.set_target_file_size_base(FILE_BYTES);
-        options.set_compression_type(if COMPRESSED {
+        options.set_compression_type(if is_compressed {
             DBCompressionType::Lz4
         } else {
             DBCompressionType::None
@@ -64,38 +77,47 @@ impl<const COMPRESSED: bool> Rocks<COMPRESSED> {
     }
 }
 
+/// The version that the database in `dir` has logged.
+pub fn version(dir: &Path) -> Option<String> {
+    let log = std::fs::read_to_string(dir.join("LOG")).ok()?;
+    Some(log.split_once("RocksDB version: ")?.1.lines().next()?.into())
+}
+
+pub struct Rocks<const COMPRESSED: bool> {
+    db: DB,
+    dir: PathBuf,
+    tuning: Tuning,
+    families: Mutex<Vec<String>>,
+}
+
+impl<const COMPRESSED: bool> Rocks<COMPRESSED> {
+    fn family(&self, name: &str) -> Outcome<Arc<BoundColumnFamily<'_>>> {
+        Ok(self.db.cf_handle(name).ok_or("a column family is missing")?)
+    }
+
+    fn family_options(&self, is_table: bool) -> Options {
+        self.tuning.family_options(is_table, COMPRESSED)
+    }
+}
+
 impl<const COMPRESSED: bool> Store for Rocks<COMPRESSED> {
     type Tree = String;
 
     fn open(dir: &Path, memory_bytes: usize) -> Outcome<Self> {
-        let cache = Cache::new_hyper_clock_cache(memory_bytes, 0);
-        let memtables = WriteBufferManager::new_write_buffer_manager_with_cache(
-            memory_bytes / 4 * 3,
-            false,
-            cache.clone(),
-        );
-        let mut options = Options::default();
-        options.create_if_missing(true);
-        options.set_write_buffer_manager(&memtables);
-        options.set_use_direct_reads(true);
-        options.set_use_direct_io_for_flush_and_compaction(true);
-        options.set_max_background_jobs(4);
-        options.set_recycle_log_file_num(4);
-        options.set_max_total_wal_size(2 * memory_bytes as u64);
+        let (tuning, mut options) = (Tuning::new(memory_bytes), Options::default());
+        tuning.set_database_options(&mut options);
         let db = DB::open(&options, dir)?;
-        Ok(Self { db, dir: dir.into(), cache, memory_bytes, families: Mutex::default() })
+        Ok(Self { db, dir: dir.into(), tuning, families: Mutex::default() })
     }
 
     fn settings(&self) -> Value {
-        let log = std::fs::read_to_string(self.dir.join("LOG")).unwrap_or_default();
-        let version = log.split_once("RocksDB version: ").and_then(|(_, rest)| rest.lines().next());
         json!({
             "engine": "rocksdb",
-            "version": version,
+            "version": version(&self.dir),
             "page_cache": false,
         "caveat": "it is built without io_uring, so it reads the blocks of a batch one by one",
             "compression": if COMPRESSED { "lz4" } else { "none" },
-            "write_buffer_size": self.write_buffer_bytes(),
+            "write_buffer_size": self.tuning.write_buffer_bytes(),
         })
     }
 

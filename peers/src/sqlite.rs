@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use crate::ticker::Ticker;
 use crate::{Outcome, attempt, kv};
 
-const CHECKPOINT_PAGES: usize = 16_384;
+pub const CHECKPOINT_PAGES: usize = 16_384;
 
 struct Sqlite {
     ticker: Ticker,
@@ -31,7 +31,7 @@ pub fn open(dir: &Path, memory_bytes: usize, durability: Durability) -> Result<B
     Ok(Box::new(Sqlite { ticker, dir: dir.into(), memory_bytes, durability }))
 }
 
-fn connect(dir: &Path, cache_bytes: usize) -> Outcome<rusqlite::Connection> {
+pub fn connect(dir: &Path, cache_bytes: usize) -> Outcome<rusqlite::Connection> {
     let db = rusqlite::Connection::open(dir.join("data"))?;
     db.busy_timeout(std::time::Duration::from_secs(3600))?;
     db.execute_batch(&format!(
