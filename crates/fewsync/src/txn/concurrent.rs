@@ -28,6 +28,8 @@ pub(super) struct Concurrent {
     plain_reads: PlainReads,
     /// This transaction's part of `Resources::private_bytes`.
     counted_bytes: usize,
+    /// Buffers for a row's old and new index entries.
+    entries: [IndexKeys; 2],
     /// `None` once a prepare has taken it over, together with the locks.
     pub(super) pass: Option<Pass>,
 }
@@ -53,6 +55,26 @@ fn target_of(op: Op<'_>) -> Target<'_> {
             Target::Range(Cow::Owned(KeyRange { start: start.into(), end: end.map(Vec::from) }))
         }
     }
+}
+
+/// These locks are what makes a writer wait for a scan of an index that its row enters or leaves.
+fn lock_index_entries(
+    locker: &Locker,
+    [old_entries, new_entries]: &mut [IndexKeys; 2],
+    table: &TableDef,
+    key: &[u8],
+    old: Option<&[u8]>,
+    new: Option<&[u8]>,
+) -> Result<()> {
+    old_entries.derive(table, key, old)?;
+    new_entries.derive(table, key, new)?;
+    for number in 0..table.indexes.len() {
+        let (old, new) = (old_entries.get(number), new_entries.get(number));
+        for (index, entry) in old.into_iter().chain(new).filter(|_| old != new) {
+            locker.lock(index, Target::Key(entry.into()), Lock::exclusive())?;
+        }
+    }
+    Ok(())
 }
 
 impl Concurrent {
@@ -82,6 +104,7 @@ impl Concurrent {
             isolation,
             plain_reads,
             counted_bytes: 0,
+            entries: Default::default(),
             pass: Some(pass),
         };
         txn.changes.rebase_catalog(catalog)?;
@@ -216,7 +239,7 @@ impl Concurrent {
             self.locker.lock(tree, target_of(op), Lock::exclusive())?;
             if let Op::Row { key, old, new } = op {
                 let table = self.changes.version.catalog.table_by_id(tree)?;
-                self.lock_index_entries(table, key, old, new)?;
+                lock_index_entries(&self.locker, &mut self.entries, table, key, old, new)?;
                 self.find_stale_entries(table, key, old, &mut repairs)?;
             }
         }
@@ -269,26 +292,6 @@ impl Concurrent {
     fn count_as_private(&mut self, bytes: usize) {
         let growth = bytes.wrapping_sub(std::mem::replace(&mut self.counted_bytes, bytes));
         self.changes.resources.private_bytes.fetch_add(growth, Relaxed);
-    }
-
-    /// These locks are what makes a writer wait for a scan of an index that its row enters or leaves.
-    fn lock_index_entries(
-        &self,
-        table: &TableDef,
-        key: &[u8],
-        old: Option<&[u8]>,
-        new: Option<&[u8]>,
-    ) -> Result<()> {
-        let (mut old_entries, mut new_entries) = (IndexKeys::default(), IndexKeys::default());
-        old_entries.derive(table, key, old)?;
-        new_entries.derive(table, key, new)?;
-        for number in 0..table.indexes.len() {
-            let (old, new) = (old_entries.get(number), new_entries.get(number));
-            for (index, entry) in old.into_iter().chain(new).filter(|_| old != new) {
-                self.locker.lock(index, Target::Key(entry.into()), Lock::exclusive())?;
-            }
-        }
-        Ok(())
     }
 
     /// Locks `given` or a new automatic key. Gives the key and whether no row has it, unless none is left.

@@ -125,8 +125,11 @@ impl Locker {
     pub(super) fn lock(&self, tree: TreeId, target: Target<'_>, lock: Lock) -> Result<bool> {
         self.check_alive()?;
         let request = Request { txn: self.id, tree, target, mode: lock.mode };
-        let timeout = Duration::from_micros(self.timeout_micros.load(Relaxed));
         let answer = self.ask(&request, lock).and_then(|wait| {
+            if wait.ticket.is_none() {
+                return Ok(());
+            }
+            let timeout = Duration::from_micros(self.timeout_micros.load(Relaxed));
             wait::block_on(wait.answer(), Some(timeout)).unwrap_or(Err(Refusal::Taken))
         });
         if answer == Err(Refusal::Taken) && lock.if_taken == IfTaken::Skip {

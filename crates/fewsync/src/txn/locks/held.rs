@@ -1,4 +1,7 @@
 //! The locks that transactions hold. It knows nothing of waiting.
+//!
+//! While only one transaction uses a tree, its locks on keys can be in nobody's way, so they are
+//! only listed. They are sorted into the tree's map when a second transaction comes.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -6,6 +9,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::key_list::KeyList;
 use super::ranges::{Ranges, hull};
 use super::{Mode, Request, Target, TransactionId};
 use crate::ids::TreeId;
@@ -27,6 +31,8 @@ type Holders = SmallVec<[(TransactionId, Mode); 1]>;
 struct TreeLocks {
     keys: BTreeMap<Arc<[u8]>, Holders>,
     ranges: BTreeMap<(TransactionId, Mode), Ranges>,
+    /// The only transaction that has asked for any of these. Only it can have listed keys here.
+    sole_user: Option<TransactionId>,
 }
 
 #[derive(Default)]
@@ -41,6 +47,8 @@ struct Owner {
 #[derive(Default)]
 struct Holding {
     keys: Vec<Arc<[u8]>>,
+    /// Locks that are not in the tree's map. A key may come more than once.
+    listed: KeyList,
     bytes: usize,
 }
 
@@ -51,6 +59,54 @@ impl Held {
 
     pub(super) fn bytes(&self) -> usize {
         self.owners.values().map(|owner| owner.bytes).sum()
+    }
+
+    /// Gives the lock without a search if no other transaction uses its tree, and says whether it
+    /// did. Nobody may be waiting for a lock on that tree.
+    pub(super) fn take_if_alone(&mut self, request: &Request<'_>) -> bool {
+        let Request { txn, tree, target, mode } = request;
+        let alone = || TreeLocks { sole_user: Some(*txn), ..TreeLocks::default() };
+        if self.trees.entry(*tree).or_insert_with(alone).sole_user != Some(*txn) {
+            return false;
+        }
+        let Target::Key(key) = target else {
+            self.insert_if_new(request);
+            return true;
+        };
+        let owner = self.owners.entry(*txn).or_default();
+        let holding = owner.trees.entry(*tree).or_default();
+        if holding.listed.push(key, *mode) {
+            holding.bytes += LOCK_OVERHEAD_BYTES + key.len();
+            owner.bytes += LOCK_OVERHEAD_BYTES + key.len();
+        }
+        true
+    }
+
+    /// Must come before another transaction looks at the locks on `tree`.
+    pub(super) fn share(&mut self, tree: TreeId) {
+        let Some(txn) = self.trees.get_mut(&tree).and_then(|locks| locks.sole_user.take()) else {
+            return;
+        };
+        let owner = self.owners.get_mut(&txn).expect("a tree's user has locks");
+        let holding = owner.trees.get_mut(&tree).expect("a tree's user has locks there");
+        let listed = std::mem::take(&mut holding.listed);
+        let bytes: usize = listed.iter().map(|(key, _)| LOCK_OVERHEAD_BYTES + key.len()).sum();
+        holding.bytes -= bytes;
+        owner.bytes -= bytes;
+        for (key, mode) in listed.iter() {
+            self.insert_if_new(&Request { txn, tree, target: Target::Key(key.into()), mode });
+        }
+    }
+
+    fn share_trees_of(&mut self, txn: TransactionId) {
+        let trees = self.owners.get(&txn).into_iter().flat_map(|owner| owner.trees.keys());
+        Vec::from_iter(trees.copied()).into_iter().for_each(|tree| self.share(tree));
+    }
+
+    fn insert_if_new(&mut self, request: &Request<'_>) {
+        if !self.covers(request) {
+            self.insert(request);
+        }
     }
 
     /// Whether the transaction has this lock already, or a stronger one.
@@ -71,6 +127,7 @@ impl Held {
             *holder != request.txn && held.excludes(request.mode)
         };
         self.trees.get(&request.tree).into_iter().flat_map(move |locks| {
+            debug_assert!(locks.sole_user.is_none_or(|user| user == request.txn));
             let keys = locks.keys.range::<[u8], _>(request.target.bounds());
             let by_key =
                 keys.flat_map(|(_, holders)| holders).filter(move |lock| is_in_the_way(lock));
@@ -130,7 +187,8 @@ impl Held {
     }
 
     /// Every lock that a transaction has.
-    pub(super) fn of(&self, txn: TransactionId) -> Vec<Request<'static>> {
+    pub(super) fn of(&mut self, txn: TransactionId) -> Vec<Request<'static>> {
+        self.share_trees_of(txn);
         let trees = self.owners.get(&txn).into_iter().flat_map(|owner| owner.trees.keys());
         trees.flat_map(|tree| self.of_tree(txn, *tree)).collect()
     }
@@ -156,11 +214,24 @@ impl Held {
 
     /// If a transaction has very many locks, joins neighbouring ones into ranges. It leaves out the
     /// gaps in which another has a lock, so this never waits.
+    #[inline]
     pub(super) fn escalate_if_due(&mut self, txn: TransactionId) {
-        let Some(owner) = self.owners.get(&txn) else { return };
-        if owner.bytes < self.bytes_per_owner.max(2 * owner.bytes_kept) {
-            return;
+        let is_due = |held: &Self| {
+            let owner = held.owners.get(&txn);
+            owner.is_some_and(|owner| owner.bytes >= held.bytes_per_owner.max(2 * owner.bytes_kept))
+        };
+        if is_due(self) {
+            // The lists may be long only because they repeat keys.
+            self.share_trees_of(txn);
+            if is_due(self) {
+                self.escalate(txn);
+            }
         }
+    }
+
+    #[cold]
+    fn escalate(&mut self, txn: TransactionId) {
+        let owner = &self.owners[&txn];
         // A range of names would keep others from tables that this transaction never used.
         let is_large = |holding: &Holding| holding.bytes * 2 * owner.trees.len() >= owner.bytes;
         let large =
@@ -171,11 +242,7 @@ impl Held {
             let holding = owner.trees.remove(&tree).expect("it was there");
             owner.bytes -= holding.bytes;
             self.release_in(txn, tree, holding);
-            for request in joined {
-                if !self.covers(&request) {
-                    self.insert(&request);
-                }
-            }
+            joined.iter().for_each(|request| self.insert_if_new(request));
         }
         self.owners.entry(txn).and_modify(|owner| owner.bytes_kept = owner.bytes);
     }

@@ -4,6 +4,7 @@
 //! from what is held and what is asked for, so there is no graph to keep in step.
 
 mod held;
+mod key_list;
 mod ranges;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -124,7 +125,16 @@ impl Locks {
         if !state.open.contains_key(&request.txn) {
             return Err(Refusal::Ended);
         }
-        if request.target.is_empty() || state.held.covers(request) {
+        if request.target.is_empty() {
+            return Ok(None);
+        }
+        let is_wanted = state.waiting.values().any(|waiter| waiter.request.tree == request.tree);
+        if !is_wanted && state.held.take_if_alone(request) {
+            state.held.escalate_if_due(request.txn);
+            return Ok(None);
+        }
+        state.held.share(request.tree);
+        if state.held.covers(request) {
             return Ok(None);
         }
         state.arrivals += 1;
@@ -213,6 +223,7 @@ impl Locks {
     pub(super) fn restore(&self, locks: &[Request<'_>]) -> bool {
         let held = &mut self.state.lock().held;
         for request in locks {
+            held.share(request.tree);
             if request.target.is_empty() || held.blockers(request).next().is_some() {
                 return false;
             }
