@@ -88,7 +88,9 @@ fn assert_no_memory<T>(outcome: fewsync::Result<T>) {
 #[test]
 fn a_write_or_a_read_that_memory_cannot_hold_is_refused() {
     alone(|| {
-        let (db, large) = (Database::open("db").unwrap(), vec![7; 150 << 20]);
+        // Under a budget that the system can meet, the transaction would spill and never run short.
+        let db = fewsync::Options::new().memory_bytes(2 << 30).open("db").unwrap();
+        let large = vec![7; 150 << 20];
         let mut txn = db.write().unwrap();
         txn.tree("t").unwrap().put("stored", &large).unwrap();
         txn.commit().and_then(|()| db.checkpoint()).unwrap();
@@ -97,7 +99,7 @@ fn a_write_or_a_read_that_memory_cannot_hold_is_refused() {
         let mut tree = txn.tree("t").unwrap();
         assert_no_memory(tree.get("stored"));
         assert_no_memory(tree.put("large", &large));
-        let many = (0..u32::MAX).try_for_each(|n| tree.put(n.to_be_bytes(), &large[..1000]));
+        let many = (0..200_000u32).try_for_each(|n| tree.put(n.to_be_bytes(), &large[..1000]));
         assert_no_memory(many);
         drop(shortage);
 
