@@ -14,7 +14,7 @@ mod runtime;
 mod runtime;
 
 pub use locks::{Condvar, FairMutex, Mutex, MutexGuard, RwLock};
-pub use runtime::{OnceLock, RwLockReadGuard, RwLockWriteGuard, now, thread};
+pub use runtime::{OnceLock, RwLockReadGuard, RwLockWriteGuard, now, thread, thread_local};
 
 /// Waits for a thread that catches its own panics, unless it is the one that is running.
 pub fn join_unless_current(handle: thread::JoinHandle<()>) {

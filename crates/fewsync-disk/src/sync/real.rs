@@ -3,8 +3,8 @@
 pub(super) use std::sync as raw;
 use std::sync::PoisonError;
 pub use std::sync::{OnceLock, RwLockReadGuard, RwLockWriteGuard};
-pub use std::thread;
 use std::time::{Duration, Instant};
+pub use std::{thread, thread_local};
 
 /// The time.
 #[inline]

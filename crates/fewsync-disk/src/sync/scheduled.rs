@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub(super) use shuttle::sync as raw;
-pub use shuttle::thread;
+pub use shuttle::{thread, thread_local};
 
 use super::Mutex;
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use fewsync_disk::sync::Mutex;
+use fewsync_disk::sync::{Mutex, thread_local};
 use fewsync_disk::{Access, Error, ErrorKind, File, FilePolicy, Result, SyncSite, Volume};
 
 pub(crate) const RESERVE_FILE: &str = "log.reserve";
@@ -102,15 +102,15 @@ impl Reserve {
 
     /// Runs `work`, whose writes to the data file must leave the reserve to the checkpoint.
     pub(crate) fn withheld_from<T>(&self, work: impl FnOnce() -> T) -> T {
-        let before = IS_WITHHELD.replace(true);
+        let before = IS_WITHHELD.with(|is_withheld| is_withheld.replace(true));
         let done = work();
-        IS_WITHHELD.set(before);
+        IS_WITHHELD.with(|is_withheld| is_withheld.set(before));
         done
     }
 
     /// Like [`spend`](Self::spend), so that the data file can grow.
     pub(crate) fn spend_on_data(&self, bytes: u64, floor: u64) -> bool {
-        !IS_WITHHELD.get() && self.spend(bytes, floor)
+        !IS_WITHHELD.with(Cell::get) && self.spend(bytes, floor)
     }
 
     /// Gives up to `bytes` back to a disk that is full, but keeps `floor`. Says whether it had any.

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fewsync_disk::sync::{now, thread};
+use fewsync_disk::sync::{now, thread, thread_local};
 
 use super::concurrent::Concurrent;
 use super::gate::Kind;
@@ -26,7 +26,7 @@ thread_local! {
 /// Fails if waiting for every open transaction would be waiting for the caller's own.
 pub(super) fn check_not_inside(shared: &Transactions) -> Result<()> {
     let is_inside = RUNNING.try_with(|running| running.borrow().contains(&(&raw const *shared)));
-    if is_inside == Ok(true) {
+    if is_inside.is_ok_and(|is_inside| is_inside) {
         return Err(Error::invalid(
             "this call waits for every open transaction, and so cannot be made inside Database::transact",
         ));
