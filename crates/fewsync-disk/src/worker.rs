@@ -70,6 +70,14 @@ impl<E: Display + From<Error> + Send + 'static> Worker<E> {
         answer
     }
 
+    /// Answers once all the work that was asked for before is done, or at once on the worker's own thread.
+    pub fn catch_up(&self) -> Answer<(), E> {
+        let is_other =
+            |handle: &thread::JoinHandle<()>| handle.thread().id() != thread::current().id();
+        let may_lag = self.shared.queue.lock().thread.as_ref().is_some_and(is_other);
+        if may_lag { self.ask(|| Ok(())) } else { Answer::known(Ok(())) }
+    }
+
     fn post(&self, task: Task) {
         let mut queue = self.shared.queue.lock();
         if queue.may_run && queue.thread.is_none() {

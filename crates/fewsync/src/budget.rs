@@ -37,6 +37,11 @@ impl Budget {
         (self.total - buffers).saturating_sub(memtable_bytes).max(self.total / 16)
     }
 
+    /// The block indexes that runs may hold outside the cache. It is their share of the smallest cache.
+    pub(crate) fn pinned_index_bytes(self) -> usize {
+        self.total / 24
+    }
+
     /// What the system must have to spare for a write to go ahead: enough for merges, a checkpoint and the log.
     pub(crate) fn spare_bytes(self) -> usize {
         (self.total / 4).min(32 * MIB) + 16 * MIB
@@ -45,7 +50,7 @@ impl Budget {
     /// What a transaction's changes may take before it spills them. Under a tiny budget, a share of
     /// that would send everyday transactions the long way round.
     pub(crate) fn spill_bytes(self) -> usize {
-        (self.total / 4).clamp(8 * MIB, 1024 * MIB)
+        (self.total / 4).clamp(4 * MIB, 1024 * MIB)
     }
 
     /// The pieces in which a large transaction's record is staged.
@@ -73,9 +78,9 @@ impl Budget {
     }
 
     /// The largest merge of memtable runs. It doubles their memory, and the writer may wait for it.
-    /// At 8 MiB, a large memtable keeps so many runs that scans take twice as long.
+    /// It lets 64 heads become one run, without which a large memtable has eight times the layers.
     pub(crate) fn memtable_merge_bytes(self) -> usize {
-        (self.total / 16).min(16 * MIB)
+        (self.total / 16).min(32 * MIB)
     }
 
     /// The size at which leaves are cut. They split at twice this and join at a quarter.

@@ -2,6 +2,10 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct TreeId(pub(crate) u32);
 
+/// A map whose copies share their nodes, so that changing one tree's entry in a copy does not cost
+/// more with the number of trees.
+pub(crate) type TreeMap<Value> = rpds::RedBlackTreeMapSync<TreeId, Value>;
+
 impl TreeId {
     pub(crate) const CATALOG: Self = Self(0);
 }

@@ -31,6 +31,7 @@ mod options;
 mod range;
 mod signal;
 mod stats;
+mod striped;
 
 // The layers, from the bottom up. Each uses only those before it, which `tests/layers.rs` checks.
 mod store;
@@ -55,7 +56,7 @@ mod api;
 
 mod tools;
 
-pub use api::{Cursor, Database, Entry, Snapshot, Transaction, Tree, TreeMut, Unsynced};
+pub use api::{Cursor, Database, Entry, Snapshot, Transaction, Tree, TreeMut, Unsynced, ValueRef};
 pub use catalog::{Column, ColumnType, Index, Schema, Timestamp, Value};
 pub use commit::Savepoint;
 pub use error::{Error, ErrorKind, Result};

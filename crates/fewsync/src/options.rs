@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use fewsync_disk::{FlushSettings, Volume};
+use fewsync_disk::{FilePolicy, FlushMethod, FlushSettings, Volume};
 use fewsync_log::Durability;
 
 use crate::limits::{self, MAX_FEED_BYTES, MAX_TRANSACTION_BYTES, MIN_MEMORY_BYTES};
@@ -19,6 +19,7 @@ pub(crate) struct Draft {
 #[must_use]
 pub struct Options {
     pub(crate) memory_bytes: usize,
+    has_budget: bool,
     pub(crate) durability: Durability,
     pub(crate) flush: FlushSettings,
     pub(crate) create: bool,
@@ -36,6 +37,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             memory_bytes: 64 << 20,
+            has_budget: false,
             durability: Durability::Durable,
             flush: FlushSettings::default(),
             create: true,
@@ -52,14 +54,17 @@ impl Default for Options {
 }
 
 impl Options {
-    /// The defaults: 64 MiB of memory, durable commits, and creation if there is no database.
+    /// The defaults: 64 MiB of memory besides the page cache, durable commits, and creation if there is no database.
     pub fn new() -> Self {
         Self::default()
     }
 
     /// The one budget for the cache, memtables, block indexes and merges.
+    ///
+    /// Without this call the budget is 64 MiB, and the data file also uses the kernel's page cache, so
+    /// reads profit from whatever memory is free. With it, the default flush method bypasses that cache.
     pub fn memory_bytes(self, memory_bytes: usize) -> Self {
-        Self { memory_bytes, ..self }
+        Self { memory_bytes, has_budget: true, ..self }
     }
 
     /// The level of a commit whose transaction does not set its own.
@@ -116,6 +121,15 @@ impl Options {
     /// without, [`Database::maintain`](crate::Database::maintain) does the rest, and nothing syncs on a timer.
     pub fn background_threads(self, background_threads: bool) -> Self {
         Self { background_threads, ..self }
+    }
+
+    /// How the data file and the root reach the device.
+    pub(crate) fn data_policy(&self) -> FilePolicy {
+        let mut flush = self.flush;
+        if !self.has_budget && flush.method == FlushMethod::Auto {
+            flush.data_file_buffering.get_or_insert(true);
+        }
+        flush.data()
     }
 
     pub(crate) fn may_create(&self) -> bool {

@@ -2,6 +2,8 @@
 
 use std::ops::{Bound, RangeBounds};
 
+use crate::limits::MAX_KEY_BYTES;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Direction {
     Forward,
@@ -24,6 +26,11 @@ pub(crate) fn successor(key: &[u8]) -> Vec<u8> {
     [key, &[0]].concat()
 }
 
+/// A bound that is longer than any key divides the keys just as its first bytes do.
+fn shortened(bound: &[u8]) -> &[u8] {
+    &bound[..bound.len().min(MAX_KEY_BYTES + 1)]
+}
+
 pub(crate) fn is_before(key: &[u8], edge: Edge<'_>) -> bool {
     edge.is_none_or(|edge| key < edge)
 }
@@ -34,20 +41,31 @@ pub(crate) fn min_edge<'a>(one: Edge<'a>, other: Edge<'a>) -> Edge<'a> {
 
 impl KeyRange {
     pub(crate) fn of<K: AsRef<[u8]>>(bounds: impl RangeBounds<K>) -> Self {
-        let start = match bounds.start_bound() {
-            Bound::Included(key) => key.as_ref().to_vec(),
-            Bound::Excluded(key) => successor(key.as_ref()),
-            Bound::Unbounded => Vec::new(),
+        let mut range = Self::default();
+        range.set(bounds);
+        range
+    }
+
+    /// The same, in the memory that it has.
+    pub(crate) fn set<K: AsRef<[u8]>>(&mut self, bounds: impl RangeBounds<K>) {
+        let copy = |edge: &mut Vec<u8>, key: &K, is_past: bool| {
+            shortened(key.as_ref()).clone_into(edge);
+            edge.extend(is_past.then_some(0));
         };
-        let end = match bounds.end_bound() {
-            Bound::Included(key) => Some(successor(key.as_ref())),
-            Bound::Excluded(key) => Some(key.as_ref().to_vec()),
-            Bound::Unbounded => None,
-        };
-        Self { start, end }
+        match bounds.start_bound() {
+            Bound::Included(key) => copy(&mut self.start, key, false),
+            Bound::Excluded(key) => copy(&mut self.start, key, true),
+            Bound::Unbounded => self.start.clear(),
+        }
+        match bounds.end_bound() {
+            Bound::Included(key) => copy(self.end.get_or_insert_default(), key, true),
+            Bound::Excluded(key) => copy(self.end.get_or_insert_default(), key, false),
+            Bound::Unbounded => self.end = None,
+        }
     }
 
     pub(crate) fn with_prefix(prefix: &[u8]) -> Self {
+        let prefix = shortened(prefix);
         let raisable = prefix.iter().rposition(|byte| *byte != u8::MAX);
         let end = raisable.map(|at| [&prefix[..at], &[prefix[at] + 1]].concat());
         Self { start: prefix.to_vec(), end }
@@ -137,6 +155,7 @@ impl RangeSet {
         &self.ranges
     }
 
+    #[inline]
     pub(crate) fn containing(&self, key: &[u8]) -> Option<&KeyRange> {
         self.starting_by(key).filter(|range| range.contains(key))
     }
@@ -159,6 +178,24 @@ impl RangeSet {
     /// Whether any key from `first` to `last` is in the set.
     pub(crate) fn overlaps(&self, first: &[u8], last: &[u8]) -> bool {
         self.starting_by(last).is_some_and(|range| is_before(first, range.end.as_deref()))
+    }
+
+    /// The ranges that have any key from `first` to `last`.
+    pub(crate) fn overlapping(&self, first: &[u8], last: &[u8]) -> &[KeyRange] {
+        let later = self.ending_after(first);
+        &later[..later.partition_point(|range| *range.start <= *last)]
+    }
+
+    /// The first range that a walk meets from `key` on, which may be one that contains it.
+    pub(crate) fn next_from(&self, key: &[u8], direction: Direction) -> Option<&KeyRange> {
+        match direction {
+            Direction::Forward => self.ending_after(key).first(),
+            Direction::Backward => self.starting_by(key),
+        }
+    }
+
+    fn ending_after(&self, key: &[u8]) -> &[KeyRange] {
+        &self.ranges[self.ranges.partition_point(|range| !is_before(key, range.end.as_deref()))..]
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {

@@ -199,13 +199,15 @@ impl Database {
         crate::table::create_indexes(self.engine()?, table, indexes.into_iter().collect())
     }
 
-    /// Makes every commit so far durable, whatever its level.
+    /// Makes every commit so far durable, whatever its level. That includes one whose future was dropped.
     pub fn sync(&self) -> Result<()> {
+        self.transactions()?.catch_up()?;
         self.engine()?.pipeline.lock().order(Durability::Durable)?.publish().map(drop)
     }
 
     /// Like [`sync`](Self::sync), as a future. If it is dropped, the sync may or may not be done.
     pub async fn sync_async(&self) -> Result<()> {
+        self.transactions()?.catch_up_async().await?;
         self.engine()?
             .pipeline
             .lock_async()
@@ -228,6 +230,7 @@ impl Database {
     /// Moves every commit so far from memory into the data file, which empties the log. The engine
     /// does this by itself as needed.
     pub fn checkpoint(&self) -> Result<()> {
+        self.transactions()?.catch_up()?;
         self.engine()?.pipeline.checkpoint()
     }
 

@@ -1,14 +1,18 @@
 //! The handles that a user holds. They are thin: the work is done in the layers below.
 
 mod alter;
+mod cursor;
 mod database;
 mod snapshot;
 mod transaction;
 mod tree;
 mod unsynced;
+mod value_ref;
 
+pub use cursor::{Cursor, Entry};
 pub use database::Database;
 pub use snapshot::Snapshot;
 pub use transaction::Transaction;
-pub use tree::{Cursor, Entry, Tree, TreeMut};
+pub use tree::{Tree, TreeMut};
 pub use unsynced::Unsynced;
+pub use value_ref::ValueRef;

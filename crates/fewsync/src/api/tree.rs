@@ -1,14 +1,16 @@
 //! Ordered maps of byte keys and values.
 
-use std::fmt;
-use std::ops::{Range, RangeBounds};
+use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
+use super::{Cursor, ValueRef};
 use crate::commit::Op;
 use crate::ids::TreeId;
-use crate::range::{Direction, KeyRange};
+use crate::limits::{self, MAX_KEY_BYTES};
+use crate::lsm::run::Found;
+use crate::range::KeyRange;
 use crate::txn::{Session, SessionRef, Target};
-use crate::version::{Batch, BatchCursor, PinnedVersion};
+use crate::version::{BatchCursor, PinnedVersion};
 use crate::{Compression, Error, ErrorKind, Lock, Result};
 
 /// A tree as one snapshot sees it. Keys are ordered as byte strings.
@@ -32,13 +34,24 @@ impl Tree {
         self.pin.get(self.id, key.as_ref())
     }
 
+    /// The same without a copy, for a value that lies in a block.
+    pub fn get_ref(&self, key: impl AsRef<[u8]>) -> Result<Option<ValueRef>> {
+        self.find(key.as_ref())
+    }
+
+    fn find(&self, key: &[u8]) -> Result<Option<ValueRef>> {
+        let process = self.pin.resources.store.process;
+        self.pin.find(self.id, key)?.map(|found| ValueRef::new(process, found)).transpose()
+    }
+
     /// The value of each key. Blocks that are not cached are read in parallel.
     pub fn get_many(
         &self,
         keys: impl IntoIterator<Item: AsRef<[u8]>>,
     ) -> Result<Vec<Option<Vec<u8>>>> {
         let keys = Vec::from_iter(keys);
-        self.pin.get_many(self.id, &keys)
+        let found = self.pin.find_many(self.id, &keys)?;
+        found.into_iter().map(|found| found.map(Found::into_vec).transpose()).collect()
     }
 
     /// Every entry.
@@ -56,6 +69,15 @@ impl Tree {
         self.cursor(KeyRange::with_prefix(prefix.as_ref()))
     }
 
+    /// About how many keys lie in `range`. It reads nothing from the disk, and locks no key.
+    ///
+    /// Each end is right to within a block of each run whose index is in memory. In other runs the
+    /// keys are taken to be spread evenly. A key that was overwritten may count more than once until
+    /// its runs are merged. An estimate of zero does not mean that the range is empty.
+    pub fn estimate_count<K: AsRef<[u8]>>(&self, range: impl RangeBounds<K>) -> Result<u64> {
+        self.pin.estimate_count(self.id, &KeyRange::of(range))
+    }
+
     /// What it takes of the data file. Changes since the last checkpoint do not count.
     pub fn disk_bytes(&self) -> u64 {
         self.pin.disk_bytes(self.id)
@@ -67,8 +89,7 @@ impl Tree {
     }
 
     fn cursor(&self, range: KeyRange) -> Cursor {
-        let source = BatchCursor::new(Arc::clone(&self.pin), self.id, range, None);
-        Cursor { source, front: Unread::default(), back: Unread::default() }
+        Cursor::new(BatchCursor::new(Arc::clone(&self.pin), self.id, range, None))
     }
 }
 
@@ -133,6 +154,11 @@ impl<'a> TreeMut<'a> {
 
     /// Removes every key in `range`, at a cost that does not grow with their number.
     pub fn delete_range<K: AsRef<[u8]>>(&mut self, range: impl RangeBounds<K>) -> Result<()> {
+        for bound in [range.start_bound(), range.end_bound()] {
+            if let Bound::Included(key) | Bound::Excluded(key) = bound {
+                limits::check("a bound", key.as_ref().len(), MAX_KEY_BYTES + 1)?;
+            }
+        }
         let range = KeyRange::of(range);
         if range.is_empty() {
             return Ok(());
@@ -177,84 +203,4 @@ impl<'a> TreeMut<'a> {
     }
 }
 
-/// Walks entries in key order, or with [`rev`](Iterator::rev) against it. It is owned and `Send`.
-/// It ends after an error.
-pub struct Cursor {
-    source: BatchCursor,
-    front: Unread,
-    back: Unread,
-}
-
-/// What is left of a batch, which is in the order of the walk that read it.
-#[derive(Default)]
-struct Unread {
-    batch: Option<Arc<Batch>>,
-    numbers: Range<usize>,
-}
-
-impl Unread {
-    fn entry(&self, number: Option<usize>) -> Option<Entry> {
-        Some(Entry { number: number?, batch: Arc::clone(self.batch.as_ref()?) })
-    }
-}
-
-impl Cursor {
-    fn step(&mut self, direction: Direction) -> Result<Option<Entry>> {
-        let (near, far) = match direction {
-            Direction::Forward => (&mut self.front, &mut self.back),
-            Direction::Backward => (&mut self.back, &mut self.front),
-        };
-        if near.numbers.is_empty() {
-            let fetched =
-                self.source.next_batch(direction).inspect_err(|_| *far = Unread::default());
-            let Some(batch) = fetched? else {
-                let number = far.numbers.next_back();
-                return Ok(far.entry(number));
-            };
-            *near = Unread { numbers: 0..batch.len(), batch: Some(Arc::new(batch)) };
-        }
-        let number = near.numbers.next();
-        Ok(near.entry(number))
-    }
-}
-
-impl Iterator for Cursor {
-    type Item = Result<Entry>;
-
-    fn next(&mut self) -> Option<Result<Entry>> {
-        self.step(Direction::Forward).transpose()
-    }
-}
-
-impl DoubleEndedIterator for Cursor {
-    fn next_back(&mut self) -> Option<Result<Entry>> {
-        self.step(Direction::Backward).transpose()
-    }
-}
-
-/// A key and its value. It shares a buffer of up to about 64 KiB with its neighbours.
-#[derive(Clone)]
-pub struct Entry {
-    batch: Arc<Batch>,
-    number: usize,
-}
-
-impl Entry {
-    /// The key.
-    pub fn key(&self) -> &[u8] {
-        self.batch.entry(self.number).0
-    }
-
-    /// The value.
-    pub fn value(&self) -> &[u8] {
-        self.batch.entry(self.number).1
-    }
-}
-
-impl fmt::Debug for Entry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "\"{}\": \"{}\"", self.key().escape_ascii(), self.value().escape_ascii())
-    }
-}
-
-crate::opaque_debug!(Tree, TreeMut<'_>, Cursor);
+crate::opaque_debug!(Tree, TreeMut<'_>);

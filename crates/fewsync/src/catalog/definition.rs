@@ -1,10 +1,12 @@
 //! A checked schema, with columns by number and the ids of its trees.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::encoding::{self, NULL};
+use super::index_keys::IndexedValues;
 use super::value::ValueRef;
 use super::{Column, ColumnType, Index, Schema, Value};
 use crate::ids::TreeId;
@@ -36,6 +38,7 @@ pub(crate) struct IndexDef {
     pub(crate) id: TreeId,
     pub(crate) columns: Vec<usize>,
     pub(crate) unique: bool,
+    pub(crate) values: Arc<IndexedValues>,
 }
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
@@ -134,7 +137,9 @@ impl TableDef {
     pub(crate) fn add_index(&mut self, index: Index, id: TreeId) -> Result<()> {
         let columns = self.check_index(&index);
         let columns = columns.map_err(|error| error.in_table(&self.name).in_index(&index.name))?;
-        self.indexes.push(IndexDef { name: index.name.clone(), id, columns, unique: index.unique });
+        let values = Arc::new(IndexedValues(columns.iter().map(|n| self.types[*n]).collect()));
+        let (name, unique) = (index.name.clone(), index.unique);
+        self.indexes.push(IndexDef { name, id, columns, unique, values });
         self.schema.indexes.push(index);
         Ok(())
     }

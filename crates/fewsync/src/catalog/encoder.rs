@@ -9,6 +9,7 @@ use super::encoding::{self, NULL};
 use super::ser::{self, Sink};
 use super::value::ValueRef;
 use super::{ColumnType, TableDef, uuid_key};
+use crate::limits::{self, MAX_KEY_BYTES, MAX_VALUE_BYTES};
 use crate::{Error, Result};
 
 /// Before it copies a field of this size, the encoder sees that there is memory for it.
@@ -62,7 +63,7 @@ impl Sink for Receiver<'_> {
                         .get(position)
                         .is_some_and(|column| value.fits(column.column_type)) =>
             {
-                self.encoder.put(position, &value)
+                self.put_field(position, &value)
             }
             other => self.put_any(position, name, other),
         }
@@ -117,7 +118,39 @@ impl Receiver<'_> {
             self.encoder.uuids.push((column, compact));
         }
         let value = value.and_then(|value| value.convert(table.types[column]));
-        self.encoder.put(column, &value.map_err(|error| table.blame(column, &error))?)
+        self.put_field(column, &value.map_err(|error| table.blame(column, &error))?)
+    }
+
+    #[inline(always)]
+    fn put_field(&mut self, column: usize, value: &ValueRef<'_>) -> Result<()> {
+        let len = match value {
+            ValueRef::Text(text) => text.len(),
+            ValueRef::Bytes(bytes) => bytes.len(),
+            _ => 0,
+        };
+        if len >= LARGE_FIELD_BYTES {
+            self.check_large(column, len)?;
+        }
+        let encoder = &mut *self.encoder;
+        let start = encoder.fields.len();
+        encoding::put_value(&mut encoder.fields, value);
+        encoder.spans[column] = start..encoder.fields.len();
+        Ok(())
+    }
+
+    /// Refuses a field that no row can hold, or that there is no memory for, before it is copied.
+    #[cold]
+    fn check_large(&self, column: usize, len: usize) -> Result<()> {
+        let (what, limit) = match self.table.key.contains(&column) {
+            true => ("a primary key", MAX_KEY_BYTES),
+            false => ("a row", MAX_VALUE_BYTES),
+        };
+        if !self.key_only {
+            limits::check(what, len, limit).map_err(|e| self.table.in_columns(&[column], e))?;
+        }
+        // The buffer may double for the next field, and again to put the fields in order.
+        let bytes = (self.encoder.fields.len() + len).saturating_mul(4);
+        Ok(fewsync_disk::check_memory(Path::new(""), bytes)?)
     }
 
     #[cold]
@@ -146,23 +179,6 @@ impl Receiver<'_> {
 }
 
 impl Encoder {
-    #[inline(always)]
-    fn put(&mut self, column: usize, value: &ValueRef<'_>) -> Result<()> {
-        let start = self.fields.len();
-        let len = match value {
-            ValueRef::Text(text) => text.len(),
-            ValueRef::Bytes(bytes) => bytes.len(),
-            _ => 0,
-        };
-        if len >= LARGE_FIELD_BYTES {
-            // The buffer may double for the next field, and again to put the fields in order.
-            fewsync_disk::check_memory(Path::new(""), (start + len).saturating_mul(4))?;
-        }
-        encoding::put_value(&mut self.fields, value);
-        self.spans[column] = start..self.fields.len();
-        Ok(())
-    }
-
     fn receive(
         &mut self,
         table: &TableDef,

@@ -1,13 +1,41 @@
 //! Index entries. Each is a key with no value: the indexed fields, and then the primary key.
 
-use super::TableDef;
+use std::sync::Arc;
+
 use super::definition::IndexDef;
 use super::encoding::{self, NULL};
+use super::{ColumnType, TableDef};
 use crate::ids::TreeId;
 use crate::limits::{self, MAX_KEY_BYTES};
-use crate::{Error, ErrorKind, Result};
+use crate::lsm::run::{Filtered, Prefixes, Style};
+use crate::{Compression, Error, ErrorKind, Result};
+
+/// The types of an index's columns, which say where an entry's primary key begins.
+pub(crate) struct IndexedValues(pub(super) Vec<ColumnType>);
+
+impl Prefixes for IndexedValues {
+    /// A malformed entry gives what it has. Whoever decodes it reports the damage.
+    fn prefix_of<'k>(&self, entry: &'k [u8]) -> &'k [u8] {
+        let mut rest = entry;
+        for kind in &self.0 {
+            if encoding::take_field(&mut rest, *kind).is_none() {
+                return entry;
+            }
+        }
+        &entry[..entry.len() - rest.len()]
+    }
+}
 
 impl IndexDef {
+    /// Each new row is looked for in a unique index, by its values. Other indexes are only scanned.
+    pub(crate) fn style(&self) -> Style {
+        let filtered = match self.unique {
+            true => Filtered::Prefixes(Arc::clone(&self.values) as _),
+            false => Filtered::Nothing,
+        };
+        Style { filtered, compression: Compression::None }
+    }
+
     #[inline]
     pub(crate) fn put_entry(
         &self,
@@ -52,6 +80,9 @@ impl IndexDef {
     }
 }
 
+/// Room for most rows' entries, so that a new buffer does not grow by many small steps.
+const FIRST_BYTES: usize = 256;
+
 /// One row's entry in each index.
 #[derive(Default)]
 pub(crate) struct IndexKeys {
@@ -72,6 +103,7 @@ impl IndexKeys {
         self.ends.clear();
         let Some(value) = value.filter(|_| !table.indexes.is_empty()) else { return Ok(()) };
         let mut fields = table.null_fields();
+        self.bytes.reserve(FIRST_BYTES);
         table.split_row(key, value, &mut fields)?;
         for index in &table.indexes {
             index.put_entry(table, key, &fields, &mut self.bytes)?;

@@ -1,15 +1,15 @@
 //! The names and schemas of a database. They are stored in a tree of their own, so they commit,
 //! roll back and recover as any other data does.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fewsync_disk::codec::{Decoder, put_varint};
+use rpds::RedBlackTreeMapSync;
 
-use super::definition::{check_name, listed};
+use super::definition::{IndexDef, check_name, listed};
 use super::{TableDef, decode_schema};
-use crate::ids::TreeId;
-use crate::lsm::run::Style;
+use crate::ids::{TreeId, TreeMap};
+use crate::lsm::run::{Filtered, Style};
 use crate::range::KeyRange;
 use crate::{Compression, Error, ErrorKind, Result};
 
@@ -88,8 +88,10 @@ impl Definition {
 
 #[derive(Clone, Default)]
 pub(crate) struct Catalog {
-    by_name: BTreeMap<Arc<str>, Definition>,
-    by_id: BTreeMap<TreeId, (Arc<str>, Definition)>,
+    by_name: RedBlackTreeMapSync<Arc<str>, Definition>,
+    by_id: TreeMap<(Arc<str>, Definition)>,
+    /// Each index, as its table and its place there.
+    indexes: TreeMap<(Arc<TableDef>, usize)>,
     /// It never falls while the database is open, so a dropped tree's id is not given out again
     /// while anything in memory knows it.
     last_id: u32,
@@ -115,16 +117,23 @@ impl Catalog {
     /// A rename defines the new name and then removes the old.
     pub(crate) fn set(&mut self, name: &str, encoded: Option<&[u8]>) -> Result<()> {
         let new = encoded.map(|encoded| Definition::decode(name, encoded)).transpose()?;
-        if let Some(old) = self.by_name.remove(name)
-            && self.by_id(old.id()).is_some_and(|(known, _)| known == name)
-        {
-            self.by_id.remove(&old.id());
+        if let Some(old) = self.by_name.get(name).cloned() {
+            self.by_name.remove_mut(name);
+            if self.by_id(old.id()).is_some_and(|(known, _)| known == name) {
+                self.by_id.remove_mut(&old.id());
+                old.tree_ids().iter().for_each(|id| _ = self.indexes.remove_mut(id));
+            }
         }
         if let Some(new) = new {
             let name = Arc::<str>::from(name);
             self.last_id = new.tree_ids().iter().fold(self.last_id, |last, id| last.max(id.0));
-            self.by_id.insert(new.id(), (Arc::clone(&name), new.clone()));
-            self.by_name.insert(name, new);
+            if let Definition::Table(table) = &new {
+                for (number, index) in table.indexes.iter().enumerate() {
+                    self.indexes.insert_mut(index.id, (Arc::clone(table), number));
+                }
+            }
+            self.by_id.insert_mut(new.id(), (Arc::clone(&name), new.clone()));
+            self.by_name.insert_mut(name, new);
         }
         Ok(())
     }
@@ -258,29 +267,41 @@ impl Catalog {
         })
     }
 
+    /// The index whose entries the tree `id` has, and its table.
+    pub(crate) fn index_by_id(&self, id: TreeId) -> Option<(&TableDef, &IndexDef)> {
+        self.indexes.get(&id).map(|(table, number)| (&**table, &table.indexes[*number]))
+    }
+
+    pub(crate) fn has_unique_index(&self) -> bool {
+        self.indexes.values().any(|(table, number)| table.indexes[*number].unique)
+    }
+
     /// Filters are for the user's own keys, which are looked up where they may not be. An automatic
-    /// key needs no check, and an index is only scanned.
+    /// key needs no check.
     pub(crate) fn style(&self, id: TreeId) -> Style {
         match self.by_id(id) {
-            Some((_, &Definition::Tree(_, compression))) => Style { filters: true, compression },
-            Some((_, Definition::Table(table))) => {
-                Style { filters: !table.assigns_keys(), compression: table.schema.compression }
+            Some((_, &Definition::Tree(_, compression))) => {
+                Style { filtered: Filtered::Keys, compression }
             }
-            None => Style::default(),
+            Some((_, Definition::Table(table))) => {
+                let filtered =
+                    if table.assigns_keys() { Filtered::Nothing } else { Filtered::Keys };
+                Style { filtered, compression: table.schema.compression }
+            }
+            None => self.index_by_id(id).map(|(_, index)| index.style()).unwrap_or_default(),
         }
     }
 
     /// What a tree is, for a message.
     pub(crate) fn describe(&self, id: TreeId) -> Option<String> {
-        let as_index = |table: &Arc<TableDef>| {
-            let index = table.indexes.iter().find(|index| index.id == id)?;
-            Some(format!("index {:?} of table {:?}", index.name, table.name))
+        let as_index = |(table, index): (&TableDef, &IndexDef)| {
+            format!("index {:?} of table {:?}", index.name, table.name)
         };
         match self.by_id(id) {
             Some((name, Definition::Tree(..))) => Some(format!("tree {name:?}")),
             Some((name, Definition::Table(_))) => Some(format!("table {name:?}")),
             None if id == TreeId::CATALOG => Some("the catalog".into()),
-            None => self.tables().find_map(as_index),
+            None => self.index_by_id(id).map(as_index),
         }
     }
 }

@@ -11,7 +11,7 @@ use super::{Op, PendingCommit, Pipeline, RecordKind, StageId};
 use crate::Result;
 use crate::ids::TreeId;
 use crate::lsm::leaves::{Directory, Leaf, Leaves};
-use crate::version::{Base, BaseCell, PinnedVersion};
+use crate::version::{Base, PinnedVersion};
 
 /// Holds the write lock. Dropping it rolls back and lets the next writer in.
 pub(crate) struct WriteGuard {
@@ -167,7 +167,7 @@ impl WriteGuard {
         Arc::clone(&self.pipeline).maintenance().paused(|| {
             self.version.seq.advance();
             self.version.base =
-                BaseCell::new(Base { directory: directory.clone(), ..Base::default() });
+                Base { directory: directory.clone(), ..Base::default() }.into_cell();
             self.version.catalog = self.pin().load_catalog()?;
             self.rebase(directory);
             Ok(())
@@ -177,7 +177,7 @@ impl WriteGuard {
     fn rebase(&mut self, directory: Directory) {
         let pipeline = Arc::clone(&self.pipeline);
         self.version.memtable = Arc::default();
-        self.version.base = BaseCell::new(Base { directory, ..Base::default() });
+        self.version.base = Base { directory, ..Base::default() }.into_cell();
         self.forget_memtable();
         pipeline.keep_changes(self);
         pipeline.parts().throttle.replace_base(Arc::clone(&self.version.base));

@@ -219,6 +219,7 @@ impl Pipeline {
         for pin in writer.keep_changes() {
             self.parts.versions.watch(pin);
         }
+        self.parts.resources.dead_spans.note_commit(writer.version.seq);
         let ordered =
             Arc::new(Ordered { version: writer.version.clone(), targets: writer.targets });
         // The old state may be the last to hold a memtable, so it is dropped outside the lock.
@@ -346,7 +347,10 @@ impl Pipeline {
                 guard.set_adds(true);
                 guard.order_internal(Durability::Buffered).map(drop)
             },
-        )
+        )?;
+        // Nobody reads the pieces soon, so they should not take the cache's memory for long.
+        self.parts.throttle.request_checkpoint();
+        Ok(())
     }
 
     /// Has the pieces of a transaction that was rolled back removed, in the background.

@@ -15,6 +15,9 @@ use crate::ids::TreeId;
 use crate::maintenance::Backlog;
 use crate::version::{Expect, PinnedVersion};
 
+/// Each commit looks at every counter that is kept, so more than these are read again instead.
+const KEPT_COUNTERS: usize = 64;
+
 pub(crate) struct Writer {
     changes: WriteSet,
     /// Where the memtable's first commit begins.
@@ -94,7 +97,9 @@ impl Writer {
             self.change_uncapped(TreeId::CATALOG, Op::Put { key: &key, value: &value })?;
             counter.changed = false;
         }
-        self.counters = counters;
+        if counters.len() <= KEPT_COUNTERS {
+            self.counters = counters;
+        }
         Ok(())
     }
 }

@@ -20,7 +20,7 @@ use crate::ids::Seq;
 use crate::lsm::sort::Workers;
 use crate::maintenance::{Backlog, DiskSpace, Failures, Maintenance, Parts, Throttle};
 use crate::store::Store;
-use crate::version::{Base, BaseCell, PinnedVersion, Resources, Version, Versions};
+use crate::version::{Base, PinnedVersion, Resources, Version, Versions};
 use crate::{Error, ErrorKind, Options, Result};
 
 /// How often the background thread looks at how busy the writers are.
@@ -53,10 +53,7 @@ impl Engine {
         let (resources, root) =
             (Resources::new(Arc::clone(&files.store)), files.root.root().clone());
         let mut version = Version {
-            base: BaseCell::new(Base {
-                directory: files.root.directory().clone(),
-                ..Base::default()
-            }),
+            base: Base { directory: files.root.directory().clone(), ..Base::default() }.into_cell(),
             log_end: root.log_start,
             ..Version::empty(Seq::default(), Arc::default())
         };

@@ -51,7 +51,7 @@ pub(super) fn open_files(dir: &Path, options: &Options, budget: Budget) -> Resul
     // Declared first, so that on an error the log closes while the lock is still held.
     let lock = Arc::new(held.lock(dir, !options.read_only)?);
     let (mut slots, mut root) = match &options.draft {
-        Some(draft) => draft.begin(&opening.data_volume, dir, options.flush.data())?,
+        Some(draft) => draft.begin(&opening.data_volume, dir, options.data_policy())?,
         None => opening.open_root()?,
     };
     let log = match (&mut slots, root.stage) {
@@ -103,7 +103,7 @@ impl Opening<'_> {
 
     fn open_root(&self) -> Result<(Option<SlotFile>, Root)> {
         let (volume, path, policy) =
-            (&self.data_volume, self.path(ROOT_FILE), self.options.flush.data());
+            (&self.data_volume, self.path(ROOT_FILE), self.options.data_policy());
         let names = volume.list(self.dir)?;
         if !names.iter().any(|name| name == ROOT_FILE || is_content(name)) {
             if !self.options.may_create() {
@@ -131,7 +131,7 @@ impl Opening<'_> {
     /// from a database that has lost a file.
     fn finish_creation(&self, slots: &mut SlotFile, root: &mut Root) -> Result<Log> {
         let (volume, path, policy) =
-            (&self.data_volume, self.path(DATA_FILE), self.options.flush.data());
+            (&self.data_volume, self.path(DATA_FILE), self.options.data_policy());
         let size = match volume.open(&path, Access::Read, policy) {
             Err(error) if error.kind() == fewsync_disk::ErrorKind::NotFound => 0,
             opened => opened?.size(),
@@ -149,7 +149,8 @@ impl Opening<'_> {
     fn create_files(&self, root: &Root) -> Result<Log> {
         let volume = &self.data_volume;
         volume.sync_ancestors(self.dir, SyncSite("create.name"))?;
-        let file = volume.open(&self.path(DATA_FILE), Access::Create, self.options.flush.data())?;
+        let file =
+            volume.open(&self.path(DATA_FILE), Access::Create, self.options.data_policy())?;
         header::write(&file, root.database_id)?;
         file.sync(SyncSite("create.data"))?;
         // Opening the log syncs the directory, and with it the data file's name.
@@ -173,7 +174,7 @@ impl Opening<'_> {
 
     fn open_store(&self, root: &Root, lock: Arc<DirLock>) -> Result<Arc<Store>> {
         let access = if self.options.read_only { Access::Read } else { Access::Write };
-        let file = self.data_volume.open(&self.path(DATA_FILE), access, self.options.flush.data());
+        let file = self.data_volume.open(&self.path(DATA_FILE), access, self.options.data_policy());
         let file = file.map_err(fewsync_disk::Error::missing_is_damage)?;
         header::verify(&file, root.database_id)?;
         if !self.options.read_only {

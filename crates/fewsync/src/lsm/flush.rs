@@ -133,7 +133,7 @@ impl Flush<'_> {
             let delta = self.writer.write_delta(&mut merge, self.seq, &mut progress)?;
             let runs = delta.into_iter().chain(kept.iter().cloned()).collect();
             leaves[0] = Leaf::new(slice.start, runs, leaf.patience);
-            if leaves[0].has_many_tombstones() {
+            if leaves[0].may_be_wasteful() {
                 leaves = self.writer.rewrite(&leaves)?;
             }
         } else {

@@ -20,6 +20,8 @@ pub(super) struct Checkpointer {
     is_midway: bool,
     /// The key at which the flush of a tree paused.
     paused_at: Option<Vec<u8>>,
+    /// About what the last checkpoint wrote.
+    last_bytes: u64,
 }
 
 /// One try at a checkpoint.
@@ -30,12 +32,17 @@ struct Attempt<'a> {
     writer: LeafWriter,
     /// A root switch on the way pays once it would free this much.
     worth_a_switch: u64,
+    written_bytes: u64,
 }
 
 impl Checkpointer {
     /// Whether the leaves must be left alone until the checkpoint has ended.
     pub(super) fn is_midway(&self) -> bool {
         self.is_midway
+    }
+
+    pub(super) fn last_bytes(&self) -> u64 {
+        self.last_bytes
     }
 
     /// Makes `version` durable in the leaves. If it fails, a later call goes on from where it stopped.
@@ -50,15 +57,19 @@ impl Checkpointer {
         let live_bytes: u64 = root.directory().values().map(|tree| tree.disk_bytes()).sum();
         let worth_a_switch = (live_bytes / 4).max(3 * store.budget.leaf_bytes());
         let writer = LeafWriter::new(store);
-        let mut attempt = Attempt { parts, root, version: &version, writer, worth_a_switch };
+        let mut attempt =
+            Attempt { parts, root, version: &version, writer, worth_a_switch, written_bytes: 0 };
         while let Some(tree) = next_tree(&version) {
             attempt.flush_tree(tree, &mut self.paused_at)?;
         }
+        // A drop supersedes any amount, and writes nothing.
+        self.last_bytes = attempt.written_bytes.min(4 * store.budget.log_bytes());
         drop(attempt);
         root.switch(parts, version.base.get().directory.clone(), Holding::All(&version))?;
         self.is_midway = false;
         // The version that snapshots get may still be one that holds the frozen memtable.
-        parts.versions.publish(PinnedVersion::new(&parts.resources, version));
+        parts.versions.publish(PinnedVersion::new(&parts.resources, version.clone()));
+        parts.versions.older().iter().for_each(|pin| pin.catch_up_with(&version));
         store.rebalance();
         Ok(())
     }
@@ -79,7 +90,7 @@ impl Attempt<'_> {
                 && needs_room(store, self.root.superseded_bytes(), worth_a_switch)
             {
                 let directory = version.base.get().directory.clone();
-                self.root.switch(parts, directory, Holding::Part(version.log_end))?;
+                self.root.switch(parts, directory, Holding::Part(version))?;
                 parts.versions.publish(PinnedVersion::new(&parts.resources, version.clone()));
             }
             let mut base = Base::clone(&version.base.get());
@@ -94,11 +105,13 @@ impl Attempt<'_> {
                     .run(base.directory.get(&tree), paused_at.as_deref().unwrap_or_default())?;
             Leaves::set(&mut base.directory, tree, flushed.leaves);
             self.root.note_superseded(superseded);
+            self.written_bytes += superseded;
             *paused_at = flushed.rest;
             if paused_at.is_none() {
-                base.frozen.remove(&tree);
+                base.frozen.remove_mut(&tree);
                 drop((version.base.replace(base), changes, layers));
                 parts.throttle.advance(0, bytes);
+                self.written_bytes += bytes as u64;
                 return Ok(());
             }
             drop(version.base.replace(base));
@@ -130,7 +143,8 @@ fn between_steps(parts: &Parts, done_bytes: u64) {
 fn next_tree(version: &Version) -> Option<TreeId> {
     let base = version.base.get();
     let mut trees = base.frozen.keys().copied();
-    trees.clone().find(|tree| *tree != TreeId::CATALOG).or_else(|| trees.next())
+    let first = trees.next()?;
+    Some(if first == TreeId::CATALOG { trees.next().unwrap_or(first) } else { first })
 }
 
 /// Writes the catalog's changes in the active memtable of `version` to `directory`, in one go.

@@ -18,14 +18,34 @@ pub(super) struct Compactor<'a> {
     pub(super) root: &'a mut RootFile,
     /// Whether long work should stop early, for a checkpoint or a close.
     pub(super) should_yield: &'a dyn Fn() -> bool,
+    /// What it may do first. With less in a turn than a checkpoint does, it would never catch up with a busy writer.
+    pub(super) turn_bytes: u64,
 }
 
 impl Compactor<'_> {
-    /// Compacts the leaf that holds `key`, with its small neighbours. Gives the key after them.
-    pub(super) fn compact_from(&mut self, tree: TreeId, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    /// Compacts `trees`, the last first and that one from `key` on, for one turn. It leaves
+    /// in both what is still to do.
+    pub(super) fn compact(&mut self, trees: &mut Vec<TreeId>, key: &mut Vec<u8>) -> Result<()> {
+        let mut done_bytes = 0;
+        while let Some(&tree) = trees.last() {
+            let (next, bytes) = self.compact_from(tree, key)?;
+            *key = next.unwrap_or_else(|| {
+                trees.pop();
+                Vec::new()
+            });
+            done_bytes += bytes;
+            if done_bytes >= self.turn_bytes {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Compacts the leaf that holds `key`, with its small neighbours. Gives the key after them, and the bytes that it rewrote.
+    fn compact_from(&mut self, tree: TreeId, key: &[u8]) -> Result<(Option<Vec<u8>>, u64)> {
         let parts = self.parts;
         let Some(leaves) = parts.throttle.base().directory.get(&tree).cloned() else {
-            return Ok(None);
+            return Ok((None, 0));
         };
         let (first, mut weight) = (leaves.entered_at(Some(key), Direction::Forward), 0);
         let fitting = leaves[first..].iter().take_while(|leaf| {
@@ -37,11 +57,12 @@ impl Compactor<'_> {
         let is_compact = matches!(&leaves[group.clone()], [leaf]
             if matches!(&leaf.runs[..], [run] if run.tombstones == 0 && run.is_stored_as(compression)));
         let next = leaves.end_of(group.end - 1).map(<[u8]>::to_vec);
+        let bytes = leaves[group.clone()].iter().map(|leaf| leaf.bytes()).sum();
         drop(leaves);
-        if !is_compact {
-            self.rewrite_leaves(tree, group)?;
+        if is_compact {
+            return Ok((next, 0));
         }
-        Ok(next)
+        self.rewrite_leaves(tree, group).map(|()| (next, bytes))
     }
 
     /// Merges one leaf whose deltas have cost readers enough, and says whether there was one.
@@ -90,10 +111,12 @@ impl Compactor<'_> {
     pub(super) fn move_leaves(&mut self, limit: u64, destination: Destination) -> Result<u64> {
         let _span = tracing::info_span!("shrink", limit_bytes = limit * PAGE).entered();
         let (parts, mut moved_bytes) = (self.parts, 0);
-        for (tree, old) in parts.throttle.base().directory.clone() {
-            let (mut leaves, before) = (old.to_vec(), moved_bytes);
+        let trees = Vec::from_iter(parts.throttle.base().directory.keys().copied());
+        for tree in trees {
+            let (mut leaves, before) =
+                (parts.throttle.base().directory[&tree].to_vec(), moved_bytes);
             for leaf in &mut leaves {
-                if moved_bytes > 0 && (self.should_yield)() {
+                if moved_bytes > self.turn_bytes && (self.should_yield)() {
                     break;
                 }
                 let mut runs = leaf.runs.clone();

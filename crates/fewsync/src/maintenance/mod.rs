@@ -40,6 +40,9 @@ use root_switch::Holding;
 /// A file that is this close to having no holes is packed.
 const PACKED_SLACK_PAGES: u64 = 16;
 
+/// Packing gives up on the holes that this many checkpoints go on making beside it.
+const PACKING_CHECKPOINTS: u64 = 16;
+
 /// The parts that both commits and maintenance use. Each guards its own state.
 #[derive(Clone)]
 pub(crate) struct Parts {
@@ -139,24 +142,25 @@ impl Maintenance {
             return Ok(false);
         }
         // A spill that fails leaves the snapshot as it was, and must not keep checkpoints waiting.
-        if parts.failures.report(old_versions::spill_oldest(parts)) == Some(true) {
-            self.spilled_snapshots.fetch_add(1, Relaxed);
-            return Ok(true);
-        }
+        let spilled = old_versions::spill_oldest(parts, &self.spilled_snapshots);
+        let has_spilled = parts.failures.report(spilled) == Some(true);
         if let Some(version) = parts.throttle.job() {
             return self.checkpoint(work, version).map(|()| true);
+        } else if has_spilled {
+            return Ok(true);
         }
         let resources = &parts.resources;
         if resources.sealings.run_one(store) || resources.merges.run_one(store) {
             return Ok(true);
         }
-        // Scans may have lost more time to the memtable's layers than a checkpoint will take.
-        let is_hot = resources.memtable_heat.load(Relaxed) >= resources.memtable_heat_limit();
-        if (is_hot || parts.throttle.is_requested()) && freeze() {
+        if resources.memtable_is_hot() {
+            parts.throttle.request_checkpoint();
+        }
+        if parts.throttle.is_requested() && freeze() {
             return Ok(true);
         }
         let should_yield = &|| self.should_yield();
-        let mut compactor = Compactor { parts, root: &mut work.root, should_yield };
+        let mut compactor = Compactor { parts, root: &mut work.root, should_yield, turn_bytes: 0 };
         if compactor.merge_hot_leaf()? {
             return Ok(true);
         }
@@ -215,11 +219,13 @@ impl Maintenance {
             let mut work = self.work.lock();
             self.parts.throttle.check()?;
             if !work.checkpointer.is_midway() {
+                let turn_bytes = work.checkpointer.last_bytes();
                 let should_yield = &|| self.should_yield();
                 let done = compact(&mut Compactor {
                     parts: &self.parts,
                     root: &mut work.root,
                     should_yield,
+                    turn_bytes,
                 });
                 self.work.unlock_fair(work);
                 return done;
@@ -234,12 +240,10 @@ impl Maintenance {
         let (parts, store) = (&self.parts, self.parts.store());
         // This comes first too, since the merges may need the room.
         parts.disk.shrink_log()?;
-        let trees = Vec::from_iter(parts.throttle.base().directory.keys().copied());
-        for tree in trees {
-            let mut next = Some(Vec::new());
-            while let Some(key) = next {
-                next = self.with_compactor(|compactor| compactor.compact_from(tree, &key))?;
-            }
+        let mut trees = Vec::from_iter(parts.throttle.base().directory.keys().rev().copied());
+        let mut key = Vec::new();
+        while !trees.is_empty() {
+            self.with_compactor(|compactor| compactor.compact(&mut trees, &mut key))?;
         }
         self.with_compactor(|compactor| compactor.root.switch_if_changed(parts))?;
         self.pack(Destination::Below)?;
@@ -258,12 +262,14 @@ impl Maintenance {
         let store = self.parts.store();
         // Busy writers could go on making holes for ever.
         let mut allowance = 2 * store.file.size();
+        let last_checkpoint = self.parts.throttle.counts().checkpoints + PACKING_CHECKPOINTS;
         loop {
             let moved = self.with_compactor(|compactor| {
                 compactor.move_leaves(store.packed_end() + PACKED_SLACK_PAGES, destination)
             })?;
             allowance = allowance.saturating_sub(moved);
-            if moved == 0 || allowance == 0 || destination == Destination::End {
+            let is_late = self.parts.throttle.counts().checkpoints >= last_checkpoint;
+            if moved == 0 || allowance == 0 || is_late || destination == Destination::End {
                 return Ok(());
             }
         }

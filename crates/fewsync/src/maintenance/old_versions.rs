@@ -1,16 +1,18 @@
 //! What old snapshots hold of memory and of the data file.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use super::Parts;
 use crate::Result;
-use crate::lsm::leaves::objects_of;
+use crate::lsm::leaves::{LeafWriter, objects_of};
 use crate::lsm::memtable::TreeChanges;
 use crate::version::PinnedVersion;
 
-/// Moves the oldest snapshot's memtable to the data file if snapshots hold too much, and says whether it did.
-pub(super) fn spill_oldest(parts: &Parts) -> Result<bool> {
+/// Moves the oldest snapshots' memtables to the data file until snapshots no longer hold too much,
+/// and counts them in `spilled`. Those that are taken meanwhile wait, so a checkpoint gets its turn.
+pub(super) fn spill_oldest(parts: &Parts, spilled: &AtomicU64) -> Result<bool> {
     if !parts.throttle.snapshots_hold_too_much() {
         return Ok(false);
     }
@@ -18,11 +20,21 @@ pub(super) fn spill_oldest(parts: &Parts) -> Result<bool> {
         pin.version()
             .is_ok_and(|version| version.memtable.values().any(TreeChanges::has_entries_in_memory))
     };
-    let oldest = parts.versions.older().into_iter().filter(holds_memory).min_by_key(|pin| pin.seq);
-    let Some(pin) = oldest else { return Ok(false) };
-
+    let mut pins = parts.versions.older();
+    pins.retain(holds_memory);
+    if pins.is_empty() {
+        return Ok(false);
+    }
     let _span = tracing::info_span!("spill").entered();
-    pin.move_to_file()?;
+    pins.sort_by_key(|pin| pin.seq);
+    // One that its user drops meanwhile needs no copy.
+    let pins = Vec::from_iter(pins.into_iter().map(|pin| Arc::downgrade(&pin)));
+    let mut writer = LeafWriter::new(parts.store());
+    let due = pins.iter().take_while(|_| parts.throttle.snapshots_hold_too_much());
+    for pin in due.filter_map(Weak::upgrade) {
+        pin.move_to_file(&mut writer)?;
+        spilled.fetch_add(1, Relaxed);
+    }
     Ok(true)
 }
 

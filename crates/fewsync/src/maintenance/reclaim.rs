@@ -35,14 +35,24 @@ pub(super) fn is_wasteful(store: &Store) -> bool {
     store.free_bytes() > (used / 2 + 6 * store.budget.leaf_bytes()).min(2 * used + MIN_WASTE_BYTES)
 }
 
-/// Roughly how much of `leaves` a tree's layers delete.
+/// At most how much of `leaves` a tree's layers delete, or replace with less.
 fn deleted_bytes(leaves: &Leaves, layers: &[Arc<Layer>]) -> u64 {
     let deleted = Layer::deleted_by(layers);
-    let covered = leaves.runs().filter(|run| deleted.covers(&run.first, &run.last));
-    let tombstones = layers.iter().flat_map(|layer| &layer.runs).map(|run| run.tombstones);
+    let by_range = leaves.runs().map(|run| {
+        let ranges = deleted.overlapping(&run.first, &run.last).iter();
+        let share: f64 =
+            ranges.map(|gone| run.share_between(&gone.start, gone.end.as_deref())).sum();
+        (share * run.disk_bytes() as f64) as u64
+    });
     let entries: u64 = leaves.runs().map(|run| run.entries).sum();
-    let by_key = tombstones.sum::<u64>().min(entries) * (leaves.disk_bytes() / entries.max(1));
-    by_key + covered.map(|run| run.disk_bytes()).sum::<u64>()
+    let entry_bytes = leaves.disk_bytes() / entries.max(1);
+    let runs = || layers.iter().flat_map(|layer| &layer.runs);
+    let [changes, tombstones] =
+        [runs().map(|run| run.entries).sum::<u64>(), runs().map(|run| run.tombstones).sum()];
+    let added: u64 = runs().map(|run| run.weight().max(run.memory_bytes() as u64)).sum();
+    // Entries of about the old size free nothing, whether they are new or not.
+    let by_overwrites = (changes.min(entries) * entry_bytes).saturating_sub(2 * added);
+    (tombstones.min(entries) * entry_bytes).max(by_overwrites) + by_range.sum::<u64>()
 }
 
 impl Reclaimer {

@@ -12,6 +12,10 @@ pub(crate) const ROOT_FORMAT: SlotFormat = SlotFormat::new(*b"fewsroot", crate::
 /// catalog may hold what a reader without the feature would misread.
 const STAGING_FEATURE: &[u8] = b"staged-transactions";
 
+/// The feature of a database that has had a unique index. A reader without it would take that
+/// index's filters to be damaged.
+const PREFIX_FILTERS_FEATURE: &[u8] = b"prefix-filters";
+
 /// Whether a database may be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -29,6 +33,7 @@ pub(crate) struct Root {
     pub(crate) family_id: u64,
     pub(crate) stage: Stage,
     pub(crate) uses_staging: bool,
+    pub(crate) uses_prefix_filters: bool,
     /// The leaves hold every commit before this.
     pub(crate) log_start: Position,
     /// The leaves hold nothing of the commits from here on. It lies beyond `log_start` only while a
@@ -48,6 +53,7 @@ impl Root {
             family_id,
             stage,
             uses_staging: false,
+            uses_prefix_filters: false,
             log_start: start,
             log_floor: start,
             feed_bytes: 0,
@@ -59,10 +65,12 @@ impl Root {
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         // The names of the features that a reader must know.
-        put_varint(&mut out, self.uses_staging.into());
-        if self.uses_staging {
-            put_bytes(&mut out, STAGING_FEATURE);
-        }
+        let features = [
+            self.uses_staging.then_some(STAGING_FEATURE),
+            self.uses_prefix_filters.then_some(PREFIX_FILTERS_FEATURE),
+        ];
+        put_varint(&mut out, features.iter().flatten().count() as u64);
+        features.iter().flatten().for_each(|name| put_bytes(&mut out, name));
         out.push(self.stage as u8);
         let (start, floor, kept) =
             (self.log_start.get(), self.log_floor.get(), self.feed_start.get());
@@ -77,7 +85,8 @@ impl Root {
         let malformed = || Error::damaged(path, 0, "the record is malformed");
         let mut fields = Decoder::new(record);
         let features = fields.list(Decoder::bytes).ok_or_else(malformed)?;
-        if let Some(name) = features.iter().find(|name| **name != STAGING_FEATURE) {
+        let known = [STAGING_FEATURE, PREFIX_FILTERS_FEATURE];
+        if let Some(name) = features.iter().find(|name| !known.contains(name)) {
             let name = String::from_utf8_lossy(name);
             let message =
                 format!("uses the feature {name:?}, which this build lacks; upgrade fewsync");
@@ -87,7 +96,8 @@ impl Root {
             Some(Self {
                 stage: *[Stage::Creating, Stage::Ready, Stage::Draft]
                     .get(usize::from(fields.u8()?))?,
-                uses_staging: !features.is_empty(),
+                uses_staging: features.contains(&STAGING_FEATURE),
+                uses_prefix_filters: features.contains(&PREFIX_FILTERS_FEATURE),
                 database_id: fields.u64()?,
                 family_id: fields.u64()?,
                 log_start: Position::new(fields.u64()?),

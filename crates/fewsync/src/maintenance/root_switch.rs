@@ -19,8 +19,8 @@ const SLACK_PERCENT: u64 = 25;
 pub(super) enum Holding<'a> {
     /// Every commit in this version.
     All(&'a Version),
-    /// What the last root held, and a part of the commits from there up to this position.
-    Part(Position),
+    /// What the last root held, and a part of the commits from there up to this version.
+    Part(&'a Version),
     /// What the last root held, and no more.
     Same,
 }
@@ -97,9 +97,13 @@ impl RootFile {
                 root.log_start = version.log_end;
                 root.log_floor = root.log_floor.max(version.log_end);
             }
-            Holding::Part(log_end) => root.log_floor = root.log_floor.max(log_end),
+            Holding::Part(version) => root.log_floor = root.log_floor.max(version.log_end),
             Holding::Same => {}
         }
+        root.uses_prefix_filters |= match holding {
+            Holding::All(version) | Holding::Part(version) => version.catalog.has_unique_index(),
+            Holding::Same => parts.versions.newest().catalog.has_unique_index(),
+        };
         assert!(root.log_start >= self.root.log_start, "a root never goes back in the log");
         root.feed_start = kept_from(&parts.log, root.log_start, self.feed_bytes);
         let store = parts.store();

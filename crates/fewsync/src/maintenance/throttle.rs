@@ -222,13 +222,13 @@ impl Throttle {
         assert!(state.job.is_none(), "only one checkpoint runs at a time");
         let memtable = (*std::mem::take(&mut version.memtable)).clone();
         state.base =
-            BaseCell::new(Base { frozen: memtable, directory: state.base.get().directory.clone() });
+            Base { frozen: memtable, directory: state.base.get().directory.clone() }.into_cell();
         version.base = Arc::clone(&state.base);
         version.seq.advance();
+        self.resources.note_freeze(version.seq);
         let version = version.clone();
         state.job = Some(Job { version, frozen, done_bytes: 0, freed_bytes: 0, lags: false });
         (state.active_bytes, state.is_requested) = (0, false);
-        self.resources.memtable_heat.store(0, Relaxed);
         self.resources.signal.raise();
     }
 

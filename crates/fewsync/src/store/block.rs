@@ -1,15 +1,18 @@
 //! A block: prefix-compressed entries, restart points, and a checksum.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use fewsync_disk::checksum;
 use fewsync_disk::codec::Decoder;
 
 use crate::key::{KeyBuf, KeyRef, prefix_within};
-use crate::store::Buffer;
+use crate::store::{Buffer, Pool};
 
 /// The end of the entries, the number of restarts, and the checksum.
 pub(crate) const TRAILER_BYTES: usize = 8;
+
+const NEAR_RESTARTS: usize = 8;
 
 /// The low two bits of an entry's second varint.
 pub(crate) const TOMBSTONE: usize = 0;
@@ -22,6 +25,8 @@ pub(crate) struct Block {
     bytes: Buffer,
     entries_end: usize,
     restarts: usize,
+    /// A copy of the first restarts, so that a search need not wait for the end of the block to know them.
+    near_restarts: [u16; NEAR_RESTARTS],
 }
 
 impl Block {
@@ -35,7 +40,10 @@ impl Block {
         let trailer = bytes.len().checked_sub(TRAILER_BYTES)?;
         let (entries_end, restarts) = (u16_at(&bytes, trailer), u16_at(&bytes, trailer + 2));
         let fits = restarts > 0 && entries_end + 2 * restarts <= trailer;
-        fits.then(|| Arc::new(Self { bytes, entries_end, restarts }))
+        let near_restarts = [0; NEAR_RESTARTS];
+        let mut block = fits.then_some(Self { bytes, entries_end, restarts, near_restarts })?;
+        block.near_restarts = std::array::from_fn(|n| block.restart(n.min(restarts - 1)) as u16);
+        Some(Arc::new(block))
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
@@ -46,6 +54,46 @@ impl Block {
         self.bytes.len()
     }
 
+    pub(crate) fn pool(&self) -> &Arc<Pool> {
+        self.bytes.pool()
+    }
+
+    /// What the entry for exactly `key` says, if there is one. `None` if the block is malformed.
+    #[inline]
+    pub(crate) fn find(&self, key: KeyRef<'_>) -> Option<Option<Payload<Range<usize>>>> {
+        let Some((at, header, true)) = self.first_from(key)? else { return Some(None) };
+        let end = at + header.entry_bytes();
+        (end <= self.entries_end).then_some(Some(match header.kind {
+            TOMBSTONE => Payload::Tombstone,
+            BLOB => Payload::Blob(header.value),
+            _ => Payload::Inline(end - header.value..end),
+        }))
+    }
+
+    /// The offset and header of the first entry from `key` on, and whether it has that very key.
+    #[inline(always)]
+    fn first_from(&self, key: KeyRef<'_>) -> Option<Option<(usize, Header, bool)>> {
+        let mut at = self.last_restart(|offset| self.restart_is_before(offset, key))?;
+        // The last entry was before `key`, and shared this much with it. So an entry that shares
+        // more with the last is before `key` too, and none has to be put together.
+        let mut matched = 0;
+        while at < self.entries_end {
+            let bytes = &self.bytes[at..];
+            let header = Header::decode(bytes)?;
+            if header.shared <= matched {
+                let (added, wanted) =
+                    (bytes[header.len..].get(..header.added)?, &key.bytes[header.shared..]);
+                let same = added.iter().zip(wanted).take_while(|(one, other)| one == other).count();
+                if added.get(same) >= wanted.get(same) {
+                    return Some(Some((at, header, same == added.len())));
+                }
+                matched = header.shared + same;
+            }
+            at += header.entry_bytes();
+        }
+        Some(None)
+    }
+
     fn restart(&self, number: usize) -> usize {
         u16_at(&self.bytes, self.len() - TRAILER_BYTES - 2 * (self.restarts - number))
     }
@@ -54,6 +102,12 @@ impl Block {
     #[inline]
     fn last_restart(&self, is_before: impl Fn(usize) -> Option<bool>) -> Option<usize> {
         let (mut low, mut count) = (0, self.restarts);
+        // The search would wait for memory at each step. These loads wait for it together.
+        if count <= NEAR_RESTARTS {
+            let first_bytes =
+                self.near_restarts.iter().filter_map(|at| self.bytes.get(usize::from(*at)));
+            std::hint::black_box(first_bytes.fold(0, |all, byte| all | byte));
+        }
         while count > 1 {
             let half = count / 2;
             let before = is_before(self.restart(low + half))?;
@@ -121,9 +175,9 @@ impl Header {
 }
 
 /// What an entry says about its key.
-pub(crate) enum Payload<'a> {
+pub(crate) enum Payload<Value> {
     Tombstone,
-    Inline(&'a [u8]),
+    Inline(Value),
     Blob(usize),
 }
 
@@ -140,7 +194,7 @@ pub(crate) struct BlockCursor {
 
 impl BlockCursor {
     #[inline]
-    pub(crate) fn payload<'a>(&self, block: &'a Block) -> Payload<'a> {
+    pub(crate) fn payload<'a>(&self, block: &'a Block) -> Payload<&'a [u8]> {
         match self.kind {
             TOMBSTONE => Payload::Tombstone,
             BLOB => Payload::Blob(self.value),
@@ -181,27 +235,11 @@ impl BlockCursor {
 
     /// Moves to the first entry from `key` on.
     pub(crate) fn seek_from(&mut self, block: &Block, key: KeyRef<'_>) -> Option<bool> {
-        let mut at = block.last_restart(|offset| block.restart_is_before(offset, key))?;
-        // The last entry was before `key`, and shared this much with it. So an entry that shares
-        // more with the last is before `key` too, and none has to be put together until the end.
-        let mut matched = 0;
-        while at < block.entries_end {
-            let bytes = &block.bytes[at..];
-            let header = Header::decode(bytes)?;
-            if header.shared <= matched {
-                let (added, wanted) =
-                    (bytes[header.len..].get(..header.added)?, &key.bytes[header.shared..]);
-                let same = added.iter().zip(wanted).take_while(|(one, other)| one == other).count();
-                if added.get(same) >= wanted.get(same) {
-                    self.key.set(key);
-                    self.next = at;
-                    return self.step_forward(block);
-                }
-                matched = header.shared + same;
-            }
-            at += header.entry_bytes();
-        }
-        Some(false)
+        let Some((at, ..)) = block.first_from(key)? else { return Some(false) };
+        // The entry shares no more with the one before than `key` does.
+        self.key.set(key);
+        self.next = at;
+        self.step_forward(block)
     }
 
     /// Moves to the last entry before `key`.

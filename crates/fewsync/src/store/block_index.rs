@@ -15,6 +15,9 @@ const HEAD_BYTES: usize = 8;
 const SLOT_BYTES: usize = 16;
 const SLOTS_PER_PAGE: usize = PAGE_BYTES / SLOT_BYTES;
 
+/// A search picks one group of slots, and then reads all its cache lines at once.
+const SLOTS_PER_GROUP: usize = 16;
+
 /// What a slot has bits for.
 const MAX_END: usize = (1 << 28) - 1;
 
@@ -24,6 +27,8 @@ const MIN_POOLED_BYTES: usize = PAGE_BYTES / 4;
 #[derive(Default)]
 pub(crate) struct BlockIndex {
     len: usize,
+    /// The first head of each group.
+    group_heads: Vec<u64>,
     /// The first slots, in the pages that blocks use too. Were they in the allocator's own memory,
     /// a cache that turned from blocks to indexes would leave both resident.
     pooled: Vec<Buffer>,
@@ -67,8 +72,9 @@ impl BlockIndex {
         let head_len = separator.len().min(HEAD_BYTES);
         self.tails.extend_from_slice(&separator[head_len..]);
         let (tail_end, end) = (self.tails.len(), self.total_units() + units);
-        self.loose
-            .extend(Slot { head: head_of(prefix_of(separator)), head_len, tail_end, end }.encode());
+        let head = head_of(prefix_of(separator));
+        self.loose.extend(Slot { head, head_len, tail_end, end }.encode());
+        self.group_heads.extend(self.len.is_multiple_of(SLOTS_PER_GROUP).then_some(head));
         self.len += 1;
     }
 
@@ -82,7 +88,8 @@ impl BlockIndex {
         };
         let pooled: Vec<_> = worthy.map(copy).collect();
         let loose = self.loose.get(pooled.len() * PAGE_BYTES..).unwrap_or_default().into();
-        Arc::new(Self { len: self.len, pooled, loose, tails: self.tails[..].into() })
+        let (group_heads, tails) = (self.group_heads[..].into(), self.tails[..].into());
+        Arc::new(Self { len: self.len, group_heads, pooled, loose, tails })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -90,16 +97,23 @@ impl BlockIndex {
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
-        size_of::<Self>() + self.pooled.len() * PAGE_BYTES + self.loose.len() + self.tails.len()
+        let slots = self.pooled.len() * PAGE_BYTES + self.loose.len();
+        size_of::<Self>() + size_of_val(&self.group_heads[..]) + slots + self.tails.len()
     }
 
     #[inline(always)]
     fn slot(&self, block: usize) -> Slot {
+        Slot::decode(self.slots_from(block)[0])
+    }
+
+    /// The slots from that of `block` to the end of its page, which may have unused ones.
+    #[inline(always)]
+    fn slots_from(&self, block: usize) -> &[[u8; SLOT_BYTES]] {
         let (bytes, number) = match self.pooled.get(block / SLOTS_PER_PAGE) {
             Some(page) => (&page[..], block % SLOTS_PER_PAGE),
             None => (&self.loose[..], block - self.pooled.len() * SLOTS_PER_PAGE),
         };
-        Slot::decode(bytes.as_chunks().0[number])
+        &bytes.as_chunks().0[number..]
     }
 
     #[inline]
@@ -132,7 +146,17 @@ impl BlockIndex {
     #[inline]
     pub(crate) fn block_for(&self, key: KeyRef<'_>) -> usize {
         let head = head_of(key.prefix);
-        let (mut low, mut count) = (0, self.len);
+        let groups_below = self.group_heads.partition_point(|other| *other < head);
+        let first = groups_below.saturating_sub(1) * SLOTS_PER_GROUP;
+        let group = &self.slots_from(first)[..SLOTS_PER_GROUP.min(self.len - first)];
+        let below = first + group.iter().filter(|slot| Slot::decode(**slot).head < head).count();
+        let mut low = below.saturating_sub(1);
+        if below == self.len || self.slot(below).head != head {
+            return low;
+        }
+        // Some separators begin as the key does.
+        let groups = self.group_heads.partition_point(|other| *other <= head);
+        let mut count = self.len.min(groups * SLOTS_PER_GROUP) - low;
         while count > 1 {
             let (half, slot) = (count / 2, self.slot(low + count / 2));
             let is_before = if slot.head == head {

@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasherDefault, Hash, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fewsync_disk::PAGE_BYTES;
 use quick_cache::sync::DefaultLifecycle;
@@ -9,6 +10,7 @@ use quick_cache::{OptionsBuilder, Weighter};
 
 use super::{Block, BlockIndex};
 use crate::ids::ObjectId;
+use crate::striped::StripedSum;
 
 /// The cache's own slot, the reference count and the allocator's headers.
 const ENTRY_OVERHEAD: usize = 160;
@@ -18,29 +20,50 @@ type Map<K, V> = quick_cache::sync::Cache<K, V, ByBytes, BuildHasherDefault<IdHa
 pub(crate) struct Cache {
     pub(crate) blocks: Map<(ObjectId, usize), Arc<Block>>,
     pub(crate) indexes: Map<ObjectId, Arc<BlockIndex>>,
+    /// Cached blocks that were found through their runs.
+    pub(crate) shortcut_hits: StripedSum,
+    /// The indexes that their runs hold, and the most that they may.
+    pinned_bytes: AtomicUsize,
+    pinned_limit: usize,
 }
 
 impl Cache {
-    pub(crate) fn new(bytes: usize) -> Self {
+    pub(crate) fn new(bytes: usize, pinned_limit: usize) -> Self {
         let shards = (bytes >> 24).clamp(1, 16).next_power_of_two();
-        let cache = Self { blocks: map(bytes, shards), indexes: map(bytes, 1) };
+        let (blocks, indexes) = (map(bytes, shards), map(bytes, 1));
+        let shortcut_hits = StripedSum::default();
+        let cache = Self { blocks, indexes, shortcut_hits, pinned_bytes: 0.into(), pinned_limit };
         cache.resize(bytes);
         cache
     }
 
     /// Indexes come first, up to two thirds: without its index a block costs two reads.
     pub(crate) fn resize(&self, bytes: usize) {
-        self.indexes.set_capacity(bytes as u64 / 3 * 2);
-        self.blocks.set_capacity((bytes as u64).saturating_sub(self.indexes.weight()));
+        let pinned = self.pinned_bytes.load(Relaxed);
+        self.indexes.set_capacity((bytes / 3 * 2).saturating_sub(pinned) as u64);
+        let rest = bytes.saturating_sub(pinned) as u64;
+        self.blocks.set_capacity(rest.saturating_sub(self.indexes.weight()));
     }
 
     pub(crate) fn bytes(&self) -> u64 {
-        self.blocks.weight() + self.indexes.weight()
+        self.blocks.weight() + self.indexes.weight() + self.pinned_bytes.load(Relaxed) as u64
+    }
+
+    /// Counts an index that its run will hold, and says whether there was room for it.
+    pub(crate) fn try_pin(&self, index: &BlockIndex) -> bool {
+        let add =
+            |old: usize| Some(old + index.memory_bytes()).filter(|new| *new <= self.pinned_limit);
+        self.pinned_bytes.try_update(Relaxed, Relaxed, add).is_ok()
+    }
+
+    pub(crate) fn unpin(&self, index: &BlockIndex) {
+        self.pinned_bytes.fetch_sub(index.memory_bytes(), Relaxed);
     }
 
     /// How often a block or an index was found, and how often not.
     pub(crate) fn hits_and_misses(&self) -> (u64, u64) {
-        (self.blocks.hits() + self.indexes.hits(), self.blocks.misses() + self.indexes.misses())
+        let hits = self.blocks.hits() + self.indexes.hits() + self.shortcut_hits.sum();
+        (hits, self.blocks.misses() + self.indexes.misses())
     }
 
     pub(crate) fn forget(&self, run: ObjectId, blocks: usize) {

@@ -14,7 +14,7 @@ mod space;
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use fewsync_disk::sync::Mutex;
 use fewsync_disk::{AlignedBuf, DirLock, File, PAGE_BYTES, Process, SyncSite};
@@ -48,6 +48,8 @@ pub(crate) struct Store {
     pub(crate) budget: Budget,
     pub(crate) pool: Arc<Pool>,
     pub(crate) cache: Cache,
+    /// Whether anything has been looked up since the opening.
+    has_readers: AtomicBool,
     free_map: Mutex<FreeMap>,
     /// The page after the end that was last synced, or 0 if the file has not grown since. It stays
     /// unwritten until the next sync, so that no extent of the file system's spans that end.
@@ -76,7 +78,8 @@ impl Store {
             reserve,
             budget,
             pool: Pool::new(budget.cache_bytes(0)),
-            cache: Cache::new(budget.cache_bytes(0)),
+            cache: Cache::new(budget.cache_bytes(0), budget.pinned_index_bytes()),
+            has_readers: false.into(),
             free_map: Mutex::new(free_map),
             gap: 0.into(),
             noted_free_bytes: 0.into(),
@@ -98,6 +101,24 @@ impl Store {
     /// Gives the cache what the memtables do not hold now.
     pub(crate) fn rebalance(&self) {
         self.cache.resize(self.budget.cache_bytes(self.pool.memtable_bytes()));
+    }
+
+    /// Whether the cache could hold about all of the data file.
+    #[inline]
+    pub(crate) fn fits_in_budget(&self) -> bool {
+        self.file.size() <= self.budget.total as u64
+    }
+
+    #[inline]
+    pub(crate) fn has_readers(&self) -> bool {
+        self.has_readers.load(Relaxed)
+    }
+
+    pub(crate) fn note_reader(&self) {
+        // Readers would contend for a flag that each of them wrote.
+        if !self.has_readers() {
+            self.has_readers.store(true, Relaxed);
+        }
     }
 
     /// Shrinks the cache by `bytes` for as long as the result lives.

@@ -87,6 +87,12 @@ pub(crate) struct Buffer {
     charge: Charge,
 }
 
+impl Buffer {
+    pub(crate) fn pool(&self) -> &Arc<Pool> {
+        &self.charge.pool
+    }
+}
+
 impl Deref for Buffer {
     type Target = [u8];
 

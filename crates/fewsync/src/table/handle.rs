@@ -120,6 +120,11 @@ impl<'a> TableMut<'a> {
                 );
                 return Err(Error::invalid(message).in_table(name));
             }
+            for name in scan.columns.unwrap_or_default() {
+                table.column(name)?;
+            }
+            // A row's value is needed only to find its index entries.
+            let scan = scan.with_columns(table.indexes.is_empty().then_some(&[]));
             let mut count = 0;
             for row in locking(session, table, Lock::exclusive()).rows(&scan)? {
                 let row = row?;

@@ -106,7 +106,7 @@ impl Build<'_> {
     }
 
     fn leaves(&self, index: &IndexDef, sorted: Sorted) -> Result<Vec<Arc<Leaf>>> {
-        let leaves = sorted.into_leaves(self.store, self.workers)?;
+        let leaves = sorted.into_leaves(self.store, self.workers, &index.style())?;
         let mut unique = UniqueCheck::new(self.table, index);
         for leaf in leaves.iter().filter(|_| index.unique) {
             Merge::of_runs(&leaf.runs)?.drain(|key, _| unique.next(key.bytes).map(|()| true))?;

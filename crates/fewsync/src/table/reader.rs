@@ -6,14 +6,17 @@ use serde::Serialize;
 
 use super::bound::Order;
 use super::row::{RowIter, Shape};
+use super::writer::find;
 use super::{Row, Scan};
 use crate::catalog::encoder::Encoder;
 use crate::catalog::{Schema, TableDef};
+use crate::ids::TreeId;
+use crate::lsm::run::{Content, Found};
 use crate::range::{Direction, KeyRange};
 use crate::version::{Batch, BatchCursor, PinnedVersion};
 use crate::{Error, ErrorKind, Result};
 
-/// How many rows an index scan fetches at a time.
+/// How many rows an index scan fetches at a time, unless fewer fill a batch.
 const FETCHED_ROWS: usize = 32;
 
 /// A table as one snapshot sees it.
@@ -50,7 +53,16 @@ impl Table {
 
     /// The row with this primary key.
     pub fn get(&self, key: impl Serialize) -> Result<Option<Row>> {
-        Ok(self.get_many([key])?.pop().flatten())
+        self.find_one(&key).map_err(|error| error.in_table(&self.table.name))
+    }
+
+    fn find_one(&self, key: &impl Serialize) -> Result<Option<Row>> {
+        let mut encoder = Encoder::default();
+        encoder.encode_key(&self.table, key)?;
+        let found = find(&self.table, &encoder, |key| self.pin.find(self.table.id, key))?;
+        let Some((key, value)) = found else { return Ok(None) };
+        Row::of_content(&self.table, key.as_deref().unwrap_or(&encoder.key), value.content())
+            .map(Some)
     }
 
     /// The row for each key. Blocks that are not cached are read in parallel.
@@ -83,13 +95,17 @@ impl Table {
                 }
             }
         }
-        let mut rows = Shape::whole(&self.table).found(keys.iter().map(|key| &key[..]), &values)?;
+        let mut batch = Batch::with_capacity(values.len());
+        for (key, value) in keys.iter().zip(&values) {
+            value.as_ref().map_or(Ok(()), |value| batch.push(key, value.content()))?;
+        }
+        let mut rows = Shape::whole(&self.table).rows(batch);
         Ok(values.iter().map(|value| value.as_ref().and_then(|_| rows.next())).collect())
     }
 
     #[inline]
-    fn values(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>> {
-        self.pin.get_many(self.table.id, keys)
+    fn values(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Found>>> {
+        self.pin.find_many(self.table.id, keys)
     }
 
     /// The rows that `scan` describes.
@@ -97,16 +113,27 @@ impl Table {
         self.rows(&scan)
     }
 
-    /// The number of rows. It reads them all.
+    /// The number of rows. It reads every key, and no large value.
     pub fn count(&self) -> Result<u64> {
         let mut count = 0;
         BatchCursor::new(Arc::clone(&self.pin), self.table.id, KeyRange::default(), None)
+            .keys_only(true)
             .for_each(|_, _| {
                 count += 1;
                 Ok(())
             })
             .map_err(|error| error.in_table(&self.table.name))?;
         Ok(count)
+    }
+
+    /// About how many rows `scan` would give, as [`Tree::estimate_count`](crate::Tree::estimate_count) guesses it.
+    pub fn estimate_count(&self, scan: Scan<'_>) -> Result<u64> {
+        let estimate = || {
+            let (tree, range) = self.keys_of(&scan, self.index_of(&scan)?)?;
+            let count = self.pin.estimate_count(tree, &range)?;
+            Ok(scan.limit.map_or(count, |limit| count.min(limit as u64)))
+        };
+        estimate().map_err(|error| in_scan(error, &self.table, scan.index))
     }
 
     /// What its rows take of the data file. Changes since the last checkpoint do not count.
@@ -123,11 +150,27 @@ impl Table {
         self.open_rows(scan).map_err(|error| in_scan(error, &self.table, scan.index))
     }
 
-    fn open_rows(&self, scan: &Scan<'_>) -> Result<Rows> {
+    fn index_of(&self, scan: &Scan<'_>) -> Result<Option<usize>> {
+        scan.index.map(|name| self.table.index(name)).transpose()
+    }
+
+    /// The tree that a scan walks, and the part of it.
+    #[inline]
+    fn keys_of(&self, scan: &Scan<'_>, index: Option<usize>) -> Result<(TreeId, KeyRange)> {
         let table = &self.table;
-        let index = scan.index.map(|name| table.index(name)).transpose()?;
         let (tree, leading) =
             index.map_or((table.id, &[][..]), |n| (table.indexes[n].id, &table.indexes[n].columns));
+        let first_key = |range| {
+            let cursor = BatchCursor::new(Arc::clone(&self.pin), tree, range, Some(1));
+            let batch = cursor.keys_only(true).next_batch(Direction::Forward)?;
+            Ok(batch.map(|batch| batch.entry(0).0.to_vec()))
+        };
+        Ok((tree, scan.range(&Order { table, leading, first_key: &first_key })?))
+    }
+
+    fn open_rows(&self, scan: &Scan<'_>) -> Result<Rows> {
+        let (table, index) = (&self.table, self.index_of(scan)?);
+        let leading = index.map_or(&[][..], |index| &table.indexes[index].columns);
         let columns = match scan.columns {
             Some(names) => names.iter().map(|name| table.column(name)).collect::<Result<_>>()?,
             None => Shape::whole(table).columns,
@@ -135,19 +178,18 @@ impl Table {
         // A lock that was asked for is on the row, so the row must be read.
         let covers = !self.locks_rows
             && columns.iter().all(|column| leading.contains(column) || table.key.contains(column));
-        let first_key = |range| {
-            let mut cursor = BatchCursor::new(Arc::clone(&self.pin), tree, range, Some(1));
-            Ok(cursor.next_batch(Direction::Forward)?.map(|batch| batch.entry(0).0.to_vec()))
-        };
-        let range = scan.range(&Order { table, leading, first_key: &first_key })?;
+        let (tree, range) = self.keys_of(scan, index)?;
+        let shape = Shape::new(table, index.filter(|_| covers), columns);
+        let source = BatchCursor::new(Arc::clone(&self.pin), tree, range, scan.limit);
         Ok(Rows {
-            source: BatchCursor::new(Arc::clone(&self.pin), tree, range, scan.limit),
+            source: source.keys_only(shape.keys_only),
             direction: scan.direction(),
-            shape: Shape::new(table, index.filter(|_| covers), columns),
+            shape,
             fetch: index.filter(|_| !covers).map(|index| Fetch {
                 index,
                 entries: Batch::default(),
                 done: 0,
+                rows_at_once: FETCHED_ROWS,
             }),
             ready: RowIter::default(),
             failed: false,
@@ -178,6 +220,7 @@ struct Fetch {
     index: usize,
     entries: Batch,
     done: usize,
+    rows_at_once: usize,
 }
 
 impl Rows {
@@ -191,19 +234,30 @@ impl Rows {
         }
         let (table, pin) = (&self.shape.table, &self.source.pin);
         let index = &table.indexes[fetch.index];
-        let numbers = fetch.done..fetch.entries.len().min(fetch.done + FETCHED_ROWS);
-        fetch.done = numbers.end;
+        let numbers = fetch.done..fetch.entries.len().min(fetch.done + fetch.rows_at_once);
         let key_of = |number| Ok(index.split_entry(table, fetch.entries.entry(number).0)?.1);
         let keys = numbers.map(key_of).collect::<Result<Vec<_>>>()?;
-        let values = pin.get_many(table.id, &keys)?;
-        if values.contains(&None) {
-            let message = format!(
-                "index {:?} of table {:?} has an entry with no row",
-                index.name, table.name
-            );
-            return Err(Error::new(ErrorKind::Damaged, message));
+        let mut batch = Batch::with_capacity(keys.len());
+        // Large values are read only here, so those that would not fit are left for the next batch.
+        for (key, value) in keys.iter().zip(pin.find_many(table.id, &keys)?) {
+            let value = value.ok_or_else(|| {
+                let (index, table) = (&index.name, &table.name);
+                let message =
+                    format!("index {index:?} of table {table:?} has an entry with no row");
+                Error::new(ErrorKind::Damaged, message)
+            })?;
+            batch.push(
+                key,
+                if self.shape.keys_only { Content::Inline(&[]) } else { value.content() },
+            )?;
+            if batch.is_full() {
+                break;
+            }
         }
-        self.shape.found(keys, &values).map(Some)
+        fetch.done += batch.len();
+        fetch.rows_at_once =
+            if batch.is_full() { batch.len() + 1 } else { FETCHED_ROWS }.min(FETCHED_ROWS);
+        Ok(Some(self.shape.rows(batch)))
     }
 
     #[cold]

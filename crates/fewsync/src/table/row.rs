@@ -22,6 +22,8 @@ pub(super) struct Shape {
     pub(super) columns: SmallVec<[usize; 8]>,
     /// Whether they are the first in an entry, in its order.
     in_order: bool,
+    /// Whether they all lie in an entry's key, so that its value need not be read.
+    pub(super) keys_only: bool,
 }
 
 impl Shape {
@@ -35,7 +37,8 @@ impl Shape {
             None => (&table.key, &table.stored),
         };
         let in_order = first.iter().chain(second).take(columns.len()).eq(&columns);
-        Self { table: Arc::clone(table), index, columns, in_order }
+        let keys_only = index.is_some() || columns.iter().all(|column| table.key.contains(column));
+        Self { table: Arc::clone(table), index, columns, in_order, keys_only }
     }
 
     pub(super) fn whole(table: &Arc<TableDef>) -> Self {
@@ -44,19 +47,6 @@ impl Shape {
 
     pub(super) fn rows(&self, batch: Batch) -> RowIter {
         RowIter { numbers: 0..batch.len(), rows: Some(Arc::new((self.clone(), batch))) }
-    }
-
-    /// A row for each key that has a value.
-    pub(super) fn found<'a>(
-        &self,
-        keys: impl IntoIterator<Item = &'a [u8]>,
-        values: &[Option<Vec<u8>>],
-    ) -> Result<RowIter> {
-        let mut batch = Batch::with_capacity(values.len());
-        for (key, value) in keys.into_iter().zip(values) {
-            value.as_ref().map_or(Ok(()), |value| batch.push(key, Content::Inline(value)))?;
-        }
-        Ok(self.rows(batch))
     }
 }
 
@@ -84,8 +74,15 @@ pub struct Row {
 
 impl Row {
     pub(crate) fn new(table: &Arc<TableDef>, key: &[u8], value: &[u8]) -> Result<Self> {
-        let mut batch = Batch::with_capacity(1);
-        batch.push(key, Content::Inline(value))?;
+        Self::of_content(table, key, Content::Inline(value))
+    }
+
+    pub(super) fn of_content(
+        table: &Arc<TableDef>,
+        key: &[u8],
+        value: Content<'_>,
+    ) -> Result<Self> {
+        let batch = Batch::of_one(key, value)?;
         Ok(Self { rows: Arc::new((Shape::whole(table), batch)), number: 0 })
     }
 
@@ -159,9 +156,11 @@ impl Row {
         &'a self,
         work: impl FnOnce(RowDeserializer<'_, 'a>) -> Result<T>,
     ) -> Result<T> {
-        let (Shape { table, index, columns, .. }, (key, value)) = (&self.rows.0, self.entry());
+        let (Shape { table, index, columns, keys_only, .. }, (key, value)) =
+            (&self.rows.0, self.entry());
         let mut fields = table.null_fields();
         match index {
+            None if *keys_only => _ = table.take_fields(&table.key, key, &mut fields)?,
             None => table.split_row(key, value, &mut fields)?,
             Some(index) => {
                 let key = table.take_fields(&table.indexes[*index].columns, key, &mut fields)?;

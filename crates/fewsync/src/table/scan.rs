@@ -93,7 +93,11 @@ impl<'a> Scan<'a> {
     /// Gives only these columns, in this order. If the index and the primary key hold them all, the
     /// table itself is never read.
     pub fn columns(self, names: &'a [&'a str]) -> Self {
-        Self { columns: Some(names), ..self }
+        self.with_columns(Some(names))
+    }
+
+    pub(super) fn with_columns(self, columns: Option<&'a [&'a str]>) -> Self {
+        Self { columns, ..self }
     }
 
     pub(super) fn direction(&self) -> Direction {

@@ -7,6 +7,7 @@ use crate::catalog::encoder::Encoder;
 use crate::catalog::encoding::{self, AFTER, NULL};
 use crate::catalog::{IndexKeys, TableDef};
 use crate::commit::Op;
+use crate::lsm::run::Probe;
 use crate::range::{Direction, KeyRange};
 use crate::txn::Session;
 use crate::version::{BatchCursor, Expect, PinnedVersion};
@@ -24,7 +25,7 @@ pub(super) struct RowWriter<'a> {
 }
 
 /// A row's key, if it is not the one that was given, and its value.
-type Found = (Option<Vec<u8>>, Vec<u8>);
+type Match<Value> = (Option<Vec<u8>>, Value);
 
 /// Which other rows a write may displace.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,11 +36,11 @@ pub(super) enum Displace {
 }
 
 /// The row that the encoder's key means.
-pub(super) fn find(
+pub(super) fn find<Value>(
     table: &TableDef,
     encoder: &Encoder,
-    get: impl Fn(&[u8]) -> Result<Option<Vec<u8>>>,
-) -> Result<Option<Found>> {
+    get: impl Fn(&[u8]) -> Result<Option<Value>>,
+) -> Result<Option<Match<Value>>> {
     let get = |key: &[u8]| get(key).map_err(|error| error.in_table(&table.name));
     if let Some(value) = get(&encoder.key)? {
         return Ok(Some((None, value)));
@@ -95,7 +96,7 @@ impl RowWriter<'_> {
             let is_seen = |seen: &Arc<PinnedVersion>| Ok(seen.get(id, key)?.is_some());
             return Err(session.confirm(error, is_seen));
         }
-        let rivals = self.rivals(displace)?;
+        let rivals = self.rivals(displace, old.as_deref())?;
 
         let (table, session, key) = (self.table, &mut *self.session, &self.encoder.key[..]);
         let old = old.as_deref().map(|old| indexed_part(table, key, old)).transpose()?;
@@ -126,19 +127,29 @@ impl RowWriter<'_> {
     }
 
     /// The keys and indexed parts of the other rows that have this one's values in a unique index.
-    fn rivals(&mut self, displace: Displace) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
+    /// `replaced` is the value of the row with its key.
+    fn rivals(
+        &mut self,
+        displace: Displace,
+        replaced: Option<&[u8]>,
+    ) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
         let (table, session, mut rivals) = (self.table, &mut *self.session, Vec::new());
         if !table.indexes.iter().any(|index| index.unique) {
             return Ok(rivals);
         }
-        let mut entries = IndexKeys::default();
+        let (mut entries, mut old_entries) = (IndexKeys::default(), IndexKeys::default());
         entries.derive(table, &self.encoder.key, Some(self.encoder.value()))?;
-        for (index, (_, entry)) in
-            table.indexes.iter().zip(entries.iter()).filter(|(index, _)| index.unique)
-        {
+        old_entries.derive(table, &self.encoder.key, replaced)?;
+        for (number, (index, (_, entry))) in table.indexes.iter().zip(entries.iter()).enumerate() {
+            // Values that the row has already can be no other's.
+            if !index.unique || old_entries.get(number).is_some_and(|(_, old)| old == entry) {
+                continue;
+            }
             let (values, key, false) = index.split_entry(table, entry)? else { continue };
             let range = KeyRange { start: values.to_vec(), end: Some([values, &[AFTER]].concat()) };
-            // The lock keeps other transactions from giving a row these values meanwhile.
+            if !session.claim_prefix(index.id, &range, Probe::for_prefix(values, &*index.values))? {
+                continue;
+            }
             let pin = session.view(Some((Lock::exclusive(), None)));
             let found =
                 BatchCursor::new(pin, index.id, range, Some(1)).next_batch(Direction::Forward)?;

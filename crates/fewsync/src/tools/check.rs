@@ -8,7 +8,7 @@ use fewsync_log::Log;
 use crate::catalog::{IndexKeys, TableDef, UniqueCheck};
 use crate::ids::TreeId;
 use crate::lsm::leaves::Leaves;
-use crate::lsm::run::{KeyHash, Reading, Run, RunCursor};
+use crate::lsm::run::{Filtered, Probe, Reading, Run, RunCursor};
 use crate::range::{Direction, KeyRange, is_before};
 use crate::version::{BatchCursor, PinnedVersion};
 use crate::{Database, ErrorKind, Result};
@@ -69,7 +69,8 @@ fn check(pin: &Arc<PinnedVersion>) -> Result<CheckReport> {
     for (tree, leaves) in &base.directory {
         let name = pin.catalog.describe(*tree).or_else(|| dropped(*tree));
         let name = name.ok_or_else(|| damage(pin, &format!("tree {} is in no schema", tree.0)))?;
-        check_leaves(leaves).map_err(|error| in_tree(error.within(name), pin, *tree))?;
+        let checked = check_leaves(leaves, &pin.catalog.style(*tree).filtered);
+        checked.map_err(|error| in_tree(error.within(name), pin, *tree))?;
         report.bytes += leaves.disk_bytes();
     }
     drop((version, base));
@@ -83,14 +84,11 @@ fn check(pin: &Arc<PinnedVersion>) -> Result<CheckReport> {
 
 /// Names the table and the index that `tree` belongs to, if it is part of one.
 fn in_tree(error: crate::Error, pin: &PinnedVersion, tree: TreeId) -> crate::Error {
-    for table in pin.catalog.tables() {
-        if let Some(index) = table.indexes.iter().find(|index| index.id == tree) {
-            return error.in_table(&table.name).in_index(&index.name);
-        } else if table.id == tree {
-            return error.in_table(&table.name);
-        }
+    match (pin.catalog.index_by_id(tree), pin.catalog.table_by_id(tree)) {
+        (Some((table, index)), _) => error.in_table(&table.name).in_index(&index.name),
+        (None, Ok(table)) => error.in_table(&table.name),
+        (None, Err(_)) => error,
     }
-    error
 }
 
 fn damage(pin: &PinnedVersion, cause: &str) -> crate::Error {
@@ -98,20 +96,20 @@ fn damage(pin: &PinnedVersion, cause: &str) -> crate::Error {
     fewsync_disk::Error::new(kind, path, format!("damaged: {cause}")).into()
 }
 
-fn check_leaves(leaves: &Leaves) -> Result<()> {
+fn check_leaves(leaves: &Leaves, filtered: &Filtered) -> Result<()> {
     for (number, leaf) in leaves.iter().enumerate() {
         for run in &leaf.runs {
             if *run.first < *leaves.start_of(number) || !is_before(&run.last, leaves.end_of(number))
             {
                 return Err(run.damage(0, "a run lies outside its leaf"));
             }
-            check_run(run)?;
+            check_run(run, filtered)?;
         }
     }
     Ok(())
 }
 
-fn check_run(run: &Run) -> Result<()> {
+fn check_run(run: &Run, filtered: &Filtered) -> Result<()> {
     run.verify_index_and_filter()?;
     let mut cursor = RunCursor::new(run, Reading::Bulk);
     let (mut entries, mut tombstones) = (0, 0);
@@ -123,7 +121,7 @@ fn check_run(run: &Run) -> Result<()> {
         if !in_order || !cursor.agrees_with_index() {
             return Err(cursor.damage("a key is out of order"));
         }
-        if !run.passes_filter(KeyHash::of(key))? {
+        if !run.passes_filter(filtered.probe(key).unwrap_or(Probe::for_key(key)))? {
             return Err(cursor.damage("a key is missing from its run's filter"));
         }
         key.clone_into(&mut last);

@@ -17,6 +17,7 @@ use crate::catalog::{Catalog, Definition, IndexKeys, TableDef, encoding};
 use crate::commit::{Counter, FinishedChanges, Op, PendingCommit, Savepoint, WriteSet};
 use crate::engine::Engine;
 use crate::ids::{Seq, TreeId};
+use crate::lsm::run::Probe;
 use crate::range::KeyRange;
 use crate::version::{CommittedReads, Expect, Overlay, PinnedVersion, Version};
 use crate::{Error, Result};
@@ -133,17 +134,12 @@ impl Concurrent {
         }
     }
 
-    /// What the transaction itself has made of a key of the catalog, if anything.
-    fn own_definition(&self, key: &[u8]) -> Result<Option<Option<Vec<u8>>>> {
-        let Version { memtable, seq, .. } = &self.changes.version;
-        let Some(changes) = memtable.get(&TreeId::CATALOG) else { return Ok(None) };
-        changes.get(crate::key::KeyRef::new(key), *seq)
-    }
-
     /// Whether the transaction has defined or dropped `name`.
     fn has_altered(&self, name: &str) -> bool {
+        let Version { memtable, seq, .. } = &self.changes.version;
+        let Some(changes) = memtable.get(&TreeId::CATALOG) else { return false };
         Catalog::definition_key(name)
-            .and_then(|key| self.own_definition(&key))
+            .and_then(|key| changes.find(Probe::for_key(&key), *seq))
             .is_ok_and(|own| own.is_some())
     }
 
@@ -203,6 +199,17 @@ impl Concurrent {
     ) -> Result<Option<Vec<u8>>> {
         self.locker.lock(tree, Target::Key(key.into()), lock)?;
         self.locker.read_newest(&self.changes.version, |newest| newest.get(tree, key, expect))
+    }
+
+    /// Locks `range`, which is the keys with the probe's prefix, and says whether there may be any.
+    pub(super) fn claim_prefix(
+        &self,
+        tree: TreeId,
+        range: &KeyRange,
+        probe: Probe<'_>,
+    ) -> Result<bool> {
+        self.locker.lock(tree, Target::Range(Cow::Borrowed(range)), Lock::exclusive())?;
+        self.locker.read_newest(&self.changes.version, |all| all.may_have_prefix(tree, probe))
     }
 
     pub(super) fn view(

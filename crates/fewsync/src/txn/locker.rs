@@ -184,7 +184,7 @@ impl Locker {
             Ok(()) => return Ok(()),
             Err(Refusal::Taken) => {
                 let message = format!(
-                    "another transaction kept its lock on {} for longer than this one would wait",
+                    "another transaction, open or prepared, has a lock on {}, and this one may wait no longer",
                     subject()
                 );
                 Error::new(ErrorKind::LockTimeout, message)

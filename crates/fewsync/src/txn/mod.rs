@@ -149,6 +149,16 @@ impl Transactions {
         stats
     }
 
+    /// Ends once each awaited commit so far has its place in the log. One whose future was dropped
+    /// goes on, and its caller has no other way to wait for it.
+    pub(crate) async fn catch_up_async(&self) -> Result<()> {
+        self.orderer.catch_up().await
+    }
+
+    pub(crate) fn catch_up(&self) -> Result<()> {
+        wait::block_on(self.catch_up_async(), None).expect("there is no timeout")
+    }
+
     pub(crate) fn close(&self) -> Result<()> {
         retry::check_not_inside(self)?;
         self.orderer.stop();

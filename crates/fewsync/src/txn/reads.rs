@@ -9,7 +9,7 @@ use super::{Lock, Target};
 use crate::Result;
 use crate::catalog::TableDef;
 use crate::ids::TreeId;
-use crate::lsm::run::Content;
+use crate::lsm::run::{Content, Found};
 use crate::version::{Batch, CommittedReads, Expect, Overlay, PinnedVersion, Request, Version};
 
 /// How many entries a scan that skips locked ones looks at in one go.
@@ -22,14 +22,9 @@ const ALWAYS_VALID: &dyn Fn() -> bool = &|| true;
 pub(super) struct SnapshotReads(pub(super) Arc<PinnedVersion>);
 
 impl CommittedReads for SnapshotReads {
-    fn get_many(
-        &self,
-        own: &Version,
-        tree: TreeId,
-        keys: &[&[u8]],
-    ) -> Result<Vec<Option<Vec<u8>>>> {
+    fn find_many(&self, own: &Version, tree: TreeId, keys: &[&[u8]]) -> Result<Vec<Option<Found>>> {
         let (resources, committed) = (&**self.0.resources, &*self.0.version()?);
-        Overlay { resources, committed, own: Some(own) }.get_many(tree, keys)
+        Overlay { resources, committed, own: Some(own) }.find_many(tree, keys)
     }
 
     fn fill(&self, own: &Version, request: Request<'_>, batch: &mut Batch) -> Result<bool> {
@@ -125,15 +120,17 @@ impl LockingReads {
         let (Request { tree, direction, .. }, mut rest) = (request, request.range.clone());
         while !rest.is_empty() {
             let mut candidates = Batch::with_capacity(CANDIDATES);
-            let ahead = Request { range: &rest, wanted: CANDIDATES, ..request };
+            let ahead = Request { range: &rest, wanted: CANDIDATES, keys_only: true, ..request };
             let look = |newest: Overlay<'_>| newest.fill(ahead, &mut candidates, ALWAYS_VALID);
             let more = self.locker.read_newest(own, look)?;
             for (key, _) in candidates.entries() {
-                let get = |newest: Overlay<'_>| newest.get(tree, key, Expect::Present);
+                let get = |newest: Overlay<'_>| newest.find(tree, key, Expect::Present);
                 if self.lock_entry(tree, key)?
                     && let Some(value) = self.locker.read_newest(own, get)?
                 {
-                    return batch.push(key, Content::Inline(&value)).map(|()| true);
+                    let content =
+                        if request.keys_only { Content::Inline(&[]) } else { value.content() };
+                    return batch.push(key, content).map(|()| true);
                 }
             }
             match candidates.last_key() {
@@ -146,14 +143,9 @@ impl LockingReads {
 }
 
 impl CommittedReads for LockingReads {
-    fn get_many(
-        &self,
-        own: &Version,
-        tree: TreeId,
-        keys: &[&[u8]],
-    ) -> Result<Vec<Option<Vec<u8>>>> {
+    fn find_many(&self, own: &Version, tree: TreeId, keys: &[&[u8]]) -> Result<Vec<Option<Found>>> {
         let locked = keys.iter().map(|key| self.lock_key(tree, key)).collect::<Result<Vec<_>>>()?;
-        let values = self.locker.read_newest(own, |newest| newest.get_many(tree, keys))?;
+        let values = self.locker.read_newest(own, |newest| newest.find_many(tree, keys))?;
         Ok(values.into_iter().zip(locked).map(|(value, locked)| value.filter(|_| locked)).collect())
     }
 

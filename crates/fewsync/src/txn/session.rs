@@ -13,7 +13,9 @@ use super::{Canceller, Lock, Mode, Target, TransactionId, Transactions};
 use crate::catalog::{Catalog, TableDef};
 use crate::commit::{Counter, Op, PendingCommit, Savepoint, WriteGuard, WriteSet};
 use crate::ids::TreeId;
-use crate::version::{Expect, PinnedVersion, Resources};
+use crate::lsm::run::Probe;
+use crate::range::KeyRange;
+use crate::version::{Expect, Overlay, PinnedVersion, Resources};
 use crate::{Error, Result};
 
 pub(crate) struct Session {
@@ -199,6 +201,22 @@ impl Session {
         match &self.kind {
             Kind::Exclusive(own) => own.guard.get(tree, key, expect),
             Kind::Concurrent(own) => own.get_locked(tree, key, Lock::exclusive(), expect),
+        }
+    }
+
+    /// Keeps others from adding keys in `range`, which are those with the probe's prefix. False if there are none.
+    pub(crate) fn claim_prefix(
+        &self,
+        tree: TreeId,
+        range: &KeyRange,
+        probe: Probe<'_>,
+    ) -> Result<bool> {
+        match &self.kind {
+            Kind::Exclusive(own) => {
+                own.guard.check_process()?;
+                Overlay::of(&own.guard.resources, &own.guard.version).may_have_prefix(tree, probe)
+            }
+            Kind::Concurrent(own) => own.claim_prefix(tree, range, probe),
         }
     }
 

@@ -1,5 +1,6 @@
 //! A cursor that copies entries out a batch at a time, and holds nothing of the engine in between.
 
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use super::{PinnedVersion, Request};
@@ -22,8 +23,21 @@ pub(crate) struct Batch {
 
 impl Batch {
     pub(crate) fn with_capacity(entries: usize) -> Self {
-        let bytes = Vec::with_capacity((entries * 48).min(MAX_BATCH_BYTES + 1024));
-        Self { bytes, ends: Vec::with_capacity(entries) }
+        let mut batch = Self::default();
+        batch.reserve(entries);
+        batch
+    }
+
+    pub(crate) fn of_one(key: &[u8], content: Content<'_>) -> Result<Self> {
+        let inline_bytes = if let Content::Inline(value) = content { value.len() } else { 0 };
+        let bytes = Vec::with_capacity(key.len() + inline_bytes.min(MAX_BATCH_BYTES));
+        let mut batch = Self { bytes, ends: Vec::with_capacity(1) };
+        batch.push(key, content).map(|()| batch)
+    }
+
+    fn reserve(&mut self, entries: usize) {
+        self.bytes.reserve((entries * 48).min(MAX_BATCH_BYTES + 1024));
+        self.ends.reserve(entries);
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -32,6 +46,7 @@ impl Batch {
 
     pub(crate) fn clear(&mut self) {
         self.bytes.clear();
+        self.bytes.shrink_to(2 * MAX_BATCH_BYTES);
         self.ends.clear();
     }
 
@@ -67,11 +82,13 @@ impl Batch {
 pub(crate) struct BatchCursor {
     pub(crate) pin: Arc<PinnedVersion>,
     tree: TreeId,
-    /// What has not been read from either end. `None` once that is nothing.
-    range: Option<KeyRange>,
+    /// What has not been read from either end, unless the walk `is_over`.
+    range: KeyRange,
+    is_over: bool,
     /// How many more entries may be read.
     limit: usize,
     batch_entries: usize,
+    keys_only: bool,
 }
 
 impl BatchCursor {
@@ -83,27 +100,51 @@ impl BatchCursor {
     ) -> Self {
         let first = if pin.locks_reads() { 1 } else { FIRST_BATCH_ENTRIES };
         let batch_entries = limit.map_or(first, |limit| limit.min(256));
-        Self { pin, tree, range: Some(range), limit: limit.unwrap_or(usize::MAX), batch_entries }
+        let limit = limit.unwrap_or(usize::MAX);
+        Self { pin, tree, range, is_over: false, limit, batch_entries, keys_only: false }
+    }
+
+    /// Has it give empty values, if `keys_only`.
+    pub(crate) fn keys_only(self, keys_only: bool) -> Self {
+        Self { keys_only, ..self }
+    }
+
+    /// Starts a new walk. The last one used `used` entries, and this one probably will too.
+    pub(crate) fn seek<K: AsRef<[u8]>>(&mut self, bounds: impl RangeBounds<K>, used: usize) {
+        self.range.set(bounds);
+        self.is_over = false;
+        self.batch_entries = match used {
+            _ if self.pin.locks_reads() => 1,
+            1..FIRST_BATCH_ENTRIES => used,
+            _ => FIRST_BATCH_ENTRIES,
+        };
     }
 
     /// At least one entry, or `None` at the end. An error is the end too.
     pub(crate) fn next_batch(&mut self, direction: Direction) -> Result<Option<Batch>> {
-        let wanted = self.batch_entries.min(self.limit);
-        let Some(mut range) = self.range.take().filter(|range| wanted > 0 && !range.is_empty())
-        else {
-            return Ok(None);
-        };
-        let mut batch = Batch::with_capacity(wanted);
-        let request = Request { tree: self.tree, range: &range, direction, wanted };
-        let more = self.pin.fill(request, &mut batch)?;
-        let Some((last, _)) = batch.entries().next_back() else { return Ok(None) };
+        let mut batch = Batch::default();
+        Ok(self.refill(direction, &mut batch)?.then_some(batch))
+    }
+
+    /// The same into the memory of an old batch. Says whether there was any entry.
+    pub(crate) fn refill(&mut self, direction: Direction, batch: &mut Batch) -> Result<bool> {
+        let (tree, keys_only, wanted) =
+            (self.tree, self.keys_only, self.batch_entries.min(self.limit));
+        batch.clear();
+        if std::mem::replace(&mut self.is_over, true) || wanted == 0 || self.range.is_empty() {
+            return Ok(false);
+        }
+        batch.reserve(wanted);
+        let request = Request { tree, range: &self.range, direction, wanted, keys_only };
+        let more = self.pin.fill(request, batch)?;
+        let Some(last) = batch.last_key() else { return Ok(false) };
         self.limit -= batch.len();
         self.batch_entries = (batch.len() * 4).min(MAX_BATCH_ENTRIES);
         if more && self.limit > 0 {
-            range.move_past(last, direction);
-            self.range = Some(range);
+            self.range.move_past(last, direction);
+            self.is_over = false;
         }
-        Ok(Some(batch))
+        Ok(true)
     }
 
     /// Visits every remaining entry in ascending order.
@@ -111,7 +152,8 @@ impl BatchCursor {
         mut self,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
-        while let Some(batch) = self.next_batch(Direction::Forward)? {
+        let mut batch = Batch::default();
+        while self.refill(Direction::Forward, &mut batch)? {
             batch.entries().try_for_each(|(key, value)| visit(key, value))?;
         }
         Ok(())

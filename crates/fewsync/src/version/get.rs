@@ -1,12 +1,14 @@
 //! Point reads.
 
-use super::{Overlay, Resources, Version};
+use super::{Base, Overlay, Resources, Version};
 use crate::Result;
 use crate::ids::TreeId;
-use crate::key::KeyRef;
-use crate::lsm::leaves::{DEVICE_READ_HEAT, Leaf};
-use crate::lsm::run::{KeyHash, Reading, RunCursor, fetch_together};
+use crate::lsm::leaves::{DEVICE_READ_HEAT, FILTER_HEAT, Leaf};
+use crate::lsm::run::{Found, Probe, Reading, RunCursor, Settled, fetch_together};
 use crate::range::Direction;
+
+/// What a lookup spends on a memtable's layer that lacks its key, in rough nanoseconds.
+const LAYER_HEAT: u64 = 40;
 
 /// The keys whose blocks are read in one batch.
 const GROUP: usize = 32;
@@ -21,8 +23,7 @@ pub(crate) enum Expect {
 
 /// A key that the memtables did not settle.
 struct Lookup<'a> {
-    number: usize,
-    key: KeyRef<'a>,
+    probe: Probe<'a>,
     leaf: &'a Leaf,
     expect: Expect,
     /// How many of the leaf's runs have been tried or ruled out.
@@ -30,20 +31,40 @@ struct Lookup<'a> {
 }
 
 impl<'a> Lookup<'a> {
+    #[inline]
+    fn new(base: &'a Base, tree: TreeId, probe: Probe<'a>, expect: Expect) -> Option<Self> {
+        let leaf = base.directory.get(&tree)?.leaf_for(probe.key.bytes);
+        Some(Self { probe, leaf, expect, tried: 0 })
+    }
+
     /// A cursor aimed into the next run that may hold the key.
+    #[inline]
     fn aim(&mut self) -> Result<Option<RunCursor<'a>>> {
+        let key = self.probe.key.bytes;
         while let Some(run) = self.leaf.runs.get(self.tried) {
             self.tried += 1;
-            let mut cursor = RunCursor::new(run, Reading::Cached);
             let skips_filter = self.expect == Expect::Present && self.tried == self.leaf.runs.len();
-            if run.may_hold(self.key.bytes)
-                && (skips_filter || run.passes_filter(KeyHash::of(self.key.bytes))?)
-                && cursor.aim(Some(self.key.bytes), Direction::Forward)?
-            {
-                return Ok(Some(cursor));
+            if run.may_hold(key) && (skips_filter || run.passes_filter(self.probe)?) {
+                let mut cursor = RunCursor::new(run, Reading::Cached);
+                if cursor.aim(Some(key), Direction::Forward)? {
+                    return Ok(Some(cursor));
+                }
             }
         }
         Ok(None)
+    }
+
+    /// Searches the block that `cursor` is aimed at, and charges the leaf for what its deltas cost.
+    #[inline]
+    fn land(&self, cursor: &mut RunCursor<'_>, resources: &Resources) -> Result<Settled> {
+        let settled = cursor.find(self.probe.key)?;
+        let heat = match settled {
+            Some(_) => (self.tried as u64 - 1) * FILTER_HEAT,
+            None if self.tried == self.leaf.runs.len() => 0,
+            None => u64::from(cursor.device_reads) * DEVICE_READ_HEAT,
+        };
+        resources.charge_leaf(self.leaf, heat);
+        Ok(settled)
     }
 }
 
@@ -61,61 +82,95 @@ impl Version {
 
 impl Overlay<'_> {
     pub(crate) fn get(self, tree: TreeId, key: &[u8], expect: Expect) -> Result<Option<Vec<u8>>> {
-        let mut found = [None];
-        self.get_group(tree, &[key], expect, &mut found)?;
-        let [found] = found;
-        Ok(found)
+        self.find(tree, key, expect)?.map(Found::into_vec).transpose()
     }
 
-    pub(crate) fn get_many(
+    pub(crate) fn find(self, tree: TreeId, key: &[u8], expect: Expect) -> Result<Option<Found>> {
+        let (base, probe) = (self.committed.base.lease(), Probe::for_key(key));
+        if let Some(settled) = self.find_in_memtables(&base, tree, probe)? {
+            return Ok(settled);
+        }
+        let Some(mut lookup) = Lookup::new(&base, tree, probe, expect) else { return Ok(None) };
+        while let Some(mut cursor) = lookup.aim()? {
+            if let Some(settled) = lookup.land(&mut cursor, self.resources)? {
+                return Ok(settled);
+            }
+        }
+        Ok(None)
+    }
+
+    pub(crate) fn find_many(
         self,
         tree: TreeId,
         keys: &[impl AsRef<[u8]>],
-    ) -> Result<Vec<Option<Vec<u8>>>> {
-        let mut found = vec![None; keys.len()];
-        for (keys, found) in keys.chunks(GROUP).zip(found.chunks_mut(GROUP)) {
-            self.get_group(tree, keys, Expect::Present, found)?;
+    ) -> Result<Vec<Option<Found>>> {
+        let mut found = Vec::from_iter(keys.iter().map(|_| None));
+        for (group, found) in keys.chunks(GROUP).zip(found.chunks_mut(GROUP)) {
+            self.find_group(tree, group, found)?;
+            if keys.len() > GROUP {
+                // Each would keep a whole block in memory.
+                found.iter_mut().flatten().for_each(Found::let_go_of_block);
+            }
         }
         Ok(found)
     }
 
-    fn get_group(
+    fn find_group(
         self,
         tree: TreeId,
         keys: &[impl AsRef<[u8]>],
-        expect: Expect,
-        found: &mut [Option<Vec<u8>>],
+        found: &mut [Option<Found>],
     ) -> Result<()> {
-        let (resources, base) = (self.resources, self.committed.base.get());
-        let mut open = Vec::new();
-        'keys: for (number, key) in keys.iter().enumerate() {
-            let key = KeyRef::new(key.as_ref());
-            for (changes, seq) in self.changes(&base, tree) {
-                if let Some(value) = changes.get(key, seq)? {
-                    found[number] = value;
-                    continue 'keys;
-                }
-            }
-            if let Some(leaves) = base.directory.get(&tree) {
-                let mut lookup =
-                    Lookup { number, key, leaf: leaves.leaf_for(key.bytes), expect, tried: 0 };
-                open.extend(lookup.aim()?.map(|cursor| (lookup, cursor)));
+        let (base, mut open) = (self.committed.base.lease(), Vec::new());
+        for (key, found) in keys.iter().zip(found) {
+            let probe = Probe::for_key(key.as_ref());
+            if let Some(settled) = self.find_in_memtables(&base, tree, probe)? {
+                *found = settled;
+            } else if let Some(mut lookup) = Lookup::new(&base, tree, probe, Expect::Present) {
+                open.extend(lookup.aim()?.map(|cursor| (lookup, cursor, found)));
             }
         }
         while !open.is_empty() {
-            fetch_together(open.iter_mut().map(|(_, cursor)| cursor))?;
-            for (mut lookup, mut cursor) in std::mem::take(&mut open) {
-                if cursor.land_on(lookup.key)? {
-                    found[lookup.number] = cursor.content().to_value()?;
-                } else if let Some(next) = lookup.aim()? {
-                    resources.charge_leaf(
-                        lookup.leaf,
-                        u64::from(cursor.device_reads) * DEVICE_READ_HEAT,
-                    );
-                    open.push((lookup, next));
+            fetch_together(open.iter_mut().map(|(_, cursor, _)| cursor))?;
+            for (mut lookup, mut cursor, found) in std::mem::take(&mut open) {
+                match lookup.land(&mut cursor, self.resources)? {
+                    Some(settled) => *found = settled,
+                    None => open.extend(lookup.aim()?.map(|next| (lookup, next, found))),
                 }
             }
         }
         Ok(())
+    }
+
+    #[inline]
+    fn find_in_memtables(self, base: &Base, tree: TreeId, probe: Probe<'_>) -> Result<Settled> {
+        self.resources.charge_memtable(self.committed, tree, LAYER_HEAT);
+        for (changes, seq) in self.changes(base, tree) {
+            if let Some(settled) = changes.find(probe, seq)? {
+                return Ok(Some(settled));
+            }
+        }
+        Ok(None)
+    }
+
+    /// False if no key begins with the probe's prefix. True may be for one that is deleted.
+    /// Filters mostly settle it without a read.
+    pub(crate) fn may_have_prefix(self, tree: TreeId, probe: Probe<'_>) -> Result<bool> {
+        let (base, prefix) = (self.committed.base.lease(), probe.key.bytes);
+        self.resources.charge_memtable(self.committed, tree, LAYER_HEAT);
+        for (changes, seq) in self.changes(&base, tree) {
+            if changes.has_prefix(probe, seq)? {
+                return Ok(true);
+            }
+        }
+        let Some(leaves) = base.directory.get(&tree) else { return Ok(false) };
+        let from = &leaves[leaves.entered_at(Some(prefix), Direction::Forward)..];
+        let later = from[1..].iter().take_while(|leaf| leaf.start.starts_with(prefix));
+        for run in from[..1].iter().chain(later).flat_map(|leaf| &leaf.runs) {
+            if run.has_prefix(probe)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }

@@ -1,6 +1,7 @@
 //! Versions: unchanging states of the whole database, and the reads of them.
 
 mod batch;
+mod estimate;
 mod get;
 mod overlay;
 mod pinned;
@@ -10,7 +11,6 @@ mod scan;
 
 use std::sync::Arc;
 
-use fewsync_disk::sync::RwLock;
 use fewsync_log::Position;
 
 pub(crate) use batch::{Batch, BatchCursor};
@@ -24,6 +24,7 @@ use crate::catalog::Catalog;
 use crate::ids::{Seq, TreeId};
 use crate::lsm::leaves::Directory;
 use crate::lsm::memtable::{Memtable, TreeChanges};
+use crate::striped::ReadCell;
 
 /// The database as it stood when a memtable was begun. Its content never changes. Its form does:
 /// a checkpoint moves the frozen memtable into the leaves, tree by tree.
@@ -33,24 +34,14 @@ pub(crate) struct Base {
     pub(crate) directory: Directory,
 }
 
-/// The current form of one [`Base`].
-pub(crate) struct BaseCell(RwLock<Arc<Base>>);
-
-impl BaseCell {
-    pub(crate) fn new(base: Base) -> Arc<Self> {
-        Arc::new(Self(RwLock::new(Arc::new(base))))
-    }
-
-    pub(crate) fn get(&self) -> Arc<Base> {
-        Arc::clone(&self.0.read())
-    }
-
-    /// Gives the old form, so that the caller can drop it outside any lock.
-    #[must_use]
-    pub(crate) fn replace(&self, base: Base) -> Arc<Base> {
-        std::mem::replace(&mut self.0.write(), Arc::new(base))
+impl Base {
+    pub(crate) fn into_cell(self) -> Arc<BaseCell> {
+        Arc::new(ReadCell::new(self))
     }
 }
+
+/// The current form of one [`Base`].
+pub(crate) type BaseCell = ReadCell<Base>;
 
 /// One state of the database: the changes up to `seq`, over a base.
 #[derive(Clone)]
@@ -66,7 +57,7 @@ pub(crate) struct Version {
 impl Version {
     /// One with no data, at `seq`.
     pub(crate) fn empty(seq: Seq, catalog: Arc<Catalog>) -> Self {
-        let base = BaseCell::new(Base::default());
+        let base = Base::default().into_cell();
         Self { memtable: Arc::default(), seq, base, catalog, log_end: Position::START }
     }
 

@@ -6,6 +6,7 @@ use super::{Base, Batch, Resources, Version};
 use crate::Result;
 use crate::ids::{Seq, TreeId};
 use crate::lsm::memtable::TreeChanges;
+use crate::lsm::run::Found;
 use crate::range::{Direction, KeyRange};
 
 /// All that one read looks at.
@@ -25,12 +26,13 @@ pub(crate) struct Request<'a> {
     pub(crate) direction: Direction,
     /// The most entries to give.
     pub(crate) wanted: usize,
+    /// Whether to give empty values, and so read no large ones.
+    pub(crate) keys_only: bool,
 }
 
 /// Chooses the committed state under a transaction's `own` changes for each read, and takes its locks.
 pub(crate) trait CommittedReads: Send + Sync {
-    fn get_many(&self, own: &Version, tree: TreeId, keys: &[&[u8]])
-    -> Result<Vec<Option<Vec<u8>>>>;
+    fn find_many(&self, own: &Version, tree: TreeId, keys: &[&[u8]]) -> Result<Vec<Option<Found>>>;
 
     /// Fills the empty `batch`, and says whether more may follow. It gives no entry only at the end.
     fn fill(&self, own: &Version, request: Request<'_>, batch: &mut Batch) -> Result<bool>;

@@ -1,7 +1,7 @@
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 use fewsync_disk::PerProcess;
-use fewsync_disk::sync::RwLock;
 use fewsync_log::Position;
 
 use super::{Batch, BatchCursor, CommittedReads, Expect, Overlay, Request, Resources, Version};
@@ -9,7 +9,9 @@ use crate::catalog::Catalog;
 use crate::ids::{Seq, TreeId};
 use crate::lsm::leaves::LeafWriter;
 use crate::lsm::memtable::{Memtable, Merge};
-use crate::lsm::run::Run;
+use crate::lsm::run::{Found, Run};
+use crate::range::KeyRange;
+use crate::striped::ReadCell;
 use crate::{Error, ErrorKind, Result};
 
 /// A version that snapshots and cursors hold on to. They look through it only during a call, so it
@@ -19,8 +21,9 @@ pub(crate) struct PinnedVersion {
     pub(crate) seq: Seq,
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) log_end: Position,
-    /// `None` once the transaction that it belongs to was rolled back.
-    version: PerProcess<RwLock<Option<Arc<Version>>>>,
+    version: PerProcess<ReadCell<Version>>,
+    /// Set once the transaction that it belongs to was rolled back, and before its changes go.
+    has_ended: AtomicBool,
     /// If there is one, `version` has only a transaction's own changes, and this has the commits.
     committed: Option<PerProcess<Box<dyn CommittedReads>>>,
 }
@@ -41,7 +44,8 @@ impl PinnedVersion {
             seq: version.seq,
             log_end: version.log_end,
             catalog: Arc::clone(&version.catalog),
-            version: PerProcess::owned_by(process, RwLock::new(Some(Arc::new(version)))),
+            version: PerProcess::owned_by(process, ReadCell::new(version)),
+            has_ended: false.into(),
             committed: committed.map(|committed| PerProcess::owned_by(process, committed)),
         })
     }
@@ -49,29 +53,45 @@ impl PinnedVersion {
     /// One whose every read fails: for a forked child, or a transaction that has ended.
     pub(crate) fn ended(resources: &Arc<Resources>) -> Arc<Self> {
         let pin = Self::new(resources, Version::empty(Seq::default(), Arc::default()));
-        pin.replace(None);
+        pin.end();
         pin
     }
 
     pub(crate) fn version(&self) -> Result<Arc<Version>> {
-        self.resources.store.check_process()?;
-        self.version.read().clone().ok_or_else(|| {
-            Error::new(
-                ErrorKind::Closed,
-                "the transaction that this cursor reads was rolled back, or has ended",
-            )
-        })
+        self.check_usable()?;
+        let version = self.version.get();
+        self.check_usable().map(|()| version)
     }
 
-    pub(crate) fn replace(&self, version: Option<Version>) {
-        let _old = std::mem::replace(&mut *self.version.write(), version.map(Arc::new));
+    #[inline]
+    fn check_usable(&self) -> Result<()> {
+        self.resources.store.check_process()?;
+        if self.is_valid() {
+            return Ok(());
+        }
+        let message = "the transaction that this cursor reads was rolled back, or has ended";
+        Err(Error::new(ErrorKind::Closed, message))
+    }
+
+    /// Makes every read fail from now on, and lets go of the data.
+    pub(crate) fn end(&self) {
+        self.has_ended.store(true, SeqCst);
+        drop(self.version.replace(Version::empty(self.seq, Arc::clone(&self.catalog))));
+    }
+
+    /// If it shows just what a checkpoint has written, has it read that in place of its memtable.
+    /// `written` is the version that the freeze made, with the next sequence number.
+    pub(crate) fn catch_up_with(&self, written: &Version) {
+        if self.seq.0 + 1 == written.seq.0 && self.committed.is_none() {
+            let same = Version { seq: self.seq, log_end: self.log_end, ..written.clone() };
+            drop(self.version.replace(same));
+        }
     }
 
     /// Frees its memory by copying its memtable to the data file. A layer is copied once, however
     /// many versions share it.
-    pub(crate) fn move_to_file(&self) -> Result<()> {
+    pub(crate) fn move_to_file(&self, writer: &mut LeafWriter) -> Result<()> {
         let (version, store) = (self.version()?, &self.resources.store);
-        let mut writer = LeafWriter::new(store);
         let mut write = |run: &Arc<Run>| {
             writer.write_delta(
                 &mut Merge::of_runs(std::slice::from_ref(run))?,
@@ -79,14 +99,15 @@ impl PinnedVersion {
                 &mut |_| {},
             )
         };
-        let mut memtable = Memtable::new();
+        let mut memtable = Memtable::default();
         for (tree, changes) in version.memtable.iter() {
             let copy = store
                 .reserve
                 .withheld_from(|| changes.copy_to_file(store, version.seq, &mut write));
-            memtable.insert(*tree, copy?);
+            memtable.insert_mut(*tree, copy?);
         }
-        self.replace(Some(Version { memtable: Arc::new(memtable), ..Version::clone(&version) }));
+        let moved = Version { memtable: Arc::new(memtable), ..Version::clone(&version) };
+        drop(self.version.replace(moved));
         Ok(())
     }
 
@@ -106,22 +127,37 @@ impl PinnedVersion {
         self.version().and_then(committed).ok().and_then(bytes).unwrap_or(0)
     }
 
-    pub(crate) fn get(&self, tree: TreeId, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.read(|version| match &self.committed {
-            None => version.get(&self.resources, tree, key, Expect::Present),
-            Some(committed) => Ok(committed.get_many(version, tree, &[key])?.pop().flatten()),
+    /// See [`Overlay::estimate_count`]. It takes no locks on keys.
+    pub(crate) fn estimate_count(&self, tree: TreeId, range: &KeyRange) -> Result<u64> {
+        self.read(|version| {
+            let below = self.committed.as_ref().map(|committed| committed.version()).transpose()?;
+            let (committed, own) =
+                below.as_deref().map_or((version, None), |it| (it, Some(version)));
+            Ok(Overlay { resources: &self.resources, committed, own }.estimate_count(tree, range))
         })
     }
 
-    pub(crate) fn get_many(
+    pub(crate) fn get(&self, tree: TreeId, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.find(tree, key)?.map(Found::into_vec).transpose()
+    }
+
+    #[inline]
+    pub(crate) fn find(&self, tree: TreeId, key: &[u8]) -> Result<Option<Found>> {
+        self.read(|version| match &self.committed {
+            None => Overlay::of(&self.resources, version).find(tree, key, Expect::Present),
+            Some(committed) => Ok(committed.find_many(version, tree, &[key])?.pop().flatten()),
+        })
+    }
+
+    pub(crate) fn find_many(
         &self,
         tree: TreeId,
         keys: &[impl AsRef<[u8]>],
-    ) -> Result<Vec<Option<Vec<u8>>>> {
+    ) -> Result<Vec<Option<Found>>> {
         self.read(|version| match &self.committed {
-            None => Overlay::of(&self.resources, version).get_many(tree, keys),
+            None => Overlay::of(&self.resources, version).find_many(tree, keys),
             Some(committed) => {
-                committed.get_many(version, tree, &Vec::from_iter(keys.iter().map(AsRef::as_ref)))
+                committed.find_many(version, tree, &Vec::from_iter(keys.iter().map(AsRef::as_ref)))
             }
         })
     }
@@ -139,14 +175,17 @@ impl PinnedVersion {
         self.committed.as_ref().is_some_and(|committed| committed.locks_reads())
     }
 
+    #[inline]
     fn is_valid(&self) -> bool {
-        self.version.read().is_some()
+        !self.has_ended.load(SeqCst)
     }
 
     /// Runs a read, and discards its result if a rollback on another thread overtook it.
+    #[inline]
     fn read<T>(&self, read: impl FnOnce(&Version) -> Result<T>) -> Result<T> {
-        let result = read(&*self.version()?);
-        if self.is_valid() { result } else { self.version().and(result) }
+        self.check_usable()?;
+        let result = read(&self.version.lease());
+        self.check_usable().and(result)
     }
 }
 

@@ -1,11 +1,18 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
+use super::Version;
+use crate::ids::{Seq, TreeId};
 use crate::lsm::dead_spans::DeadSpans;
 use crate::lsm::leaves::{DEVICE_READ_HEAT, Leaf};
 use crate::lsm::memtable::TaskQueue;
 use crate::signal::Signal;
 use crate::store::Store;
+use crate::striped::StripedSum;
+
+/// Beyond this many layers, their heat counts more and more times over. Layers that are too large to
+/// merge pile up, and only a checkpoint then keeps reads from getting slower with the budget.
+const USUAL_LAYERS: u64 = 8;
 
 /// What every version of a database shares: the store, and the means by which readers and writers
 /// ask the background thread for work.
@@ -20,8 +27,10 @@ pub(crate) struct Resources {
     pub(crate) signal: Signal,
     /// Readers have lost enough time on some leaf to pay for merging it.
     pub(crate) has_hot_leaf: AtomicBool,
-    /// The time that scans have lost to the active memtable's layers, in rough nanoseconds.
-    pub(crate) memtable_heat: AtomicU64,
+    /// The time that readers have lost to the active memtable's layers, in rough nanoseconds.
+    memtable_heat: StripedSum,
+    /// The sequence number at which the active memtable began.
+    frozen_at: AtomicU64,
     /// The memtables of concurrent transactions. They draw on the pool, but no spill frees them.
     pub(crate) private_bytes: AtomicUsize,
 }
@@ -35,16 +44,24 @@ impl Resources {
             merges: TaskQueue::default(),
             signal: Signal::default(),
             has_hot_leaf: false.into(),
-            memtable_heat: 0.into(),
+            memtable_heat: StripedSum::default(),
+            frozen_at: 0.into(),
             private_bytes: 0.into(),
         })
     }
 
-    /// The heat at which a checkpoint is worth its cost to the readers. That includes reading what
-    /// is cached again, since the deltas that it leaves will get their leaves merged.
-    pub(crate) fn memtable_heat_limit(&self) -> u64 {
-        let cached_pages = self.store.cache.bytes() / fewsync_disk::PAGE_BYTES as u64;
-        20_000_000 + 30 * self.store.pool.memtable_bytes() as u64 + cached_pages * DEVICE_READ_HEAT
+    /// Whether a checkpoint is worth its cost to the readers. That includes writing what is cached
+    /// again, since the deltas that it leaves will get their leaves merged.
+    pub(crate) fn memtable_is_hot(&self) -> bool {
+        let (heat, least) = (self.memtable_heat.sum(), 20_000_000);
+        let cached_pages = || self.store.cache.bytes() / fewsync_disk::PAGE_BYTES as u64;
+        let writing = 30 * self.store.pool.memtable_bytes() as u64;
+        heat >= least && heat >= least + writing + cached_pages() * DEVICE_READ_HEAT
+    }
+
+    pub(crate) fn note_freeze(&self, seq: Seq) {
+        self.frozen_at.store(seq.0, Ordering::Relaxed);
+        self.memtable_heat.clear();
     }
 
     /// Charges a leaf for work that one run in its place would have spared a reader.
@@ -55,14 +72,19 @@ impl Resources {
         }
     }
 
-    pub(super) fn charge_memtable(&self, nanoseconds: u64) {
+    /// Charges the memtable for a read of `tree` that spent `nanoseconds` on each of its layers.
+    #[inline]
+    pub(super) fn charge_memtable(&self, version: &Version, tree: TreeId, nanoseconds: u64) {
         // The limit moves, so the thread is asked to look at it now and then.
         const LOOK_EVERY: u64 = 1 << 24;
-        if nanoseconds > 0
-            && self.memtable_heat.fetch_add(nanoseconds, Ordering::Relaxed) % LOOK_EVERY
-                + nanoseconds
-                >= LOOK_EVERY
-        {
+        let layers = version.memtable.get(&tree).map_or(0, |changes| changes.layers.len() as u64);
+        // No checkpoint would help a reader of an older memtable.
+        if layers == 0 || version.seq.0 < self.frozen_at.load(Ordering::Relaxed) {
+            return;
+        }
+        let heat = layers * nanoseconds * (1 + layers.saturating_sub(USUAL_LAYERS).pow(2) / 4);
+        if self.memtable_heat.add(heat) % LOOK_EVERY + heat >= LOOK_EVERY {
+            self.store.note_reader();
             self.signal.raise();
         }
     }

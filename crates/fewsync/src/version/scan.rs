@@ -8,7 +8,7 @@ use crate::ids::TreeId;
 use crate::lsm::dead_spans::DeadSpan;
 use crate::lsm::leaves::{DEVICE_READ_HEAT, Leaf, SEEK_HEAT, SKIP_HEAT};
 use crate::lsm::memtable::Merge;
-use crate::lsm::run::Reading;
+use crate::lsm::run::{Content, Reading};
 use crate::range::{Direction, Edge, KeyRange, is_before, min_edge, successor};
 
 /// This many tombstones in a row are worth remembering.
@@ -25,8 +25,9 @@ struct Scan<'a> {
     range: &'a KeyRange,
     direction: Direction,
     wanted: usize,
+    keys_only: bool,
     batch: &'a mut Batch,
-    /// Tombstones since the last live entry.
+    /// Tombstones and deleted ranges since the last live entry.
     streak: u64,
     dead: Option<Arc<DeadSpan>>,
 }
@@ -35,14 +36,25 @@ impl Overlay<'_> {
     /// Adds what `request` asks for to `batch`, and says whether more may follow.
     pub(crate) fn fill(
         self,
-        Request { tree, range, direction, wanted }: Request<'_>,
+        Request { tree, range, direction, wanted, keys_only }: Request<'_>,
         batch: &mut Batch,
         is_valid: &dyn Fn() -> bool,
     ) -> Result<bool> {
         let (streak, dead) = (0, None);
-        let mut scan =
-            Scan { overlay: self, is_valid, tree, range, direction, wanted, batch, streak, dead };
-        let more = scan.run(&self.committed.base.get())?;
+        let mut scan = Scan {
+            overlay: self,
+            is_valid,
+            tree,
+            range,
+            direction,
+            wanted,
+            keys_only,
+            batch,
+            streak,
+            dead,
+        };
+        self.resources.charge_memtable(self.committed, tree, SEEK_HEAT / 2);
+        let more = scan.run(&self.committed.base.lease())?;
         // The next batch goes on from the last key, so one that lies behind would never let it end.
         match batch.len().checked_sub(1) {
             Some(last) if !range.contains(batch.entry(last).0) => {
@@ -104,7 +116,6 @@ impl Scan<'_> {
         let extra_reads = u64::from(merge.device_reads()).saturating_sub(1).min(extra_runs);
         let (complete, skipped) = self.collect(&mut merge)?;
 
-        resources.charge_memtable(in_memory.saturating_sub(1) as u64 * SEEK_HEAT / 2);
         if let Some(leaf) = leaf.filter(|_| extra_runs > 0) {
             let heat =
                 extra_runs * SEEK_HEAT + extra_reads * DEVICE_READ_HEAT + skipped * SKIP_HEAT;
@@ -116,11 +127,14 @@ impl Scan<'_> {
     /// Says whether the batch is complete, and how many tombstones were passed.
     fn collect(&mut self, merge: &mut Merge<'_>) -> Result<(bool, u64)> {
         let mut skipped = 0;
-        while let Some((key, content)) = merge.current() {
+        loop {
+            self.streak += merge.take_leaps();
+            let Some((key, content)) = merge.current() else { return Ok((false, skipped)) };
             if !content.is_tombstone() {
                 if self.streak > 0 {
                     self.end_streak(Some(key.bytes));
                 }
+                let content = if self.keys_only { Content::Inline(&[]) } else { content };
                 self.batch.push(key.bytes, content)?;
                 if self.batch.len() >= self.wanted || self.batch.is_full() {
                     return Ok((true, skipped));
@@ -142,7 +156,6 @@ impl Scan<'_> {
                 self.dead = Some(dead);
             }
         }
-        Ok((false, skipped))
     }
 
     fn span_at(&self, edge: Edge<'_>, direction: Direction) -> Option<Arc<DeadSpan>> {

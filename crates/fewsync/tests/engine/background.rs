@@ -142,6 +142,8 @@ fn pin_much(db: &Database) -> Vec<fewsync::Snapshot> {
     let pin = |key: u8| {
         put(db, [key], [key; 30_000]).unwrap();
         let snapshot = db.snapshot();
+        // Without a later commit, it would turn to what the checkpoint writes.
+        put(db, "later", "").unwrap();
         db.checkpoint().unwrap();
         snapshot
     };

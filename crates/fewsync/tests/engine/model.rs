@@ -289,6 +289,11 @@ fn compare_tree(tree: &Tree, map: &Map, rng: &mut Rng) -> Result<(), Stop> {
     let wanted: Vec<_> = keys.iter().map(|key| map.get(key).map(|value| value.to_vec())).collect();
     expect("a batched get", tree.get_many(&keys)?, wanted)?;
 
+    for key in keys.iter().take(3) {
+        let found = tree.get_ref(key)?;
+        expect("a get", found.as_deref(), map.get(key).map(|value| &value[..]))?;
+    }
+
     let queue = (Bound::Included(b"queue".to_vec()), Bound::Excluded(b"queuf".to_vec()));
     let (range, mut cursor) = match bounds(rng) {
         _ if rng.u8(..3) == 0 => (queue, tree.prefix("queue")),
@@ -307,6 +312,17 @@ fn compare_tree(tree: &Tree, map: &Map, rng: &mut Rng) -> Result<(), Stop> {
             found.as_ref().map(|e| (e.key(), e.value())),
             wanted.map(|(k, v)| (&k[..], &v[..])),
         )?;
+    }
+
+    let range = bounds(rng);
+    cursor.seek(range.clone());
+    let mut wanted = within(map, &range);
+    for _ in 0..rng.usize(..20) {
+        let (found, wanted) = match rng.u8(..100) < backward_percent {
+            true => (cursor.next_back_ref()?, wanted.next_back()),
+            false => (cursor.next_ref()?, wanted.next()),
+        };
+        expect("a scan after a seek", found, wanted.map(|(k, v)| (&k[..], &v[..])))?;
     }
     Ok(())
 }

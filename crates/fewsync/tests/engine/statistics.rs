@@ -76,8 +76,8 @@ fn cache_hits_and_what_a_snapshot_pins_are_counted() {
     let looks = || (db.stats().cache_hits, db.stats().cache_misses);
     let (hits, misses) = looks();
     (0..10).for_each(|_| _ = get(&db, "key"));
-    // Each read needs an index and a block.
-    assert_eq!(looks(), (hits + 18, misses + 2));
+    // The first read needs an index and a block. The index then stays with its run.
+    assert_eq!(looks(), (hits + 9, misses + 2));
 
     let pinned =
         || (db.stats().old_snapshots, db.stats().pinned_disk_bytes, db.stats().pinned_memory_bytes);

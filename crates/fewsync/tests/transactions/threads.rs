@@ -108,3 +108,16 @@ fn workers_that_skip_locked_jobs_take_each_once() {
     taken.sort();
     assert_eq!((taken, db.stats().lock_waits), (jobs, 0));
 }
+
+#[test]
+fn a_sync_covers_a_commit_whose_future_was_dropped() {
+    let disk = SimDisk::new(1);
+    let db = options(&disk).background_threads(true).open("/db").unwrap();
+    for key in 0..100u8 {
+        let mut txn = db.begin().unwrap();
+        txn.tree("t").unwrap().put([key], "").unwrap();
+        drop(txn.commit_async());
+        if key % 2 == 0 { db.sync() } else { pollster::block_on(db.sync_async()) }.unwrap();
+        assert!(db.snapshot().tree("t").unwrap().get([key]).unwrap().is_some());
+    }
+}

@@ -205,6 +205,7 @@ impl<'a, S: Sink> ser::Serializer for Serializer<'a, S> {
         self.serialize_str(variant)
     }
 
+    #[inline]
     fn serialize_newtype_struct<T: Serialize + ?Sized>(
         self,
         name: &'static str,

@@ -7,7 +7,7 @@ mod rollback;
 mod spill;
 mod upkeep;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
 use fewsync_disk::{check_memory, reserve_memory};
@@ -19,7 +19,7 @@ pub(crate) use spill::FinishedChanges;
 use super::{Op, StageId, Staged};
 use crate::catalog::{Catalog, IndexKeys};
 use crate::ids::TreeId;
-use crate::lsm::memtable::TreeChanges;
+use crate::lsm::memtable::Insertion;
 use crate::range::KeyRange;
 use crate::version::{PinnedVersion, Resources, Version, remember_pin};
 use crate::{Error, ErrorKind, Result};
@@ -34,6 +34,9 @@ const MEMORY_CHECK_BYTES: usize = 1 << 20;
 
 /// A record grows to this size without such a check, which spares small transactions a system call.
 const SMALL_RECORD_BYTES: usize = 64 << 10;
+
+/// The least that a record grows by.
+const FIRST_RECORD_BYTES: usize = 512;
 
 /// The next automatic key of a table.
 #[derive(Clone, Copy)]
@@ -63,6 +66,8 @@ pub(crate) struct WriteSet {
     /// Whether any of them stores a row or an entry.
     pub(super) adds: bool,
     pub(crate) counters: BTreeMap<TreeId, Counter>,
+    /// The trees whose heads it has written to, which are all that a rollback must visit.
+    touched: BTreeSet<TreeId>,
     /// Set at the first spill, and kept even if a rollback leaves nothing staged.
     stage: Option<StageId>,
     staged_bytes: u64,
@@ -99,6 +104,7 @@ impl WriteSet {
             record: Vec::new(),
             adds: false,
             counters: BTreeMap::new(),
+            touched: BTreeSet::new(),
             stage: None,
             staged_bytes: 0,
             staged_catalog_ops: Vec::new(),
@@ -174,6 +180,8 @@ impl WriteSet {
         self.record.clear();
         self.record.shrink_to(KEPT_RECORD_BYTES);
         self.savepoints.clear();
+        // Unlike clearing, this keeps a node for the next transaction.
+        while self.touched.pop_last().is_some() {}
         (self.freed_bytes, self.spill_at) = (0, self.limits.spill_bytes);
         if self.stage.take().is_some() {
             (self.staged_bytes, self.staged_catalog_ops, self.last_spill) = (0, Vec::new(), None);
@@ -255,7 +263,8 @@ impl WriteSet {
         let store = &self.resources.store;
         if self.record.len() + bytes < SMALL_RECORD_BYTES && bytes <= self.memory_credit {
             self.memory_credit -= bytes;
-            return Ok(reserve_memory(store.file.path(), &mut self.record, bytes)?);
+            let room = bytes.max(FIRST_RECORD_BYTES);
+            return Ok(reserve_memory(store.file.path(), &mut self.record, room)?);
         }
         self.memory_credit = 0;
         // The change is copied twice: into the record, and into the memtable.
@@ -343,16 +352,17 @@ impl WriteSet {
 
     #[inline]
     fn insert(&mut self, tree: TreeId, key: &[u8], value: Option<&[u8]>) -> Result<()> {
-        let store = &self.resources.store;
-        let changes = match self.version.memtable.get(&tree) {
-            Some(changes) => changes,
-            None => Arc::make_mut(&mut self.version.memtable)
-                .entry(tree)
-                .or_insert(TreeChanges::new(store)),
+        let Some(changes) = self.version.memtable.get(&tree) else {
+            self.add_tree_if_new(tree);
+            return self.insert(tree, key, value);
         };
-        let (added, filled) =
+        let store = &self.resources.store;
+        let Insertion { added_bytes, filled_bytes, previous } =
             changes.head.insert(&store.pool, self.version.seq.advance(), key, value);
-        self.bytes += added;
-        if filled >= store.budget.head_bytes() { self.seal(tree) } else { Ok(()) }
+        if previous <= self.start.version.seq {
+            self.touched.insert(tree);
+        }
+        self.bytes += added_bytes;
+        if filled_bytes >= store.budget.head_bytes() { self.seal(tree) } else { Ok(()) }
     }
 }

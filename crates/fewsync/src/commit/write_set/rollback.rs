@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use super::{Counter, WriteSet};
 use crate::commit::staging::StageReader;
 use crate::ids::{Seq, TreeId};
-use crate::lsm::memtable::Head;
+use crate::lsm::memtable::{Head, TreeChanges};
 use crate::version::{Expect, Version};
 use crate::{Error, Result};
 
@@ -108,9 +108,11 @@ impl WriteSet {
         let mut from = self.last_spill.as_deref().unwrap_or(&self.start).clone();
         if from.staged_bytes > 0 {
             // Its heads were empty at the spill, and have filled since.
-            for changes in Arc::make_mut(&mut from.version.memtable).values_mut() {
-                changes.head = Head::new(&self.resources.store.pool);
-            }
+            let emptied = from.version.memtable.iter().map(|(tree, changes)| {
+                let head = Head::new(&self.resources.store.pool);
+                (*tree, TreeChanges { head, ..changes.clone() })
+            });
+            from.version.memtable = Arc::new(emptied.collect());
         }
         let (from, now) = (Arc::new(from), self.mark());
         for (_, point) in &mut self.savepoints {
@@ -193,7 +195,7 @@ impl WriteSet {
         let (seq, catalog) = (mark.version.seq, Arc::clone(&self.version.catalog));
         assert!(seq <= self.version.seq, "a mark does not outlive a rollback past it");
         self.version = Version { log_end: self.version.log_end, ..mark.version.clone() };
-        for changes in self.version.memtable.values() {
+        for changes in self.touched.iter().filter_map(|tree| self.version.memtable.get(tree)) {
             changes.head.roll_back(seq);
         }
         (self.bytes, self.spilled_bytes, self.adds) = (mark.bytes, mark.spilled_bytes, mark.adds);
@@ -224,14 +226,14 @@ impl WriteSet {
     /// Ends the reads that show any change after `seq`.
     fn end_reads_after(&mut self, seq: Seq) {
         for pin in self.pins.iter().filter_map(Weak::upgrade).filter(|pin| pin.seq > seq) {
-            pin.replace(None);
+            pin.end();
         }
     }
 
     /// Ends the reads of every version that was lent.
     pub(crate) fn end_reads(&mut self) {
         for pin in self.pins.drain(..).filter_map(|pin| pin.upgrade()) {
-            pin.replace(None);
+            pin.end();
         }
     }
 }

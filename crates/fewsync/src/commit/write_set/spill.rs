@@ -114,7 +114,7 @@ impl WriteSet {
             if let Ok(version) = pin.version()
                 && version.memtable.values().any(TreeChanges::has_entries_in_memory)
             {
-                pin.move_to_file()?;
+                pin.move_to_file(&mut LeafWriter::new(&self.resources.store))?;
             }
         }
         Ok(())
@@ -122,13 +122,13 @@ impl WriteSet {
 
     fn spill_memtable(&mut self) -> Result<()> {
         let (version, store) = (&self.version, &self.resources.store);
-        let (mut writer, mut memtable) = (LeafWriter::new(store), Memtable::new());
+        let (mut writer, mut memtable) = (LeafWriter::new(store), Memtable::default());
         for (tree, changes) in version.memtable.iter() {
             writer.set_style(version.catalog.style(*tree));
             let spilled = store
                 .reserve
                 .withheld_from(|| crate::lsm::spill(changes, &mut writer, version.seq));
-            memtable.insert(*tree, spilled?);
+            memtable.insert_mut(*tree, spilled?);
         }
         self.version.memtable = Arc::new(memtable);
         self.bytes = self.version.memtable.values().map(TreeChanges::memory_bytes).sum();

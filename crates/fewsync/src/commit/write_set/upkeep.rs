@@ -88,13 +88,21 @@ impl WriteSet {
         Ok(())
     }
 
+    pub(super) fn add_tree_if_new(&mut self, tree: TreeId) {
+        if !self.version.memtable.contains_key(&tree) {
+            let changes = TreeChanges::new(&self.resources.store);
+            Arc::make_mut(&mut self.version.memtable).insert_mut(tree, changes);
+        }
+    }
+
     pub(super) fn reshape(
         &mut self,
         tree: TreeId,
         change: impl FnOnce(&mut TreeChanges, &Resources, &mut PendingTasks) -> Result<()>,
     ) -> Result<()> {
-        let changes = Arc::make_mut(&mut self.version.memtable).entry(tree);
-        let changes = changes.or_insert_with(|| TreeChanges::new(&self.resources.store));
+        self.add_tree_if_new(tree);
+        let changes =
+            Arc::make_mut(&mut self.version.memtable).get_mut(&tree).expect("it was added");
         let before = changes.memory_bytes();
         change(changes, &self.resources, &mut self.tasks)?;
         self.tasks.merge(tree, changes, &self.resources)?;

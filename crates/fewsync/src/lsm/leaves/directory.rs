@@ -1,20 +1,19 @@
 //! Every leaf of every tree. It is held in memory, and each checkpoint writes it whole.
 
-use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
 use fewsync_disk::codec::{Decoder, put_bytes, put_varint};
 
 use super::Leaf;
-use crate::ids::TreeId;
+use crate::ids::{TreeId, TreeMap};
 use crate::key::{count_before, prefix_of};
 use crate::lsm::run::{Object, Run};
 use crate::range::{Direction, Edge};
 use crate::store::{Layout, Store};
 
 /// A tree with nothing in the data file is absent.
-pub(crate) type Directory = BTreeMap<TreeId, Arc<Leaves>>;
+pub(crate) type Directory = TreeMap<Arc<Leaves>>;
 
 /// The leaves of one tree, in order. There is at least one, and the first has no lower bound.
 pub(crate) struct Leaves {
@@ -31,9 +30,9 @@ impl Leaves {
     /// Makes `leaves` the whole of `tree`.
     pub(crate) fn set(directory: &mut Directory, tree: TreeId, leaves: Vec<Arc<Leaf>>) {
         match Self::new(leaves) {
-            Some(leaves) => directory.insert(tree, leaves),
-            None => directory.remove(&tree),
-        };
+            Some(leaves) => directory.insert_mut(tree, leaves),
+            None => _ = directory.remove_mut(&tree),
+        }
     }
 
     pub(crate) fn start_of(&self, number: usize) -> &[u8] {
@@ -81,7 +80,7 @@ pub(crate) fn objects_of(directory: &Directory) -> impl Iterator<Item = Object<'
 
 pub(crate) fn encode_directory(directory: &Directory, layout: &mut Layout) -> Vec<u8> {
     let mut out = Vec::new();
-    put_varint(&mut out, directory.len() as u64);
+    put_varint(&mut out, directory.size() as u64);
     for (tree, leaves) in directory {
         put_varint(&mut out, tree.0.into());
         put_varint(&mut out, leaves.len() as u64);

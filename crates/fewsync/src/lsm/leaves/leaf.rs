@@ -8,6 +8,7 @@ use crate::lsm::run::{Object, Run};
 /// What a reader loses to a leaf's deltas, in rough nanoseconds.
 pub(crate) const DEVICE_READ_HEAT: u64 = 25_000;
 pub(crate) const SEEK_HEAT: u64 = 1000;
+pub(crate) const FILTER_HEAT: u64 = 100;
 pub(crate) const SKIP_HEAT: u64 = 30;
 
 /// About an eighth of what merging costs, likewise. It runs on another core, and spares the readers
@@ -49,11 +50,14 @@ impl Leaf {
         self.runs.iter().map(|run| run.seq).max().unwrap_or_default()
     }
 
-    /// Whether a quarter of what it holds is deleted, going by counts.
-    pub(crate) fn has_many_tombstones(&self) -> bool {
+    /// Whether much of what it holds may be dead, going by counts: a quarter is deleted, or the
+    /// deltas, however small, have entries enough to replace half of the base's.
+    pub(crate) fn may_be_wasteful(&self) -> bool {
         let tombstones: u64 = self.runs.iter().map(|run| run.tombstones).sum();
         let entries: u64 = self.runs.iter().map(|run| run.entries).sum();
-        tombstones > 0 && 4 * tombstones >= entries - tombstones
+        let in_base = self.runs.last().map_or(0, |base| base.entries);
+        (tombstones > 0 && 4 * tombstones >= entries - tombstones)
+            || 2 * (entries - in_base) > in_base
     }
 
     /// Says whether this made it hot.

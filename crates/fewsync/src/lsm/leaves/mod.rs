@@ -5,5 +5,7 @@ mod leaf;
 mod writer;
 
 pub(crate) use directory::{Directory, Leaves, decode_directory, encode_directory, objects_of};
-pub(crate) use leaf::{DEVICE_READ_HEAT, Leaf, SEEK_HEAT, SKIP_HEAT, superseded_bytes};
+pub(crate) use leaf::{
+    DEVICE_READ_HEAT, FILTER_HEAT, Leaf, SEEK_HEAT, SKIP_HEAT, superseded_bytes,
+};
 pub(crate) use writer::{Ascending, LeafWriter};

@@ -44,6 +44,10 @@ impl Arena {
         }
     }
 
+    pub(super) fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve(bytes);
+    }
+
     /// The size of the entries, large values included.
     #[inline]
     pub(super) fn bytes(&self) -> usize {

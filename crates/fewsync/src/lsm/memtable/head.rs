@@ -7,17 +7,31 @@ use fewsync_disk::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::arena::{Arena, Entry, Slot};
 use super::order::{Order, Place};
+use super::pieces::Pieces;
 use crate::Result;
 use crate::ids::Seq;
 use crate::key::KeyRef;
-use crate::lsm::run::RunBuilder;
+use crate::lsm::run::{Found, RunBuilder, Settled};
+use crate::range::KeyRange;
 use crate::store::{Blob, Charge, MAX_INLINE_BYTES, Pool};
 
 /// Sorting everything again beats inserting one by one once this share of the entries is new.
 const RESORT_DIVISOR: usize = 3;
 
+/// The room that a head begins with. It spares a small transaction growing by many small steps.
+const FIRST_BYTES: usize = 512;
+const FIRST_ENTRIES: usize = 8;
+
 /// It keeps every version of a key, newest first, so a reader needs only a sequence number.
-pub(crate) struct Head(RwLock<Entries>);
+pub(crate) struct Head(pub(super) RwLock<Entries>);
+
+/// What adding an entry did to a head.
+pub(crate) struct Insertion {
+    pub(crate) added_bytes: usize,
+    pub(crate) filled_bytes: usize,
+    /// No entry before it is newer.
+    pub(crate) previous: Seq,
+}
 
 pub(super) struct Entries {
     pub(super) arena: Arena,
@@ -25,6 +39,10 @@ pub(super) struct Entries {
     /// Oldest first, and all newer than those in `order`.
     unsorted: Vec<Slot>,
     count: usize,
+    /// No entry is newer.
+    pub(super) newest: Seq,
+    /// What has been copied to the data file for old snapshots.
+    pub(super) pieces: Pieces,
     /// Counts changes to `order`, so that a cursor knows when its place has moved.
     pub(super) version: u64,
     charge: Charge,
@@ -37,6 +55,8 @@ impl Head {
             order: Order::default(),
             unsorted: Vec::new(),
             count: 0,
+            newest: Seq::default(),
+            pieces: Pieces::default(),
             version: 0,
             charge: Charge::new(pool),
         })))
@@ -84,8 +104,7 @@ impl Head {
         self.0.read().count == 0
     }
 
-    /// Adds a version, or with `None` a tombstone. Says how much memory that took, and how
-    /// much of the head is filled.
+    /// Adds a version, or with `None` a tombstone.
     #[inline]
     pub(crate) fn insert(
         &self,
@@ -93,40 +112,65 @@ impl Head {
         seq: Seq,
         key: &[u8],
         value: Option<&[u8]>,
-    ) -> (usize, usize) {
+    ) -> Insertion {
         let blob = value
             .filter(|value| value.len() > MAX_INLINE_BYTES)
             .map(|value| Blob::in_memory(pool, value));
         let entries = &mut *self.0.write();
         let before = entries.memory_bytes();
         let room = (entries.arena.capacity(), entries.unsorted.capacity());
+        if room.0 == 0 {
+            entries.arena.reserve(FIRST_BYTES);
+            entries.unsorted.reserve(FIRST_ENTRIES);
+        }
         entries.unsorted.push(entries.arena.push(seq, key, value, blob));
         entries.count += 1;
         if room != (entries.arena.capacity(), entries.unsorted.capacity()) {
             entries.update_charge();
         }
-        (entries.memory_bytes() - before, entries.filled_bytes())
-    }
-
-    /// `Some` if the head says anything about `key` as of `seq`.
-    pub(crate) fn get(&self, key: KeyRef<'_>, seq: Seq) -> Result<Option<Option<Vec<u8>>>> {
-        let entries = self.read(seq);
-        let mut place = entries.order.place_before(&entries.arena, key);
-        while let Some(at) = entries.order.slot_after(place) {
-            let entry = entries.entry(at);
-            if entry.key.compare(key).is_ne() {
-                break;
-            }
-            if entry.seq <= seq {
-                return entry.content.to_value().map(Some);
-            }
-            place = Place { slot: at.slot + 1, ..at };
+        Insertion {
+            added_bytes: entries.memory_bytes() - before,
+            filled_bytes: entries.filled_bytes(),
+            previous: std::mem::replace(&mut entries.newest, seq),
         }
-        Ok(None)
     }
 
-    /// Pushes the newest version of each key as of `seq`.
-    pub(crate) fn copy_to(&self, builder: &mut RunBuilder, seq: Seq) -> Result<()> {
+    /// What it says about `key` as of `seq`.
+    pub(crate) fn find(&self, key: KeyRef<'_>, seq: Seq) -> Settled {
+        let entries = self.read(seq);
+        let newest = entries.order.place_before(&entries.arena, key);
+        let at = entries.order.slot_after(entries.pass_versions(newest, key, |its| its > seq))?;
+        let entry = entries.entry(at);
+        entry.key.compare(key).is_eq().then(|| Found::copy_of(entry.content))
+    }
+
+    /// Whether any entry begins with `prefix`. It may be one that is newer than `seq`.
+    pub(crate) fn has_prefix(&self, prefix: KeyRef<'_>, seq: Seq) -> bool {
+        let entries = self.read(seq);
+        let first = entries.order.slot_after(entries.order.place_before(&entries.arena, prefix));
+        first.is_some_and(|at| entries.entry(at).key.bytes.starts_with(prefix.bytes))
+    }
+
+    /// How many more of its keys in `range` have a value than a tombstone, as of `seq`.
+    pub(crate) fn net_entries(&self, range: &KeyRange, seq: Seq) -> i64 {
+        let entries = self.read(seq);
+        let (order, mut net) = (&entries.order, 0);
+        let mut gap = order.place_before(&entries.arena, KeyRef::new(&range.start));
+        while let Some(at) = order.slot_after(gap)
+            && let entry = entries.entry(at)
+            && range.contains(entry.key.bytes)
+        {
+            let counts = entry.seq <= seq;
+            if counts {
+                net += if entry.content.is_tombstone() { -1 } else { 1 };
+            }
+            gap = entries.pass_versions(at, entry.key, |its| counts || its > seq);
+        }
+        net
+    }
+
+    /// Pushes the newest version of each key as of `seq`, if that came `after` a number.
+    pub(crate) fn copy_to(&self, builder: &mut RunBuilder, after: Seq, seq: Seq) -> Result<()> {
         let entries = self.0.read();
         let mut last: Option<KeyRef<'_>> = None;
         let ascends = entries.order.pages.is_empty()
@@ -134,7 +178,9 @@ impl Head {
         let sorted = (!ascends).then(|| entries.all_in_order());
         for &slot in sorted.as_ref().unwrap_or(&entries.unsorted) {
             let entry = entries.arena.entry(slot);
-            if entry.seq <= seq && last.is_none_or(|last| last.compare(entry.key).is_ne()) {
+            if (entry.seq > after && entry.seq <= seq)
+                && last.is_none_or(|last| last.compare(entry.key).is_ne())
+            {
                 builder.push(entry.key, entry.content)?;
                 last = Some(entry.key);
             }
@@ -150,6 +196,8 @@ impl Head {
         entries.order.remove_after(&entries.arena, seq, &mut removed);
         entries.arena.remove(&removed);
         entries.count -= removed.len();
+        entries.newest = entries.newest.min(seq);
+        entries.pieces.forget_after(seq);
         entries.version += 1;
     }
 }
@@ -158,6 +206,27 @@ impl Entries {
     #[inline]
     pub(super) fn entry(&self, at: Place) -> Entry<'_> {
         self.arena.entry(self.order.slot(at))
+    }
+
+    /// The gap after those versions of `key`, from `gap` on, whose number `passes`. A row that is
+    /// updated again and again has thousands, so this leaps over whole pages of them.
+    #[inline]
+    pub(super) fn pass_versions(
+        &self,
+        mut gap: Place,
+        key: KeyRef<'_>,
+        passes: impl Fn(Seq) -> bool,
+    ) -> Place {
+        let is_passed = |at: Place| {
+            let entry = self.entry(at);
+            entry.key.compare(key).is_eq() && passes(entry.seq)
+        };
+        while let Some(at) = self.order.slot_after(gap).filter(|at| is_passed(*at)) {
+            let last = Place { slot: self.order.pages[at.page].len - 1, ..at };
+            let passed = if is_passed(last) { last } else { at };
+            gap = Place { slot: passed.slot + 1, ..at };
+        }
+        gap
     }
 
     #[inline]
@@ -196,5 +265,26 @@ impl Entries {
         }
         self.version += 1;
         self.update_charge();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn the_versions_of_a_hot_key_are_passed_by_the_page() {
+        let pool = Pool::new(0);
+        let (head, key, looks) = (Head::new(&pool), KeyRef::new(b"hot"), Cell::new(0));
+        (1..=5000).for_each(|seq| _ = head.insert(&pool, Seq(seq), key.bytes, Some(b"")));
+        let entries = head.read(Seq(5000));
+        let gap = entries.pass_versions(Place::default(), key, |seq| {
+            looks.update(|count| count + 1);
+            seq > Seq(100)
+        });
+        assert_eq!(entries.entry(entries.order.slot_after(gap).unwrap()).seq, Seq(100));
+        assert!(looks.get() < 400, "{looks:?}");
     }
 }

@@ -65,17 +65,8 @@ impl<'a> HeadCursor<'a> {
         let entries = self.head.read(self.seq);
         if entries.version != self.version {
             // The entry is still there: the first that this cursor may see among its key's.
-            let mut gap = entries.order.place_before(&entries.arena, self.key.get());
-            while let Some(at) = entries.order.slot_after(gap) {
-                self.at = at;
-                if entries.entry(at).seq <= self.seq {
-                    break;
-                }
-                gap = Place { slot: at.slot + 1, ..at };
-            }
-            if entries.order.slot_after(gap).is_none() {
-                return false;
-            }
+            let Some(at) = self.newest_visible(&entries, self.key.get()) else { return false };
+            self.at = at;
         }
         self.walk(&entries, gap_past(self.at, direction), direction)
     }
@@ -100,13 +91,30 @@ impl<'a> HeadCursor<'a> {
                 if page.newest <= dead.seq && dead.range.contains(entries.entry(far).key.bytes) {
                     at = far;
                 }
-            } else if entry.seq <= self.seq && !self.is_superseded(entries, at, entry.key) {
-                (self.at, self.version) = (at, entries.version);
-                self.copy(entry);
-                return true;
+            } else if entry.seq <= self.seq {
+                if !self.is_superseded(entries, at, entry.key) {
+                    (self.at, self.version) = (at, entries.version);
+                    self.copy(entry);
+                    return true;
+                }
+                // Forward, the rest of the key's versions are older still. Backward, the next to count is its newest.
+                gap = match direction {
+                    Direction::Forward => entries.pass_versions(at, entry.key, |_| true),
+                    Direction::Backward => {
+                        let newest = self.newest_visible(entries, entry.key);
+                        gap_past(newest.expect("it supersedes this one"), Direction::Forward)
+                    }
+                };
+                continue;
             }
             gap = gap_past(at, direction);
         }
+    }
+
+    /// The first version of `key` that this cursor may see, or else the next key's newest.
+    fn newest_visible(&self, entries: &Entries, key: KeyRef<'_>) -> Option<Place> {
+        let newest = entries.order.place_before(&entries.arena, key);
+        entries.order.slot_after(entries.pass_versions(newest, key, |seq| seq > self.seq))
     }
 
     fn is_superseded(&self, entries: &Entries, at: Place, key: KeyRef<'_>) -> bool {

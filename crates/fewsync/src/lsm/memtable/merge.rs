@@ -9,7 +9,7 @@ use crate::ids::Seq;
 use crate::key::KeyRef;
 use crate::lsm::dead_spans::DeadSpan;
 use crate::lsm::run::{Content, Reading, Run, RunCursor, fetch_together};
-use crate::range::{Direction, Edge, RangeSet};
+use crate::range::{Direction, Edge, KeyRange, RangeSet, is_before};
 
 enum Cursor<'a> {
     Run(RunCursor<'a>),
@@ -22,6 +22,8 @@ struct Source<'a> {
     rest: &'a [Arc<Run>],
     /// How many of the merge's range deletes are newer than this source.
     deletes: usize,
+    /// The first of those that lies ahead of it, once that is known. Until it gets there, no key needs a search.
+    next_delete: Option<Option<&'a KeyRange>>,
 }
 
 impl Source<'_> {
@@ -113,13 +115,15 @@ pub(crate) struct Merge<'a> {
     deletes: Vec<&'a RangeSet>,
     /// In the order of the walk, and for equal keys newest first.
     ranks: Vec<Rank>,
+    /// The deleted ranges that sources have leapt over.
+    leaps: u64,
 }
 
 impl<'a> Merge<'a> {
     pub(crate) fn new(direction: Direction, start: &'a [u8], end: Edge<'a>) -> Self {
         let exit = if direction == Direction::Forward { end } else { Some(start) }.map(KeyRef::new);
         let (sources, ranks) = (Vec::with_capacity(6), Vec::with_capacity(6));
-        Self { direction, start, end, exit, sources, deletes: Vec::new(), ranks }
+        Self { direction, start, end, exit, sources, deletes: Vec::new(), ranks, leaps: 0 }
     }
 
     /// A started walk over the whole of some runs, past the cache.
@@ -158,7 +162,7 @@ impl<'a> Merge<'a> {
     }
 
     fn add(&mut self, cursor: Cursor<'a>, rest: &'a [Arc<Run>]) {
-        self.sources.push(Source { cursor, rest, deletes: self.deletes.len() });
+        self.sources.push(Source { cursor, rest, deletes: self.deletes.len(), next_delete: None });
     }
 
     pub(crate) fn entrance(&self) -> Edge<'a> {
@@ -167,6 +171,12 @@ impl<'a> Merge<'a> {
 
     pub(crate) fn source_count(&self) -> usize {
         self.sources.len()
+    }
+
+    /// How many deleted ranges it has passed since the last call.
+    #[inline]
+    pub(crate) fn take_leaps(&mut self) -> u64 {
+        std::mem::take(&mut self.leaps)
     }
 
     pub(crate) fn device_reads(&self) -> u32 {
@@ -193,6 +203,7 @@ impl<'a> Merge<'a> {
             let deletes = &self.deletes[..source.deletes];
             while let Some(range) = deletes.iter().find_map(|set| set.entered_at(edge, direction)) {
                 edge = range.exit(direction);
+                self.leaps += 1;
             }
             source.pass_runs_before(edge, direction);
             let may_hold = match &mut source.cursor {
@@ -344,16 +355,40 @@ impl<'a> Merge<'a> {
         self.sources[one.source].key().compare(self.sources[other.source].key())
     }
 
-    /// Moves a source out of any range that a newer one deleted.
+    /// Moves a source out of any range that a newer one deleted, and says whether it has an entry left.
     #[inline(never)]
     fn leave_deleted(&mut self, number: usize) -> Result<bool> {
-        let source = &mut self.sources[number];
-        let deletes = &self.deletes[..source.deletes];
-        while let Some(range) = deletes.iter().find_map(|set| set.containing(source.key().bytes)) {
-            if !source.seek(range.exit(self.direction), self.direction)? {
+        let (source, direction) = (&mut self.sources[number], self.direction);
+        let forward = direction == Direction::Forward;
+        let is_reached = |range: &KeyRange, key: &[u8]| match forward {
+            true => *range.start <= *key,
+            false => is_before(key, range.end.as_deref()),
+        };
+        loop {
+            let key = source.key();
+            if source
+                .next_delete
+                .is_some_and(|next| next.is_none_or(|it| !is_reached(it, key.bytes)))
+            {
+                return Ok(true);
+            }
+            if self.exit.is_some_and(|exit| key.compare(exit).is_lt() != forward) {
+                return Ok(false);
+            }
+            let sets = self.deletes[..source.deletes].iter();
+            let ahead = sets.filter_map(|set| set.next_from(key.bytes, direction));
+            let next = match forward {
+                true => ahead.min_by_key(|range| &range.start),
+                false => ahead.max_by_key(|range| (range.end.is_none(), &range.end)),
+            };
+            let Some(range) = next.filter(|range| is_reached(range, key.bytes)) else {
+                source.next_delete = Some(next);
+                return Ok(true);
+            };
+            self.leaps += 1;
+            if !source.seek(range.exit(direction), direction)? {
                 return Ok(false);
             }
         }
-        Ok(true)
     }
 }

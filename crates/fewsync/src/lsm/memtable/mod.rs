@@ -5,26 +5,25 @@ mod head;
 mod head_cursor;
 mod merge;
 mod order;
+mod pieces;
 mod tasks;
 mod tiers;
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use head::Head;
+pub(crate) use head::{Head, Insertion};
 pub(crate) use head_cursor::HeadCursor;
 pub(crate) use merge::Merge;
 pub(crate) use tasks::{Sealing, TaskQueue};
 pub(crate) use tiers::{FAN_IN, LayerMerge};
 
 use crate::Result;
-use crate::ids::{Seq, TreeId};
-use crate::key::KeyRef;
-use crate::lsm::run::{KeyHash, Reading, Run, RunBuilder, RunCursor};
-use crate::range::{Direction, Edge, KeyRange, RangeSet, is_before};
+use crate::ids::{Seq, TreeMap};
+use crate::lsm::run::{Probe, Run, RunBuilder, Settled};
+use crate::range::{Edge, KeyRange, RangeSet, is_before};
 use crate::store::Store;
 
-pub(crate) type Memtable = BTreeMap<TreeId, TreeChanges>;
+pub(crate) type Memtable = TreeMap<TreeChanges>;
 
 /// The tier of a layer that a transaction has just spilled. Layers in memory stay below it.
 pub(crate) const SPILLED_TIER: u8 = 128;
@@ -67,7 +66,7 @@ impl Layer {
 
     fn of_head(head: &Head, store: &Arc<Store>, seq: Seq) -> Result<Option<Arc<Self>>> {
         let mut builder = RunBuilder::in_memory(store);
-        head.copy_to(&mut builder, seq)?;
+        head.copy_to(&mut builder, Seq::default(), seq)?;
         Ok(builder.finish(seq)?.map(|run| Self::new(vec![run], RangeSet::default(), 0)))
     }
 
@@ -78,10 +77,17 @@ impl Layer {
 
     /// The only run that can hold `key`, unless its filter rules that out.
     #[inline]
-    fn run_for(&self, key: &[u8]) -> Result<Option<&Run>> {
-        let reaching = self.runs.get(self.runs.partition_point(|run| *run.last < *key));
+    fn run_for(&self, probe: Probe<'_>) -> Result<Option<&Run>> {
+        let key = probe.key.bytes;
+        let reaching = match &self.runs[..] {
+            // In memory the filter is the cheaper test, and rules out far more.
+            [run] if run.is_in_memory() => {
+                return Ok((run.passes_filter(probe)? && run.may_hold(key)).then_some(run));
+            }
+            runs => runs.get(runs.partition_point(|run| *run.last < *key)),
+        };
         let Some(run) = reaching.filter(|run| *run.first <= *key) else { return Ok(None) };
-        Ok((!self.is_spilled() || run.passes_filter(KeyHash::of(key))?).then_some(run))
+        Ok(run.passes_filter(probe)?.then_some(run))
     }
 
     /// The runs that have keys from `start` up to `end`, going by their first and last.
@@ -92,7 +98,7 @@ impl Layer {
     }
 
     fn copy_to_file(self: &Arc<Self>, write: &mut WriteRun<'_>) -> Result<Arc<Self>> {
-        let ([run], false) = (&self.runs[..], self.is_spilled()) else {
+        let Some(run) = self.runs.first().filter(|run| run.is_in_memory()) else {
             return Ok(Arc::clone(self));
         };
         if let Some(copy) = self.copy.get() {
@@ -123,25 +129,38 @@ impl TreeChanges {
             + self.layers.iter().map(|layer| layer.memory_bytes()).sum::<usize>()
     }
 
-    /// `Some` if these changes settle what `key` holds as of `seq`.
-    pub(crate) fn get(&self, key: KeyRef<'_>, seq: Seq) -> Result<Option<Option<Vec<u8>>>> {
-        for head in self.heads() {
-            if let Some(found) = head.get(key, seq)? {
-                return Ok(Some(found));
-            }
+    /// What they say about a key as of `seq`.
+    #[inline]
+    pub(crate) fn find(&self, probe: Probe<'_>, seq: Seq) -> Result<Settled> {
+        if let Some(settled) = self.heads().find_map(|head| head.find(probe.key, seq)) {
+            return Ok(Some(settled));
         }
         for layer in &self.layers {
-            if let Some(run) = layer.run_for(key.bytes)? {
-                let mut cursor = RunCursor::new(run, Reading::Cached);
-                if cursor.aim(Some(key.bytes), Direction::Forward)? && cursor.land_on(key)? {
-                    return cursor.content().to_value().map(Some);
-                }
+            if let Some(run) = layer.run_for(probe)?
+                && let Some(settled) = run.find(probe)?
+            {
+                return Ok(Some(settled));
             }
-            if layer.deleted.containing(key.bytes).is_some() {
+            if layer.deleted.containing(probe.key.bytes).is_some() {
                 return Ok(Some(None));
             }
         }
         Ok(None)
+    }
+
+    /// Whether any entry begins with the probe's prefix, whether or not it is alive.
+    pub(crate) fn has_prefix(&self, probe: Probe<'_>, seq: Seq) -> Result<bool> {
+        if self.heads().any(|head| head.has_prefix(probe.key, seq)) {
+            return Ok(true);
+        }
+        for Layer { runs, .. } in self.layers.iter().map(Arc::as_ref) {
+            // The first key from the prefix on lies in this run.
+            let first = runs.partition_point(|run| runs.len() > 1 && *run.last < *probe.key.bytes);
+            if runs.get(first).map_or(Ok(false), |run| run.has_prefix(probe))? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Everything as of `seq`, in layers alone.
@@ -158,17 +177,17 @@ impl TreeChanges {
         seq: Seq,
         write: &mut WriteRun<'_>,
     ) -> Result<Self> {
-        let layers = self
-            .to_layers(store, seq)?
-            .iter()
-            .map(|layer| layer.copy_to_file(write))
-            .collect::<Result<_>>()?;
+        let mut layers = self.head.copy_to_file(store, seq, write)?;
+        let sealed = self.sealing.as_ref().map_or(Ok(None), |sealing| sealing.finish(store))?;
+        for layer in sealed.iter().chain(&self.layers) {
+            layers.push(layer.copy_to_file(write)?);
+        }
         Ok(Self { layers, ..Self::new(store) })
     }
 
     pub(crate) fn has_entries_in_memory(&self) -> bool {
         let mut runs = self.layers.iter().flat_map(|layer| &layer.runs);
-        self.heads().any(|head| !head.is_empty()) || runs.any(|run| run.memory_bytes() > 0)
+        self.heads().any(|head| !head.is_empty()) || runs.any(|run| run.is_in_memory())
     }
 
     /// Starts a new head. The old one stays readable until its sealing is installed.

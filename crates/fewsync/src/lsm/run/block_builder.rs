@@ -6,7 +6,11 @@ use fewsync_disk::{PAGE_BYTES, checksum};
 use crate::key::{KeyRef, PREFIX_BYTES};
 use crate::store::block::{BLOB, EMPTY, INLINE, Payload, TOMBSTONE, TRAILER_BYTES};
 
-const RESTART_INTERVAL: usize = 16;
+/// A search walks from a restart, and waits for memory at each large entry. So there is one after
+/// this many entries, or after this many bytes if it adds no more than a small share to them.
+const RESTART_ENTRIES: usize = 16;
+const RESTART_BYTES: usize = 512;
+const BYTES_PER_REPEATED_BYTE: usize = 64;
 
 /// Offsets within a block are 16 bits. The largest key and inline value fit.
 pub(super) const MAX_BLOCK_BYTES: usize = 60 << 10;
@@ -17,7 +21,9 @@ const MAX_OVERHEAD_BYTES: usize = 12;
 pub(super) struct BlockBuilder {
     entries: Vec<u8>,
     restarts: Vec<u16>,
+    /// The entries since the last restart, and where that is.
     count: usize,
+    restart: usize,
     size: usize,
     /// What `entries` may grow to.
     room: usize,
@@ -28,7 +34,15 @@ pub(super) struct BlockBuilder {
 impl BlockBuilder {
     pub(super) fn new() -> Self {
         let entries = Vec::with_capacity(PAGE_BYTES + 2 * PREFIX_BYTES);
-        Self { entries, restarts: Vec::new(), count: 0, size: 0, room: 0, least_size: PAGE_BYTES }
+        Self {
+            entries,
+            restarts: Vec::new(),
+            count: 0,
+            restart: 0,
+            size: 0,
+            room: 0,
+            least_size: PAGE_BYTES,
+        }
     }
 
     #[inline]
@@ -63,8 +77,12 @@ impl BlockBuilder {
 
     /// Adds an entry for which there is room. It has `shared` bytes in common with the last.
     #[inline(always)]
-    pub(super) fn push(&mut self, key: KeyRef<'_>, mut shared: usize, payload: Payload<'_>) {
-        if self.count.is_multiple_of(RESTART_INTERVAL) {
+    pub(super) fn push(&mut self, key: KeyRef<'_>, mut shared: usize, payload: Payload<&[u8]>) {
+        let bytes = self.entries.len() - self.restart;
+        if self.count.is_multiple_of(RESTART_ENTRIES)
+            || (bytes >= RESTART_BYTES && bytes >= shared * BYTES_PER_REPEATED_BYTE)
+        {
+            (self.count, self.restart) = (0, self.entries.len());
             self.restarts.push(self.entries.len() as u16);
             self.room -= 2;
             shared = 0;
@@ -115,6 +133,6 @@ impl BlockBuilder {
         }
         self.entries.clear();
         self.restarts.clear();
-        (self.count, self.size, self.room) = (0, 0, 0);
+        (self.count, self.restart, self.size, self.room) = (0, 0, 0, 0);
     }
 }

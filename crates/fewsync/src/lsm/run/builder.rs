@@ -6,7 +6,7 @@ use fewsync_disk::PAGE_BYTES;
 
 use super::block_builder::BlockBuilder;
 use super::file_sink::FileSink;
-use super::{Block, BlockIndex, Body, Content, KeyHash, Run};
+use super::{Block, BlockIndex, Body, Content, Filtered, KeyHash, MemoryFilter, Run};
 use crate::ids::Seq;
 use crate::key::{KeyBuf, KeyRef};
 use crate::store::block::Payload;
@@ -14,9 +14,9 @@ use crate::store::{Blob, PAGE, Store};
 use crate::{Compression, Result};
 
 /// How a tree's runs are laid out in the data file.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Style {
-    pub(crate) filters: bool,
+    pub(crate) filtered: Filtered,
     pub(crate) compression: Compression,
 }
 
@@ -56,8 +56,8 @@ impl RunBuilder {
 
     /// Between runs, and only for those in the data file.
     pub(crate) fn set_style(&mut self, style: Style) {
-        self.style = style;
         self.block.least_size = style.compression.block_pages() * PAGE_BYTES;
+        self.style = style;
     }
 
     fn new(store: &Arc<Store>, sink: Sink) -> Self {
@@ -107,8 +107,8 @@ impl RunBuilder {
         }
         self.block.push(key, shared, payload);
         self.last.set(key);
-        if self.style.filters {
-            self.hashes.push(KeyHash::of(key.bytes));
+        if !matches!(self.style.filtered, Filtered::Nothing) {
+            self.hashes.extend(self.style.filtered.probe(key.bytes).map(|probe| probe.hash));
         }
         self.entries += 1;
         self.tombstones += u64::from(content.is_tombstone());
@@ -126,9 +126,10 @@ impl RunBuilder {
             Sink::Memory(blocks) => Body::Memory {
                 blocks: std::mem::take(blocks),
                 index: index.into_pooled(&self.store.pool, true),
+                filter: MemoryFilter::default(),
             },
             Sink::File(sink) => {
-                Body::Stored(Arc::new(sink.finish(index, &self.hashes, self.style.compression)?))
+                Body::Stored(Arc::new(sink.finish(index, &self.hashes, &self.style)?))
             }
         };
         self.hashes.clear();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fewsync_disk::PAGE_BYTES;
 
-use super::{Block, BlockIndex, Body, Content, Run, StoredRun};
+use super::{Block, BlockIndex, Body, Content, Found, Run, Settled, StoredRun};
 use crate::Result;
 use crate::key::KeyRef;
 use crate::range::{Direction, Edge};
@@ -26,7 +26,9 @@ pub(crate) enum Reading {
 pub(crate) struct RunCursor<'a> {
     pub(crate) run: &'a Run,
     pub(crate) reading: Reading,
+    /// A stored run's index, unless that is pinned.
     index: Option<Arc<BlockIndex>>,
+    is_aimed: bool,
     number: usize,
     block: Option<Arc<Block>>,
     place: BlockCursor,
@@ -42,6 +44,7 @@ impl<'a> RunCursor<'a> {
             run,
             reading,
             index: None,
+            is_aimed: false,
             number: 0,
             block: None,
             place,
@@ -92,9 +95,12 @@ impl<'a> RunCursor<'a> {
         if !self.reaches(edge, direction) {
             return Ok(false);
         }
-        if let (None, Some(stored)) = (&self.index, self.run.stored()) {
+        if let (None, Some(stored)) = (&self.index, self.run.stored())
+            && stored.pinned_index().is_none()
+        {
             self.index = Some(self.load_index(stored)?);
         }
+        self.is_aimed = true;
         let index = self.index();
         let number = edge.map_or(index.len() - 1, |edge| index.block_for(KeyRef::new(edge)));
         if self.block.is_none() || number != self.number {
@@ -106,7 +112,7 @@ impl<'a> RunCursor<'a> {
 
     /// Ends a seek that [`aim`](Self::aim) began with the same arguments.
     pub(crate) fn land(&mut self, edge: Edge<'_>, direction: Direction) -> Result<bool> {
-        let block = self.take_block(direction)?;
+        let block = self.take_block(direction == Direction::Forward)?;
         let found = match (edge.map(KeyRef::new), direction) {
             (Some(key), Direction::Forward) => self.place.seek_from(&block, key),
             (Some(key), Direction::Backward) => self.place.seek_before(&block, key),
@@ -117,13 +123,19 @@ impl<'a> RunCursor<'a> {
     }
 
     /// Ends a forward seek for exactly `key`, which never needs the next block.
-    pub(crate) fn land_on(&mut self, key: KeyRef<'_>) -> Result<bool> {
-        let block = self.take_block(Direction::Backward)?;
-        let found = self.place.seek_from(&block, key);
-        self.block = Some(block);
-        Ok(found != Some(false)
-            && self.settle(found, Direction::Forward)?
-            && self.key().compare(key).is_eq())
+    #[inline]
+    pub(crate) fn find(&mut self, key: KeyRef<'_>) -> Result<Settled> {
+        let block = self.take_block(false)?;
+        let malformed = || self.damage("a block is malformed");
+        Ok(match block.find(key).ok_or_else(malformed)? {
+            None => None,
+            Some(Payload::Tombstone) => Some(None),
+            Some(Payload::Inline(value)) => Some(Some(Found::InBlock(block, value))),
+            Some(Payload::Blob(number)) => {
+                let blob = self.run.blobs.get(number).ok_or_else(malformed)?;
+                Some(Some(Found::Large(Arc::clone(blob))))
+            }
+        })
     }
 
     #[inline(always)]
@@ -151,7 +163,7 @@ impl<'a> RunCursor<'a> {
                 return Ok(false);
             }
             self.turn_to(number);
-            let block = self.take_block(direction)?;
+            let block = self.take_block(direction == Direction::Forward)?;
             found = match direction {
                 Direction::Forward => self.place.first(&block),
                 Direction::Backward => self.place.last(&block),
@@ -175,17 +187,19 @@ impl<'a> RunCursor<'a> {
     fn index(&self) -> &BlockIndex {
         match &self.run.body {
             Body::Memory { index, .. } => index,
-            Body::Stored(_) => self.index.as_ref().expect("aiming loads the index"),
+            Body::Stored(stored) => {
+                self.index.as_deref().or(stored.pinned_index()).expect("aiming loads the index")
+            }
         }
     }
 
     fn load_index(&mut self, stored: &StoredRun) -> Result<Arc<BlockIndex>> {
-        if let Some(index) = stored.cached_index() {
-            return Ok(index);
-        }
-        let index = stored.read_index()?;
-        self.device_reads += 1;
-        if self.reading == Reading::Cached {
+        let (index, was_at_hand) = match stored.index_at_hand() {
+            Some(index) => (index, true),
+            None => (stored.read_index()?, false),
+        };
+        self.device_reads += u32::from(!was_at_hand);
+        if self.reading == Reading::Cached && !stored.pin_index(&index) && !was_at_hand {
             stored.cache_index(&index);
         }
         Ok(index)
@@ -200,19 +214,24 @@ impl<'a> RunCursor<'a> {
         };
     }
 
-    /// The current block, from the device if need be. Only a forward walk reads ahead.
-    fn take_block(&mut self, direction: Direction) -> Result<Arc<Block>> {
-        if let Some(block) = self.block.take() {
-            return Ok(block);
-        }
+    /// The current block, from the device if need be.
+    #[inline]
+    fn take_block(&mut self, walks_forward: bool) -> Result<Arc<Block>> {
+        self.block.take().map_or_else(|| self.read_block(walks_forward), Ok)
+    }
+
+    fn read_block(&mut self, walks_forward: bool) -> Result<Arc<Block>> {
         let stored = self.run.stored().expect("blocks in memory are always at hand");
-        let (index, number) = (self.index(), self.number);
-        let pages = match (direction, self.reading) {
-            (Direction::Backward, _) => 1,
-            (_, Reading::Cached) => stored.read_ahead_pages(number),
-            (_, Reading::Bulk) => stored.store().budget.io_pages(),
+        let (index, number, store) = (self.index(), self.number, stored.store());
+        let numbers = match (self.reading, walks_forward) {
+            (Reading::Cached, _) if store.fits_in_budget() => stored.uncached_from(index, number),
+            (Reading::Cached, true) => {
+                stored.blocks_from(index, number, stored.read_ahead_pages(number))
+            }
+            (Reading::Bulk, true) => stored.blocks_from(index, number, store.budget.io_pages()),
+            (_, false) => number..number + 1,
         };
-        let mut blocks = stored.read_blocks(index, stored.blocks_from(index, number, pages))?;
+        let mut blocks = stored.read_blocks(index, numbers)?;
         self.device_reads += 1;
         if self.reading == Reading::Cached {
             stored.note_read(number..number + blocks.len());
@@ -226,11 +245,9 @@ impl<'a> RunCursor<'a> {
 
     /// The run and the pages of a block that was aimed at and is not in memory.
     fn missing(&self) -> Option<(&'a StoredRun, Range<usize>)> {
-        let stored = self
-            .run
-            .stored()
-            .filter(|_| self.block.is_none() && self.reading == Reading::Cached)?;
-        Some((stored, stored.pages_of(self.index.as_ref()?, self.number..self.number + 1)))
+        let lacks = self.is_aimed && self.block.is_none() && self.reading == Reading::Cached;
+        let stored = self.run.stored().filter(|_| lacks)?;
+        Some((stored, stored.pages_of(self.index(), self.number..self.number + 1)))
     }
 }
 

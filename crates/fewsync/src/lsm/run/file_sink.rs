@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fewsync_disk::{AlignedBuf, PAGE_BYTES};
 
 use super::block_builder::BlockBuilder;
-use super::{BlockIndex, KeyHash, StoredRun, filter};
+use super::{Block, BlockIndex, Filtered, KeyHash, StoredRun, Style, filter};
 use crate::ids::ObjectId;
 use crate::store::{PAGE, Seal, Space, Store};
 use crate::{Compression, Result};
@@ -51,17 +51,30 @@ impl FileSink {
                 self.flush()?;
             }
             block.finish(&mut self.buf[self.filled..][..size], Some(seed));
+            self.cache_if_wanted(number, &self.buf[self.filled..][..size]);
             self.filled += size;
             return Ok(size / PAGE_BYTES);
         }
         self.plain.clear();
         self.plain.resize(size, 0);
         block.finish(&mut self.plain, None);
+        self.cache_if_wanted(number, &self.plain);
         let mut packed = std::mem::take(&mut self.packed);
         compression.pack(&self.plain, seed, &mut packed)?;
         self.add(&packed)?;
         self.packed = packed;
         Ok(self.packed.len())
+    }
+
+    /// Where the whole database fits in the cache, readers should not have to read back what was just written.
+    fn cache_if_wanted(&self, number: usize, bytes: &[u8]) {
+        let store = &self.space.store;
+        if store.has_readers() && store.fits_in_budget() {
+            let mut buffer = store.pool.buffer(bytes.len(), false);
+            buffer.copy_from_slice(bytes);
+            let block = Block::parse(buffer).expect("the block was just built");
+            store.cache.blocks.insert((self.id, number), block);
+        }
     }
 
     fn add(&mut self, mut bytes: &[u8]) -> Result<()> {
@@ -94,12 +107,14 @@ impl FileSink {
         &mut self,
         index: BlockIndex,
         hashes: &[KeyHash],
-        compression: Compression,
+        style: &Style,
     ) -> Result<StoredRun> {
         let (id, blocks, store) = (self.id, index.len(), Arc::clone(&self.space.store));
         self.end_page();
         let filter_pages = filter::page_count(hashes.len(), blocks);
-        for page in filter::build(hashes, filter_pages, |number| id.block_seed(blocks + number)) {
+        let of_prefixes = matches!(style.filtered, Filtered::Prefixes(_));
+        let seed_of = |number| id.block_seed(blocks + number);
+        for page in filter::build(hashes, filter_pages, of_prefixes, seed_of) {
             self.add(&page)?;
         }
         let encoded = index.encode();
@@ -108,7 +123,7 @@ impl FileSink {
         self.flush()?;
         let seal = Seal::of(std::mem::replace(&mut self.id, store.new_id()), &encoded);
         let space = std::mem::replace(&mut self.space, Space::new(&store));
-        let run = StoredRun::new(space, seal, compression, blocks, filter_pages);
+        let run = StoredRun::new(space, seal, style.compression, blocks, filter_pages);
         run.cache_index(&index.into_pooled(&store.pool, false));
         Ok(run)
     }

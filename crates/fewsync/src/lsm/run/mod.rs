@@ -3,8 +3,11 @@
 mod block_builder;
 mod builder;
 mod cursor;
+mod estimate;
 mod file_sink;
 mod filter;
+mod found;
+mod memory_filter;
 mod objects;
 mod packing;
 mod remains;
@@ -15,7 +18,10 @@ use std::sync::Arc;
 
 pub(crate) use builder::{RunBuilder, Style};
 pub(crate) use cursor::{Reading, RunCursor, fetch_together};
-pub(crate) use filter::KeyHash;
+use filter::KeyHash;
+pub(crate) use filter::{Filtered, Prefixes, Probe};
+pub(crate) use found::{Found, Settled};
+use memory_filter::MemoryFilter;
 pub(crate) use objects::Object;
 pub(crate) use remains::Remnant;
 use stored::StoredRun;
@@ -23,7 +29,7 @@ use stored::StoredRun;
 use crate::Result;
 use crate::ids::Seq;
 use crate::key::KeyRef;
-use crate::range::{Edge, is_before};
+use crate::range::{Direction, Edge, is_before};
 use crate::store::{Blob, Block, BlockIndex, PAGE};
 
 /// What the newest entry for a key says.
@@ -77,7 +83,7 @@ pub(crate) struct Run {
 }
 
 enum Body {
-    Memory { blocks: Vec<Arc<Block>>, index: Arc<BlockIndex> },
+    Memory { blocks: Vec<Arc<Block>>, index: Arc<BlockIndex>, filter: MemoryFilter },
     Stored(Arc<StoredRun>),
 }
 
@@ -88,6 +94,11 @@ impl Run {
 
     pub(crate) fn overlaps(&self, start: &[u8], end: Edge<'_>) -> bool {
         *start <= *self.last && is_before(&self.first, end)
+    }
+
+    #[inline]
+    pub(crate) fn is_in_memory(&self) -> bool {
+        self.stored().is_none()
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
@@ -118,7 +129,7 @@ impl Run {
                 Ok(self.bytes)
             }
             Body::Stored(stored) => {
-                let index = stored.cached_index().map_or_else(|| stored.read_index(), Ok)?;
+                let index = stored.index_at_hand().map_or_else(|| stored.read_index(), Ok)?;
                 Ok(self.bytes * blocks(&index).len() as u64 / index.len() as u64)
             }
         }
@@ -147,7 +158,7 @@ impl Run {
         }
         let (mut all_blocks, mut joined) = (Vec::new(), BlockIndex::default());
         for run in ascending {
-            let Body::Memory { blocks, index } = &run.body else { return None };
+            let Body::Memory { blocks, index, .. } = &run.body else { return None };
             for number in 0..blocks.len() {
                 let separator =
                     if number == 0 { run.first.to_vec() } else { index.separator(number) };
@@ -163,13 +174,55 @@ impl Run {
             seq: newest.seq,
             blobs: Vec::new(),
             bytes: ascending.iter().map(|run| run.bytes).sum(),
-            body: Body::Memory { blocks: all_blocks, index: Arc::new(joined) },
+            body: Body::Memory {
+                blocks: all_blocks,
+                index: Arc::new(joined),
+                filter: MemoryFilter::default(),
+            },
         })
     }
 
-    /// Whether its filter, if it has one, lets the key through.
-    pub(crate) fn passes_filter(&self, hash: KeyHash) -> Result<bool> {
-        self.stored().map_or(Ok(true), |stored| stored.passes_filter(hash))
+    /// Whether its filter, if it has one, lets the probe through.
+    #[inline]
+    pub(crate) fn passes_filter(&self, probe: Probe<'_>) -> Result<bool> {
+        match &self.body {
+            Body::Memory { filter, .. } => Ok(filter.passes(probe)),
+            Body::Stored(stored) => stored.passes_filter(probe),
+        }
+    }
+
+    /// Its entry for a key that has passed its filter.
+    pub(crate) fn find(&self, probe: Probe<'_>) -> Result<Settled> {
+        let mut cursor = RunCursor::new(self, Reading::Cached);
+        let is_aimed = cursor.aim(Some(probe.key.bytes), Direction::Forward)?;
+        let settled = if is_aimed { cursor.find(probe.key)? } else { None };
+        if settled.is_none() {
+            self.note_miss(probe);
+        }
+        Ok(settled)
+    }
+
+    /// Whether any entry begins with the probe's prefix, even a tombstone.
+    pub(crate) fn has_prefix(&self, probe: Probe<'_>) -> Result<bool> {
+        let prefix = probe.key.bytes;
+        let reaches =
+            *prefix <= *self.last && (*self.first < *prefix || self.first.starts_with(prefix));
+        if !reaches || !self.passes_filter(probe)? {
+            return Ok(false);
+        }
+        let mut cursor = RunCursor::new(self, Reading::Cached);
+        let has = cursor.seek(Some(prefix), Direction::Forward)?
+            && cursor.key().bytes.starts_with(prefix);
+        if !has {
+            self.note_miss(probe);
+        }
+        Ok(has)
+    }
+
+    fn note_miss(&self, probe: Probe<'_>) {
+        if let Body::Memory { blocks, filter, .. } = &self.body {
+            filter.note_miss(self, blocks, probe);
+        }
     }
 
     /// Reads the block index and the filter from the device, even if they are cached.

@@ -1,12 +1,14 @@
 //! A run in the data file: its blocks, any filter, and then its index.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+// Nothing is called under these mutexes, so a scheduler has no reason to switch threads there.
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use fewsync_disk::PAGE_BYTES;
 
-use super::{Block, BlockIndex, KeyHash};
+use super::{Block, BlockIndex, Probe};
+use crate::ids::ObjectId;
 use crate::store::{Destination, Seal, Space, Store, with_scratch};
 use crate::{Compression, Result};
 
@@ -21,6 +23,18 @@ pub(super) struct StoredRun {
     /// The block after the last that a scan read from the device, and how many that read took.
     next_in_sequence: AtomicUsize,
     last_window: AtomicUsize,
+    /// The index, if it is kept here for good and not in the cache. Readers then need no lock for it.
+    pinned_index: OnceLock<Arc<BlockIndex>>,
+    /// Each cached block, once it has been looked for. See [`cached_block`](Self::cached_block).
+    shortcuts: OnceLock<Box<[Mutex<Weak<Block>>]>>,
+    cached: Arc<CachedParts>,
+}
+
+/// Takes a run's blocks out of the cache when it is dropped. A run that is moved shares this with its copy.
+struct CachedParts {
+    store: Arc<Store>,
+    id: ObjectId,
+    blocks: usize,
 }
 
 impl StoredRun {
@@ -31,7 +45,11 @@ impl StoredRun {
         blocks: usize,
         filter_pages: usize,
     ) -> Self {
+        let (store, id) = (Arc::clone(&space.store), index_seal.id);
         Self {
+            cached: Arc::new(CachedParts { store, id, blocks: blocks + filter_pages }),
+            pinned_index: OnceLock::new(),
+            shortcuts: OnceLock::new(),
             space,
             index_seal,
             compression,
@@ -46,8 +64,29 @@ impl StoredRun {
         &self.space.store
     }
 
-    pub(super) fn cached_index(&self) -> Option<Arc<BlockIndex>> {
-        self.store().cache.indexes.get(&self.index_seal.id)
+    #[inline]
+    pub(super) fn pinned_index(&self) -> Option<&BlockIndex> {
+        self.pinned_index.get().map(Arc::as_ref)
+    }
+
+    /// The index, if that takes no read.
+    pub(super) fn index_at_hand(&self) -> Option<Arc<BlockIndex>> {
+        let cached = || self.store().cache.indexes.get(&self.index_seal.id);
+        self.pinned_index.get().cloned().or_else(cached)
+    }
+
+    /// Moves the index out of the cache if there is room to pin it, and says whether there was.
+    pub(super) fn pin_index(&self, index: &Arc<BlockIndex>) -> bool {
+        let cache = &self.store().cache;
+        if !cache.try_pin(index) {
+            return false;
+        }
+        if self.pinned_index.set(Arc::clone(index)).is_err() {
+            cache.unpin(index);
+        }
+        cache.indexes.remove(&self.index_seal.id);
+        self.store().rebalance();
+        true
     }
 
     pub(super) fn cache_index(&self, index: &Arc<BlockIndex>) {
@@ -57,8 +96,22 @@ impl StoredRun {
 
     pub(super) fn moved(&self, limit: u64, destination: Destination) -> Result<Option<Self>> {
         let Self { index_seal, compression, blocks, filter_pages, .. } = *self;
-        let moved = self.space.moved(limit, destination)?;
-        Ok(moved.map(|space| Self::new(space, index_seal, compression, blocks, filter_pages)))
+        let Some(space) = self.space.moved(limit, destination)? else { return Ok(None) };
+        if let Some(index) = self.pinned_index.get() {
+            self.cache_index(index);
+        }
+        Ok(Some(Self {
+            space,
+            index_seal,
+            compression,
+            blocks,
+            filter_pages,
+            next_in_sequence: usize::MAX.into(),
+            last_window: 0.into(),
+            pinned_index: OnceLock::new(),
+            shortcuts: OnceLock::new(),
+            cached: Arc::clone(&self.cached),
+        }))
     }
 
     fn index_page(&self) -> u64 {
@@ -119,9 +172,22 @@ impl StoredRun {
         first..first + 1 + more.count()
     }
 
+    /// While all the data fits, the cache need not hear which blocks are in use. A shortcut then
+    /// spares its hash table, which is three misses of the processor's cache and a lock that readers share.
     #[inline]
     pub(super) fn cached_block(&self, number: usize) -> Option<Arc<Block>> {
-        self.store().cache.blocks.get(&(self.index_seal.id, number))
+        let (store, key) = (self.store(), (self.index_seal.id, number));
+        if !store.fits_in_budget() {
+            return store.cache.blocks.get(&key);
+        }
+        let empty = || (0..self.blocks + self.filter_pages).map(|_| Mutex::default()).collect();
+        let shortcut = &self.shortcuts.get_or_init(empty)[number];
+        let lock = || shortcut.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(block) = lock().upgrade() {
+            store.cache.shortcut_hits.add(1);
+            return Some(block);
+        }
+        store.cache.blocks.get(&key).inspect(|block| *lock() = Arc::downgrade(block))
     }
 
     pub(super) fn cache_block(&self, number: usize, block: &Arc<Block>) {
@@ -138,7 +204,17 @@ impl StoredRun {
             .min(self.store().budget.io_pages())
     }
 
+    /// The block `first`, and those after it up to one that is cached. Where all will end up in the
+    /// cache, a few large reads get them there sooner than many small ones.
+    pub(super) fn uncached_from(&self, index: &BlockIndex, first: usize) -> Range<usize> {
+        let (store, id) = (self.store(), self.index_seal.id);
+        let near = self.blocks_from(index, first, store.budget.io_pages());
+        let cached = near.clone().skip(1).find(|n| store.cache.blocks.contains_key(&(id, *n)));
+        first..cached.unwrap_or(near.end)
+    }
+
     pub(super) fn note_read(&self, blocks: Range<usize>) {
+        self.store().note_reader();
         self.next_in_sequence.store(blocks.end, Relaxed);
         self.last_window.store(blocks.len(), Relaxed);
     }
@@ -171,17 +247,17 @@ impl StoredRun {
         self.parse((bytes.start / PAGE_BYTES) as u64, number, stored, self.compression)
     }
 
-    pub(super) fn passes_filter(&self, hash: KeyHash) -> Result<bool> {
+    pub(super) fn passes_filter(&self, probe: Probe<'_>) -> Result<bool> {
         if self.filter_pages == 0 {
             return Ok(true);
         }
-        let number = hash.page(self.filter_pages);
+        let number = probe.page(self.filter_pages);
         let read = || {
             self.read_filter_page(number)
                 .inspect(|page| self.cache_block(self.blocks + number, page))
         };
         let page = self.cached_block(self.blocks + number).map_or_else(read, Ok)?;
-        Ok(hash.is_in(page.bytes(), self.filter_pages))
+        Ok(probe.passes(page.bytes(), self.filter_pages))
     }
 
     pub(super) fn read_filter_page(&self, number: usize) -> Result<Arc<Block>> {
@@ -214,6 +290,14 @@ impl StoredRun {
 
 impl Drop for StoredRun {
     fn drop(&mut self) {
-        self.store().cache.forget(self.index_seal.id, self.blocks + self.filter_pages);
+        if let Some(index) = self.pinned_index.get() {
+            self.store().cache.unpin(index);
+        }
+    }
+}
+
+impl Drop for CachedParts {
+    fn drop(&mut self) {
+        self.store.cache.forget(self.id, self.blocks);
     }
 }

@@ -1,7 +1,7 @@
 //! An external sort of distinct keys into leaves, within the memory budget.
 //!
 //! Small chunks are sorted into dense runs in memory, those are merged into runs on disk, and
-//! those into leaves. Each stage is shared among a workers of threads.
+//! those into leaves. Each stage is shared among several threads.
 
 mod chunk;
 mod tournament;
@@ -17,7 +17,7 @@ pub(crate) use workers::Workers;
 use crate::Result;
 use crate::ids::Seq;
 use crate::lsm::leaves::{Leaf, LeafWriter};
-use crate::lsm::run::{Run, RunBuilder};
+use crate::lsm::run::{Run, RunBuilder, Style};
 use crate::store::{Charge, Store};
 
 /// How much more than one chunk waits in memory, as runs.
@@ -101,6 +101,7 @@ impl Sorted {
         mut self,
         store: &Arc<Store>,
         workers: Workers,
+        style: &Style,
     ) -> Result<Vec<Arc<Leaf>>> {
         let stored = self.runs.iter().filter(|run| run.memory_bytes() == 0).count();
         let read_at_once = stored.min(store.budget.sort_fan_in(workers.size())) * workers.size();
@@ -116,13 +117,9 @@ impl Sorted {
         let leaves = workers.map(starts.len(), |part| {
             let (start, end) = (&starts[part], starts.get(part + 1).map(Vec::as_slice));
             let mut keys = Tournament::new(&self.runs, start, end)?;
-            LeafWriter::new(store).write_bases(
-                &mut keys,
-                start,
-                Seq::default(),
-                bytes / parts as u64,
-                &mut |_| {},
-            )
+            let mut writer = LeafWriter::new(store);
+            writer.set_style(style.clone());
+            writer.write_bases(&mut keys, start, Seq::default(), bytes / parts as u64, &mut |_| {})
         })?;
         Ok(leaves.concat())
     }

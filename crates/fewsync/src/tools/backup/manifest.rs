@@ -14,9 +14,9 @@ use crate::ErrorKind;
 use crate::store::Seal;
 
 const MAGIC: [u8; 8] = *b"fewsback";
-/// A manifest has this version if its backup holds a prepared transaction, which a release that
-/// reads only version 1 would drop in silence. The layout is the same.
-const VERSION_WITH_PREPARED: u32 = 2;
+/// A manifest has this version if its backup holds what a release that reads only version 1 would
+/// misread: a prepared transaction, or the filters of a unique index. The layout is the same.
+const VERSION_WITH_FEATURES: u32 = 2;
 const PREFIX: &str = "backup-";
 
 /// The size of the manifest of a database of about 100 TiB.
@@ -24,7 +24,7 @@ const MAX_BYTES: u64 = 4 << 30;
 
 #[derive(Default)]
 pub(super) struct Manifest {
-    pub(super) has_prepared: bool,
+    pub(super) uses_features: bool,
     pub(super) family_id: u64,
     /// Seconds since 1970.
     pub(super) time: u64,
@@ -128,7 +128,8 @@ impl Manifest {
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        let version = if self.has_prepared { VERSION_WITH_PREPARED } else { crate::FORMAT_VERSION };
+        let version =
+            if self.uses_features { VERSION_WITH_FEATURES } else { crate::FORMAT_VERSION };
         let mut out = [&MAGIC[..], &version.to_le_bytes()].concat();
         for number in [self.family_id, self.time, self.feed_bytes, self.copied_bytes] {
             out.extend(number.to_le_bytes());
@@ -154,7 +155,7 @@ impl Manifest {
         let is_whole = |(body, sum): &(&[u8], &[u8; 4])| checksum(0, body).to_le_bytes() == **sum;
         let (body, _) = (bytes.split_last_chunk().filter(is_whole))
             .ok_or_else(|| Error::damaged(path, 0, "it fails its checksum"))?;
-        let (version, body) = after_header(path, body, MAGIC, VERSION_WITH_PREPARED)?;
+        let (version, body) = after_header(path, body, MAGIC, VERSION_WITH_FEATURES)?;
         let parse = |mut fields: Decoder<'_>| {
             let (family_id, time) = (fields.u64()?, fields.u64().filter(|time| *time < 1 << 40)?);
             let (feed_bytes, copied_bytes) = (fields.u64()?, fields.u64()?);
@@ -164,7 +165,7 @@ impl Manifest {
             let changes = fields.list(|fields| Piece::decode(fields, &packs))?;
             let directory = fields.bytes()?.to_vec();
             Some(Self {
-                has_prepared: version == VERSION_WITH_PREPARED,
+                uses_features: version == VERSION_WITH_FEATURES,
                 family_id,
                 time,
                 feed_bytes,

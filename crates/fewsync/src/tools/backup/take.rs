@@ -73,9 +73,10 @@ fn copy(
     let time = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());
     let pin = engine.newest();
     let (directory, changes) = copy_memtables(&*pin.version()?, store, &mut writer)?;
+    let has_unique_index = pin.catalog.has_unique_index();
     let first_prepared = BatchCursor::new(pin, TreeId::CATALOG, Catalog::prepared_keys(), Some(1))
         .next_batch(Direction::Forward);
-    let has_prepared = first_prepared?.is_some();
+    let uses_features = first_prepared?.is_some() || has_unique_index;
 
     let (known, mut wanted_bytes) = (last.by_seal(), BTreeMap::new());
     for piece in objects_of(&directory).filter_map(|object| known.get(&object.seal)) {
@@ -102,7 +103,7 @@ fn copy(
     let directory = encode_directory(&directory, &mut Layout::Packed { next_page: 1 });
     let (family_id, feed_bytes) = (engine.family_id, engine.feed_bytes);
     Ok(Manifest {
-        has_prepared,
+        uses_features,
         family_id,
         time,
         feed_bytes,

@@ -18,6 +18,11 @@ impl KeyList {
             *held = mode.max(*held);
             return false;
         }
+        if self.locks.is_empty() {
+            // Most transactions then never grow them.
+            self.locks.reserve(8);
+            self.bytes.reserve(256);
+        }
         self.locks.push((self.bytes.len(), mode));
         self.bytes.extend_from_slice(key);
         true
