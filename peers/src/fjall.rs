@@ -7,7 +7,7 @@ use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
 use serde_json::{Value, json};
 
 use crate::Outcome;
-use crate::kv::{Bytes, Changes, Store, Visit};
+use crate::insert::{Bytes, Changes, Store, Visit};
 
 pub struct Fjall {
     db: Database,

@@ -4,15 +4,27 @@ use std::ops::Bound;
 use std::path::Path;
 
 use heed::types::Bytes as Raw;
-use heed::{CommitOrAbort, Database, Env, EnvFlags, EnvOpenOptions, PutFlags};
+use heed::{CommitOrAbort, Database, Env, EnvFlags, EnvOpenOptions, PutFlags, RwTxn};
 use serde_json::{Value, json};
 
 use crate::Outcome;
-use crate::kv::{Bytes, Changes, Store, TABLE, Visit};
+use crate::insert::{Bytes, Changes, Store, TABLE, Visit};
 
 const KEYS_PER_LOAD_COMMIT: usize = 250_000;
 
-pub struct Lmdb(Env);
+pub struct Lmdb {
+    pub env: Env,
+}
+
+impl Lmdb {
+    #[expect(unsafe_code)]
+    pub fn commit(&self, txn: RwTxn<'_>, durable: bool) -> heed::Result<()> {
+        let mode = if durable { heed::FlagSetMode::Disable } else { heed::FlagSetMode::Enable };
+        // SAFETY: only one thread may set flags at a time, and this one holds the write lock.
+        unsafe { self.env.set_flags(EnvFlags::NO_SYNC, mode)? };
+        txn.commit()
+    }
+}
 
 impl Store for Lmdb {
     type Tree = Database<'static, Raw, Raw>;
@@ -23,7 +35,7 @@ impl Store for Lmdb {
         options.map_size(1 << 40).max_dbs(1024).max_readers(2048);
         // SAFETY: the folder is fresh and this process's own, so nothing else changes the mapped
         // file. Without syncs a power cut may damage it, and nothing reads it after one.
-        Ok(Self(unsafe { options.flags(EnvFlags::NO_SYNC).open(dir)? }))
+        Ok(Self { env: unsafe { options.flags(EnvFlags::NO_SYNC).open(dir)? } })
     }
 
     fn settings(&self) -> Value {
@@ -31,15 +43,14 @@ impl Store for Lmdb {
     }
 
     fn tree(&self, name: &str, _: bool) -> Outcome<Self::Tree> {
-        let created = self.0.create_databases_and_commit(self.0.write_txn()?, |opener, txn| {
+        let created = self.env.create_databases_and_commit(self.env.write_txn()?, |opener, txn| {
             opener.create_database::<Raw, Raw>(txn, Some(name)).map(CommitOrAbort::<_, ()>::Commit)
         });
         Ok(created?.unwrap_commit())
     }
 
-    #[expect(unsafe_code)]
     fn write(&self, trees: &[Self::Tree], changes: &Changes, durable: bool) -> Outcome {
-        let mut txn = self.0.write_txn()?;
+        let mut txn = self.env.write_txn()?;
         for (number, tree) in trees.iter().enumerate() {
             let flags = if number == TABLE { PutFlags::APPEND } else { PutFlags::empty() };
             for (key, value) in &changes.puts[number] {
@@ -49,16 +60,13 @@ impl Store for Lmdb {
                 .iter()
                 .try_for_each(|key| tree.delete(&mut txn, key).map(drop))?;
         }
-        let mode = if durable { heed::FlagSetMode::Disable } else { heed::FlagSetMode::Enable };
-        // SAFETY: only one thread may set flags at a time, and this one holds the write lock.
-        unsafe { self.0.set_flags(EnvFlags::NO_SYNC, mode)? };
-        Ok(txn.commit()?)
+        Ok(self.commit(txn, durable)?)
     }
 
     fn load(&self, tree: &Self::Tree, keys: impl Iterator<Item = Outcome<Bytes>>) -> Outcome {
         let mut keys = keys.peekable();
         while keys.peek().is_some() {
-            let mut txn = self.0.write_txn()?;
+            let mut txn = self.env.write_txn()?;
             for key in keys.by_ref().take(KEYS_PER_LOAD_COMMIT) {
                 tree.put_with_flags(&mut txn, PutFlags::APPEND, &key?, &[])?;
             }
@@ -68,7 +76,7 @@ impl Store for Lmdb {
     }
 
     fn scan(&self, tree: &Self::Tree, from: &[u8], limit: usize, visit: Visit<'_>) -> Outcome {
-        let txn = self.0.read_txn()?;
+        let txn = self.env.read_txn()?;
         // LMDB refuses an empty key, even as a bound.
         let start = if from.is_empty() { Bound::Unbounded } else { Bound::Included(from) };
         for entry in tree.range(&txn, &(start, Bound::Unbounded))?.take(limit) {
@@ -79,13 +87,13 @@ impl Store for Lmdb {
     }
 
     fn last(&self, tree: &Self::Tree, visit: Visit<'_>) -> Outcome {
-        let txn = self.0.read_txn()?;
+        let txn = self.env.read_txn()?;
         tree.last(&txn)?.into_iter().for_each(|(key, value)| visit(key, value));
         Ok(())
     }
 
     fn get_many(&self, tree: &Self::Tree, keys: &[Bytes], visit: Visit<'_>) -> Outcome {
-        let txn = self.0.read_txn()?;
+        let txn = self.env.read_txn()?;
         for key in keys {
             tree.get(&txn, key)?.into_iter().for_each(|value| visit(key, value));
         }
@@ -93,6 +101,6 @@ impl Store for Lmdb {
     }
 
     fn sync(&self) -> Outcome {
-        Ok(self.0.force_sync()?)
+        Ok(self.env.force_sync()?)
     }
 }

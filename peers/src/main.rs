@@ -1,6 +1,7 @@
 //! The `fewsync` command, with other engines for `bench` to measure against.
 
 mod fjall;
+mod insert;
 mod kv;
 mod lmdb;
 mod okaywal;
@@ -16,11 +17,11 @@ use fewsync_cli::Peer;
 
 fn main() -> std::process::ExitCode {
     fewsync_cli::main(&[
-        Peer::Database("rocksdb", kv::open::<rocksdb::Rocks<true>>),
-        Peer::Database("rocksdb-uncompressed", kv::open::<rocksdb::Rocks<false>>),
-        Peer::Database("fjall", kv::open::<fjall::Fjall>),
-        Peer::Database("redb", kv::open::<redb::Redb>),
-        Peer::Database("lmdb", kv::open::<lmdb::Lmdb>),
+        Peer::Database("rocksdb", insert::open::<rocksdb::Rocks<true>>),
+        Peer::Database("rocksdb-uncompressed", insert::open::<rocksdb::Rocks<false>>),
+        Peer::Database("fjall", insert::open::<fjall::Fjall>),
+        Peer::Database("redb", insert::open::<redb::Redb>),
+        Peer::Database("lmdb", insert::open::<lmdb::Lmdb>),
         Peer::Database("sqlite", sqlite::open),
         Peer::Log("raft-engine", raft_engine::open),
         Peer::Log("okaywal", okaywal::open),
@@ -28,6 +29,11 @@ fn main() -> std::process::ExitCode {
         Peer::Transactions("fjall", txn::fjall::open_single_writer),
         Peer::Transactions("fjall-optimistic", txn::fjall::open_optimistic),
         Peer::Transactions("sqlite", txn::sqlite::open),
+        Peer::KeyValue("rocksdb", kv::rocksdb::open),
+        Peer::KeyValue("fjall", kv::fjall::open),
+        Peer::KeyValue("redb", kv::redb::open),
+        Peer::KeyValue("lmdb", kv::lmdb::open),
+        Peer::KeyValue("sqlite", kv::sqlite::open),
     ])
 }
 
@@ -36,6 +42,11 @@ type Outcome<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send +
 
 fn attempt<T>(work: impl FnOnce() -> Outcome<T>) -> Result<T> {
     work().map_err(Error::Engine)
+}
+
+/// A peer's error as the benchmark's.
+fn failed(error: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::Engine(error.into())
 }
 
 /// The version of a crate that this was built with.

@@ -7,7 +7,7 @@ use redb::{Database, Durability, ReadableDatabase, ReadableTable, TableDefinitio
 use serde_json::{Value, json};
 
 use crate::Outcome;
-use crate::kv::{Bytes, Changes, Store, Visit};
+use crate::insert::{Bytes, Changes, Store, Visit};
 
 pub struct Redb(Database);
 

@@ -11,7 +11,7 @@ use rocksdb::{
 use serde_json::{Value, json};
 
 use crate::Outcome;
-use crate::kv::{Bytes, Changes, Store, Visit};
+use crate::insert::{Bytes, Changes, Store, Visit};
 
 const FILE_BYTES: u64 = 16 << 20;
 

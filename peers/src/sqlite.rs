@@ -9,7 +9,7 @@ use rusqlite::{Params, TransactionBehavior, params, params_from_iter};
 use serde_json::{Map, Value, json};
 
 use crate::ticker::Ticker;
-use crate::{Outcome, attempt, kv};
+use crate::{Outcome, attempt, insert};
 
 pub const CHECKPOINT_PAGES: usize = 16_384;
 
@@ -54,7 +54,7 @@ impl Engine for Sqlite {
             "journal_mode": "wal",
             "wal_autocheckpoint": CHECKPOINT_PAGES,
         });
-        kv::described(settings, self.memory_bytes, self.durability)
+        insert::described(settings, self.memory_bytes, self.durability)
     }
 
     fn connect(&self, client: usize) -> Result<Box<dyn Connection + '_>> {

@@ -1,5 +1,6 @@
 //! What the benchmarks that are lists of cases have in common.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
 
@@ -28,6 +29,19 @@ pub(crate) fn validate_time(time: Duration) -> Result<()> {
         return Err(Error::Setup(problem.into()));
     }
     Ok(())
+}
+
+pub(crate) fn check_within(what: &str, number: u64, range: RangeInclusive<u64>) -> Result<()> {
+    if range.contains(&number) {
+        return Ok(());
+    }
+    let (least, most) = range.into_inner();
+    Err(Error::Setup(format!("the number of {what} must be from {least} to {most}, not {number}")))
+}
+
+/// Tells the observer of work that is not timed.
+pub(crate) fn tell(observer: &mut Observer<'_>, what: &str) -> Result<()> {
+    if observer(Progress::Between(what)) { Ok(()) } else { Err(Error::Interrupted) }
 }
 
 /// Adds a step to `results`, and tells the observer, which may stop the run.

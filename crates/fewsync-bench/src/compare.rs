@@ -97,9 +97,16 @@ pub fn caveats(runs: &[Labelled]) -> Vec<String> {
         if report.benchmark != first.benchmark {
             caveats.push(format!("{label} is a different benchmark from the first run"));
         }
-        for name in
-            ["rows", "clients", "threads", "hot_rows", "warehouses", "memory_bytes", "durability"]
-        {
+        for name in [
+            "rows",
+            "value_bytes",
+            "clients",
+            "threads",
+            "hot_rows",
+            "warehouses",
+            "memory_bytes",
+            "durability",
+        ] {
             if let Some((own, firsts)) =
                 report.settings.get(name).zip(first.settings.get(name)).filter(|(a, b)| a != b)
             {

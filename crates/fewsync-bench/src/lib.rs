@@ -17,6 +17,7 @@ mod compare;
 mod error;
 pub mod insert;
 mod kind;
+pub mod kv;
 pub mod log;
 mod machine;
 mod mariadb;

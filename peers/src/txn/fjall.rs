@@ -13,8 +13,8 @@ use fjall::{
 };
 use serde_json::{Map, Value, json};
 
-use super::failed;
-use crate::kv;
+use crate::failed;
+use crate::insert;
 
 const KEYSPACE: &str = "rows";
 const SYNCED: Option<PersistMode> = Some(PersistMode::SyncData);
@@ -82,7 +82,7 @@ impl TxnEngine for Fjall {
             "cache_size": cache_bytes(self.memory_bytes),
             "max_memtable_size": memtable_bytes(self.memory_bytes),
         });
-        kv::described(settings, self.memory_bytes, Durability::Durable)
+        insert::described(settings, self.memory_bytes, Durability::Durable)
     }
 
     fn load(&self, rows: &[(u64, Vec<u8>)]) -> Result<()> {

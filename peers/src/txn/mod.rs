@@ -3,10 +3,3 @@
 pub mod fjall;
 pub mod rocksdb;
 pub mod sqlite;
-
-use fewsync_bench::Error;
-
-/// A peer's error as the benchmark's.
-fn failed(error: impl std::error::Error + Send + Sync + 'static) -> Error {
-    Error::Engine(error.into())
-}

@@ -13,8 +13,8 @@ use rocksdb::{
 };
 use serde_json::{Map, Value, json};
 
-use super::failed;
-use crate::kv;
+use crate::failed;
+use crate::insert;
 use crate::rocksdb::{Tuning, version};
 
 /// The same as fewsync's. A queue for a hot row can outlast RocksDB's default of one second.
@@ -61,7 +61,7 @@ impl TxnEngine for Rocks {
             "transactions": "pessimistic",
             "compression": "none",
         });
-        kv::described(settings, self.memory_bytes, Durability::Durable)
+        insert::described(settings, self.memory_bytes, Durability::Durable)
     }
 
     fn load(&self, rows: &[(u64, Vec<u8>)]) -> Result<()> {

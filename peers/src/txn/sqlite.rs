@@ -12,9 +12,9 @@ use fewsync_bench::{EngineCounts, Error, Result};
 use rusqlite::{Connection, OptionalExtension, Params};
 use serde_json::{Map, Value, json};
 
-use super::failed;
+use crate::failed;
 use crate::sqlite::{CHECKPOINT_PAGES, connect};
-use crate::{attempt, kv};
+use crate::{attempt, insert};
 
 struct Sqlite {
     db: Mutex<Connection>,
@@ -48,7 +48,7 @@ impl TxnEngine for Sqlite {
             "synchronous": "full",
             "wal_autocheckpoint": CHECKPOINT_PAGES,
         });
-        kv::described(settings, self.memory_bytes, Durability::Durable)
+        insert::described(settings, self.memory_bytes, Durability::Durable)
     }
 
     /// Until it has settled, the connection is at `synchronous = normal`.

@@ -31,11 +31,22 @@ impl Embedded {
         durability: Durability,
         flush: FlushSettings,
     ) -> Result<Self> {
-        let db = Options::new()
-            .memory_bytes(memory_bytes)
-            .durability(durability)
-            .flush(flush)
-            .open(dir)?;
+        Self::open(dir, Some(memory_bytes), durability, flush)
+    }
+
+    /// Creates a database in `dir` with the default options, which set no budget.
+    pub fn with_defaults(dir: &Path) -> Result<Self> {
+        Self::open(dir, None, Durability::Durable, FlushSettings::default())
+    }
+
+    fn open(
+        dir: &Path,
+        memory_bytes: Option<usize>,
+        durability: Durability,
+        flush: FlushSettings,
+    ) -> Result<Self> {
+        let options = Options::new().durability(durability).flush(flush);
+        let db = memory_bytes.into_iter().fold(options, Options::memory_bytes).open(dir)?;
         let settings: [(&str, Value); 10] = [
             ("engine", "fewsync".into()),
             ("version", env!("CARGO_PKG_VERSION").into()),

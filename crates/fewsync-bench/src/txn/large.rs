@@ -5,8 +5,8 @@ use fewsync::{ColumnType, Index, Scan, Schema, Transaction};
 
 use super::TxnEngine;
 use super::row::check_equal;
-use super::settings::check_within;
 use crate::cases;
+use crate::cases::check_within;
 use crate::insert::Embedded;
 use crate::machine::Disk;
 use crate::meter::{Instruments, Length, Meter, Worker};

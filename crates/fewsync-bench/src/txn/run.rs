@@ -10,10 +10,10 @@ use super::bank::Bank;
 use super::row::check_equal;
 use super::tpcc::Tpcc;
 use super::{Settings, Txn, TxnEngine, Visit, Workload};
-use crate::cases;
+use crate::cases::{self, tell};
 use crate::machine::Disk;
 use crate::meter::{Instruments, Length, Meter, Worker};
-use crate::{Commits, Error, Observer, Progress, Report, Result, StepResult};
+use crate::{Commits, Error, Observer, Report, Result, StepResult};
 
 const BATCH_BYTES: usize = 128 << 10;
 
@@ -162,10 +162,6 @@ impl Run<'_> {
         let expected = self.settings.open_transaction.into();
         check_equal("the number of rows from the open transaction", unrelated, expected)
     }
-}
-
-fn tell(observer: &mut Observer<'_>, what: &str) -> Result<()> {
-    if observer(Progress::Between(what)) { Ok(()) } else { Err(Error::Interrupted) }
 }
 
 /// Runs `work` between another transaction's write and its commit.

@@ -1,11 +1,11 @@
 //! What a run does, and its limits.
 
-use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{bank, tpcc};
-use crate::{Error, Result, cases};
+use crate::Result;
+use crate::cases::{self, check_within};
 
 const MAX_THREADS: u64 = 1024;
 const MAX_ACCOUNTS: u64 = 10_000_000_000;
@@ -69,12 +69,4 @@ impl Settings {
         }
         cases::validate_time(self.time)
     }
-}
-
-pub(super) fn check_within(what: &str, number: u64, range: RangeInclusive<u64>) -> Result<()> {
-    if range.contains(&number) {
-        return Ok(());
-    }
-    let (least, most) = range.into_inner();
-    Err(Error::Setup(format!("the number of {what} must be from {least} to {most}, not {number}")))
 }

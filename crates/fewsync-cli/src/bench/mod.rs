@@ -5,6 +5,7 @@ mod compare;
 mod engine;
 mod flush;
 mod insert;
+mod kv;
 mod log;
 mod peer;
 mod queue;
@@ -23,6 +24,8 @@ use crate::Result;
 #[derive(Subcommand)]
 pub enum Bench {
     Insert(insert::Insert),
+    Kv(kv::KvBench),
+    Table(kv::TableBench),
     /// Durable transactions from many threads, or one that is larger than memory
     #[command(subcommand, after_help = "Example:\n  fewsync bench txn bank --threads 64")]
     Txn(txn::TxnBench),
@@ -38,6 +41,8 @@ impl Bench {
     pub fn run(self, peers: &[Peer]) -> Result {
         match self {
             Self::Insert(command) => command.run(peers),
+            Self::Kv(command) => command.run(peers),
+            Self::Table(command) => command.run(peers),
             Self::Txn(command) => command.run(peers),
             Self::Log(command) => command.run(peers),
             Self::Acceptor(command) => command.run(),

@@ -5,6 +5,7 @@ use std::path::Path;
 use fewsync::Durability;
 use fewsync_bench::TransactionKind;
 use fewsync_bench::insert::Engine;
+use fewsync_bench::kv::KvEngine;
 use fewsync_bench::log::LogEngine;
 use fewsync_bench::txn::TxnEngine;
 
@@ -19,9 +20,12 @@ pub enum Peer {
     Log(&'static str, OpenLog),
     /// Creates a transactional store in an empty folder, with a memory budget in bytes.
     Transactions(&'static str, OpenTransactions),
+    /// Creates a key-value store in an empty folder, with a memory budget in bytes or its default options.
+    KeyValue(&'static str, OpenKeyValue),
 }
 
 type OpenDatabase = fn(&Path, usize, Durability) -> fewsync_bench::Result<Box<dyn Engine>>;
+type OpenKeyValue = fn(&Path, Option<usize>) -> fewsync_bench::Result<Box<dyn KvEngine>>;
 type OpenLog = fn(&Path, Option<u64>) -> fewsync_bench::Result<Box<dyn LogEngine>>;
 type OpenTransactions = fn(&Path, usize) -> fewsync_bench::Result<Box<dyn TxnEngine>>;
 
@@ -66,6 +70,18 @@ pub fn transactions(peers: &[Peer], name: &str) -> Result<Option<OpenTransaction
     }
     let stores = peers.iter().filter_map(|peer| match *peer {
         Peer::Transactions(name, open) => Some((name, open)),
+        _ => None,
+    });
+    find(stores.collect(), name, "fewsync-begin, fewsync-write, ")
+}
+
+/// `None` for fewsync itself.
+pub fn key_value(peers: &[Peer], name: &str) -> Result<Option<OpenKeyValue>> {
+    if transaction_kind(name).is_some() {
+        return Ok(None);
+    }
+    let stores = peers.iter().filter_map(|peer| match *peer {
+        Peer::KeyValue(name, open) => Some((name, open)),
         _ => None,
     });
     find(stores.collect(), name, "fewsync-begin, fewsync-write, ")

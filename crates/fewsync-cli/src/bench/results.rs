@@ -158,11 +158,18 @@ const LARGE_EXTRAS: &[Extra] = &[
     ("peak MiB resident", |step| Some(step.peak_resident_bytes? as f64 / f64::from(1 << 20))),
 ];
 
+const KV_EXTRAS: &[Extra] = &[
+    ("device reads per op", |step| step.per_op.reads),
+    ("MiB on disk", |step| Some(step.disk_bytes? as f64 / f64::from(1 << 20))),
+];
+
 /// One grid, with a row for each figure of each step.
 fn print_extras(out: &mut impl Write, runs: &[Labelled]) -> Result {
     let extras = match runs.first().map(|run| &*run.report.benchmark) {
         Some("txn") => COMMIT_EXTRAS,
         Some("txn-large") => LARGE_EXTRAS,
+        Some("table") => KV_EXTRAS,
+        Some("kv") if runs.len() > 1 => KV_EXTRAS,
         _ => return Ok(()),
     };
     let names = fewsync_bench::step_names(runs);

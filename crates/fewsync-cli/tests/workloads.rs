@@ -1,4 +1,4 @@
-//! `bench txn`, and the comparisons that go with it, as a script sees them.
+//! `bench txn`, `kv` and `table`, and the comparisons that go with them, as a script sees them.
 
 use std::fs;
 
@@ -84,4 +84,30 @@ fn versus_runs_the_first_engine_in_the_baseline() {
     std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_fewsync"), folder.path("other")).unwrap();
     folder.ok(&format!("{versus} ./other {SMALL_BANK}"));
     assert_eq!(of_each_run(&folder, "/label"), ["baseline fewsync", "fewsync"]);
+}
+
+/// Runs a benchmark at a small size, and gives its settings and the names of its steps.
+fn run_small(folder: &Folder, benchmark: &str) -> (Value, Vec<Value>) {
+    folder.ok(&format!("bench {benchmark} --rows 500 --seconds 0.01 --json run.json"));
+    let report = saved(folder);
+    let steps = report["results"].as_array().unwrap().iter().map(|step| step["name"].clone());
+    (report["settings"].clone(), steps.collect())
+}
+
+#[test]
+fn the_flags_of_kv_and_table_reach_the_run_and_bad_ones_are_named() {
+    let folder = Folder::new();
+    let (settings, steps) =
+        run_small(&folder, "kv --value-bytes 40KiB --steps ycsb/a,get --memory 1MiB");
+    assert_eq!(steps, ["load", "get", "ycsb/a"]);
+    assert_eq!([&settings["value_bytes"], &settings["memory_bytes"]], [40 << 10, 1 << 20]);
+    let (settings, steps) = run_small(&folder, "table --defaults --engine fewsync-begin");
+    assert_eq!(steps, ["table/load", "table/insert", "table/update"]);
+    assert!(settings["memory_bytes"].is_null() && settings["direct_io"] == false);
+
+    folder.fails("bench kv --steps gets", 2, "choose from commit/1");
+    folder.fails("bench kv --value-bytes 7", 2, "bytes in a value must be from 8");
+    folder.fails("bench kv --defaults --memory 1GiB", 2, "cannot be used with");
+    folder.fails("bench table --rows 1", 2, "rows must be from 100");
+    folder.fails("bench table --engine redb", 2, "peers/run");
 }
