@@ -57,6 +57,8 @@ impl LocalMariaDb {
                 .arg(socket_dir.path().join("socket"))
                 .arg("--pid-file")
                 .arg(dir.join("server.pid"));
+            // At its start a server deletes the temporary tables that it finds, even another's.
+            command.arg("--tmpdir").arg(&dir);
             // The server refuses to run as root unless it is told to.
             command.args((log.metadata()?.uid() == 0).then_some("--user=root")).args(options);
             Ok(Self {

@@ -31,7 +31,11 @@ impl Server for MariaDb {
             "--skip-test-db",
             "--auth-root-authentication-method=normal",
         ]);
-        output_of(install.arg(format!("--datadir={}", dir.path().display())));
+        output_of(
+            install.args(
+                ["datadir", "tmpdir"].map(|name| format!("--{name}={}", dir.path().display())),
+            ),
+        );
         let server = LocalMariaDb::start(&program("mariadbd"), dir.path(), &[]).unwrap();
         let setup = format!(
             "grant all on bench.* to bench@localhost identified by '{PASSWORD}'; create table pi1 (n int)"

@@ -126,7 +126,10 @@ fn the_benchmark_on_other_databases() {
     let (postgres, dir) = (Postgres::start(Release::Usual, &[], &[]), tempfile::tempdir().unwrap());
     let mut install = Command::new(program("mariadb-install-db"));
     install.args(["--no-defaults", "--skip-test-db", "--auth-root-authentication-method=normal"]);
-    output_of(install.arg(format!("--datadir={}", dir.path().display())));
+    output_of(
+        install
+            .args(["datadir", "tmpdir"].map(|name| format!("--{name}={}", dir.path().display()))),
+    );
     let mariadb = LocalMariaDb::start(&program("mariadbd"), dir.path(), &[]).unwrap();
 
     let mut command = shell.command(&replace(&block, "--rows 1M", SMALL_RUN));
