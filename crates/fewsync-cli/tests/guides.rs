@@ -115,6 +115,8 @@ fn backups_dumps_and_salvage() {
 #[test]
 fn the_raft_cluster_and_the_probe() {
     let ([cluster, probe], shell) = (exactly("docs/log.md"), Shell::new());
+    // One package has other features than the tests' build, so it is built anew. That is quicker unoptimised.
+    let cluster = format!("export CARGO_PROFILE_DEV_OPT_LEVEL=0\n{cluster}");
     let list = shell.run_in_repository(&replace(&cluster, "my-cluster", "\"$SCRATCH\""));
     assert!(list.contains("milk") && list.contains("eggs"), "{list}");
     assert!(shell.run(&probe).contains("O_DIRECT_NO_FSYNC"));
