@@ -26,6 +26,11 @@ impl Budget {
         self.total.min(1024 * MIB) as u64
     }
 
+    /// Writers slow down when they are this close to what a checkpoint allows them.
+    pub(crate) fn pausing_bytes(self) -> usize {
+        (self.total / 64).min(2 * MIB)
+    }
+
     /// What old snapshots may keep in memory before it is spilled.
     pub(crate) fn pinned_bytes(self) -> usize {
         self.total / 8

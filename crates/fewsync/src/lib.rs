@@ -57,6 +57,8 @@ mod api;
 mod tools;
 
 pub use api::{Cursor, Database, Entry, Snapshot, Transaction, Tree, TreeMut, Unsynced, ValueRef};
+#[doc(hidden)]
+pub use api::{Filler, PrefixRule, TreeFilter, TreeToFill, TreeToken};
 pub use catalog::{Column, ColumnType, Index, Schema, Timestamp, Value};
 pub use commit::Savepoint;
 pub use error::{Error, ErrorKind, Result};

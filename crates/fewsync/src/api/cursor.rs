@@ -63,6 +63,19 @@ impl Cursor {
         Self { source: self.source.keys_only(true), ..self }
     }
 
+    /// How many entries are left. It reads no large values.
+    ///
+    /// # Errors
+    /// It fails as [the tree's reads](crate::Tree#errors) do. [`Iterator::count`] would take such an
+    /// error for the last entry.
+    pub fn try_count(self) -> Result<u64> {
+        let (mut keys, mut count) = (self.keys_only(), 0);
+        while keys.next_ref()?.is_some() {
+            count += 1;
+        }
+        Ok(count)
+    }
+
     /// Starts again, on the entries whose keys lie in `range`. That need not be within the range that
     /// it had. It keeps its buffers, so this is cheaper than a new cursor.
     pub fn seek<K: AsRef<[u8]>>(&mut self, range: impl RangeBounds<K>) {

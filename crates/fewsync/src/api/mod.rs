@@ -3,6 +3,9 @@
 mod alter;
 mod cursor;
 mod database;
+mod direct;
+mod fill;
+mod filter;
 mod snapshot;
 mod transaction;
 mod tree;
@@ -11,6 +14,9 @@ mod value_ref;
 
 pub use cursor::{Cursor, Entry};
 pub use database::Database;
+pub use direct::TreeToken;
+pub use fill::{Filler, TreeToFill};
+pub use filter::{PrefixRule, TreeFilter};
 pub use snapshot::Snapshot;
 pub use transaction::Transaction;
 pub use tree::{Tree, TreeMut};

@@ -25,7 +25,7 @@ use crate::{
 /// so, and after any error but a deadlock the transaction can go on.
 #[must_use = "a transaction that is dropped is rolled back"]
 pub struct Transaction {
-    session: SessionCell,
+    pub(super) session: SessionCell,
     /// Declared after the session, so that closing never waits for this transaction.
     database: Database,
 }

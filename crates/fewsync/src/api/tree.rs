@@ -54,6 +54,12 @@ impl Tree {
         found.into_iter().map(|found| found.map(Found::into_vec).transpose()).collect()
     }
 
+    /// Brings the blocks of `keys` into the cache, in parallel. It is for the MariaDB engine, and is not promised.
+    #[doc(hidden)]
+    pub fn prefetch(&self, keys: &[Vec<u8>]) -> Result<()> {
+        self.pin.find_many(self.id, keys).map(drop)
+    }
+
     /// Every entry.
     pub fn iter(&self) -> Cursor {
         self.cursor(KeyRange::default())
@@ -72,7 +78,7 @@ impl Tree {
     /// About how many keys lie in `range`. It reads nothing from the disk, and locks no key.
     ///
     /// Each end is right to within a block of each run whose index is in memory. In other runs the
-    /// keys are taken to be spread evenly. A key that was overwritten may count more than once until
+    /// keys are taken to be spread evenly. The newest changes are sampled. A key that was overwritten may count more than once until
     /// its runs are merged. An estimate of zero does not mean that the range is empty.
     pub fn estimate_count<K: AsRef<[u8]>>(&self, range: impl RangeBounds<K>) -> Result<u64> {
         self.pin.estimate_count(self.id, &KeyRange::of(range))
@@ -154,14 +160,16 @@ impl<'a> TreeMut<'a> {
 
     /// Removes every key in `range`, at a cost that does not grow with their number.
     pub fn delete_range<K: AsRef<[u8]>>(&mut self, range: impl RangeBounds<K>) -> Result<()> {
-        for bound in [range.start_bound(), range.end_bound()] {
+        let bounds = (range.start_bound(), range.end_bound());
+        let range = KeyRange::of::<K>(bounds);
+        if range.is_empty() {
+            return Ok(());
+        }
+        // The range keeps only the start of a bound that is too long.
+        for bound in [bounds.0, bounds.1] {
             if let Bound::Included(key) | Bound::Excluded(key) = bound {
                 limits::check("a bound", key.as_ref().len(), MAX_KEY_BYTES + 1)?;
             }
-        }
-        let range = KeyRange::of(range);
-        if range.is_empty() {
-            return Ok(());
         }
         self.change(Op::DeleteRange { start: &range.start, end: range.end.as_deref() })
     }

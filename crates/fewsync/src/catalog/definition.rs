@@ -48,6 +48,12 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     limits::check(what, name.len(), MAX_NAME_BYTES)
 }
 
+/// For the error about an unknown name, which should not copy all of a huge one. What is left of it
+/// is still too long to pass for a real name.
+pub(super) fn clipped(name: &str) -> &str {
+    &name[..name.ceil_char_boundary(MAX_NAME_BYTES + 1)]
+}
+
 /// Some names for a message, quoted.
 pub(crate) fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     const MOST: usize = 30;
@@ -217,6 +223,7 @@ impl TableDef {
 
     #[cold]
     fn no_column(&self, name: &str) -> Error {
+        let name = clipped(name);
         let known = listed(self.schema.columns.iter().map(|column| &*column.name));
         let message = format!("table {:?} has no column {name:?}; it has {known}", self.name);
         Error::invalid(message).in_table(&self.name).in_column(name)
@@ -257,6 +264,7 @@ impl TableDef {
 
     pub(crate) fn index(&self, name: &str) -> Result<usize> {
         self.indexes.iter().position(|index| index.name == name).ok_or_else(|| {
+            let name = clipped(name);
             let known = listed(self.indexes.iter().map(|index| &*index.name));
             Error::new(
                 ErrorKind::NotFound,

@@ -52,21 +52,15 @@ impl Sink for Receiver<'_> {
         name: Option<&str>,
         value: Result<ValueRef<'_>>,
     ) -> Result<()> {
-        match value {
-            Ok(value)
-                if name.is_none()
-                    && !self.key_only
-                    && self
-                        .table
-                        .schema
-                        .columns
-                        .get(position)
-                        .is_some_and(|column| value.fits(column.column_type)) =>
-            {
-                self.put_field(position, &value)
-            }
-            other => self.put_any(position, name, other),
+        // Moving the value out would copy it in wide pieces, and wait for the narrow stores that made it.
+        if let Ok(value) = &value
+            && name.is_none()
+            && !self.key_only
+            && self.table.schema.columns.get(position).is_some_and(|it| value.fits(it.column_type))
+        {
+            return self.put_field(position, value);
         }
+        self.put_any(position, name, value)
     }
 
     #[inline(always)]

@@ -21,15 +21,22 @@ const SIGN: u64 = 1 << 63;
 /// the numbers up to 111; then come two, three and four bytes in all, and 0xf0 on for longer ones.
 #[inline(always)]
 pub(crate) fn put_integer(out: &mut Vec<u8>, number: i64) {
+    match number {
+        0..=111 => out.push(0x10 + number as u8),
+        _ => put_wide_integer(out, number),
+    }
+}
+
+#[inline]
+fn put_wide_integer(out: &mut Vec<u8>, number: i64) {
     let (len, mark) = match number {
-        0..=111 => return out.push(0x10 + number as u8),
         112..0x4000 => (2, 0x80),
         0x4000..0x20_0000 => (3, 0xc0),
         0x20_0000..0x1000_0000 => (4, 0xe0),
         _ => return put_long_integer(out, number),
     };
     let end = out.len() + len;
-    out.extend(((number as u32) << (32 - 8 * len) | mark << 24).to_be_bytes());
+    out.extend_from_slice(&((number as u32) << (32 - 8 * len) | mark << 24).to_be_bytes());
     out.truncate(end);
 }
 
@@ -38,7 +45,7 @@ fn put_long_integer(out: &mut Vec<u8>, number: i64) {
     let len = if number < 0 { significant(!number).max(1) } else { significant(number) };
     out.push(if number < 0 { 9 - len as u8 } else { 0xec + len as u8 });
     let end = out.len() + len;
-    out.extend((number << (64 - 8 * len)).to_be_bytes());
+    out.extend_from_slice(&(number << (64 - 8 * len)).to_be_bytes());
     out.truncate(end);
 }
 

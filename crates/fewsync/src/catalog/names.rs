@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fewsync_disk::codec::{Decoder, put_varint};
 use rpds::RedBlackTreeMapSync;
 
-use super::definition::{IndexDef, check_name, listed};
+use super::definition::{IndexDef, check_name, clipped, listed};
 use super::{TableDef, decode_schema};
 use crate::ids::{TreeId, TreeMap};
 use crate::lsm::run::{Filtered, Style};
@@ -40,6 +40,17 @@ impl Definition {
         match self {
             Self::Tree(id, _) => vec![*id],
             Self::Table(table) => table.tree_ids().collect(),
+        }
+    }
+
+    /// Copies of one catalog share their tables, so this seldom has to encode any.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Tree(id, compression), Self::Tree(other_id, other_compression)) => {
+                id == other_id && compression == other_compression
+            }
+            (Self::Table(one), Self::Table(other)) if Arc::ptr_eq(one, other) => true,
+            _ => self.encode() == other.encode(),
         }
     }
 
@@ -92,6 +103,7 @@ pub(crate) struct Catalog {
     by_id: TreeMap<(Arc<str>, Definition)>,
     /// Each index, as its table and its place there.
     indexes: TreeMap<(Arc<TableDef>, usize)>,
+    unique_indexes: usize,
     /// It never falls while the database is open, so a dropped tree's id is not given out again
     /// while anything in memory knows it.
     last_id: u32,
@@ -121,7 +133,7 @@ impl Catalog {
             self.by_name.remove_mut(name);
             if self.by_id(old.id()).is_some_and(|(known, _)| known == name) {
                 self.by_id.remove_mut(&old.id());
-                old.tree_ids().iter().for_each(|id| _ = self.indexes.remove_mut(id));
+                old.tree_ids().into_iter().for_each(|id| self.forget_index(id));
             }
         }
         if let Some(new) = new {
@@ -129,6 +141,8 @@ impl Catalog {
             self.last_id = new.tree_ids().iter().fold(self.last_id, |last, id| last.max(id.0));
             if let Definition::Table(table) = &new {
                 for (number, index) in table.indexes.iter().enumerate() {
+                    self.forget_index(index.id);
+                    self.unique_indexes += usize::from(index.unique);
                     self.indexes.insert_mut(index.id, (Arc::clone(table), number));
                 }
             }
@@ -136,6 +150,12 @@ impl Catalog {
             self.by_name.insert_mut(name, new);
         }
         Ok(())
+    }
+
+    fn forget_index(&mut self, id: TreeId) {
+        let was_unique = self.index_by_id(id).is_some_and(|(_, index)| index.unique);
+        self.unique_indexes -= usize::from(was_unique);
+        self.indexes.remove_mut(&id);
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&Definition> {
@@ -228,7 +248,7 @@ impl Catalog {
             Some(_) => {
                 Err(Error::invalid(format!("{name:?} is a table, not a tree")).in_table(name))
             }
-            None => Err(not_found("tree", name, self.trees().map(|(name, _)| name))),
+            None => Err(not_found("tree", clipped(name), self.trees().map(|(name, _)| name))),
         }
     }
 
@@ -239,6 +259,7 @@ impl Catalog {
                 Err(Error::invalid(format!("{name:?} is a tree, not a table")).in_table(name))
             }
             None => {
+                let name = clipped(name);
                 Err(not_found("table", name, self.tables().map(|table| &*table.name))
                     .in_table(name))
             }
@@ -273,7 +294,7 @@ impl Catalog {
     }
 
     pub(crate) fn has_unique_index(&self) -> bool {
-        self.indexes.values().any(|(table, number)| table.indexes[*number].unique)
+        self.unique_indexes > 0
     }
 
     /// Filters are for the user's own keys, which are looked up where they may not be. An automatic

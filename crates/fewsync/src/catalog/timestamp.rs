@@ -29,6 +29,7 @@ pub struct Timestamp {
 
 impl Timestamp {
     /// The instant `seconds` and `nanos` after 1970 began, if it is in range.
+    #[inline]
     pub fn new(seconds: i64, nanos: u32) -> Option<Self> {
         let in_range = (-62_167_219_200..253_402_300_800).contains(&seconds);
         (in_range && i128::from(nanos) < NANOS_PER_SECOND).then_some(Self { seconds, nanos })
@@ -53,6 +54,7 @@ impl Timestamp {
         self.nanos
     }
 
+    #[inline]
     pub(crate) fn from_total_nanos(total: i128) -> Option<Self> {
         // Dividing 64 bits is much quicker, and serves from 1970 to 2554.
         if let Ok(total) = u64::try_from(total) {
@@ -63,6 +65,7 @@ impl Timestamp {
         Self::new(seconds, total.rem_euclid(NANOS_PER_SECOND) as u32)
     }
 
+    #[inline]
     pub(crate) fn total_nanos(self) -> i128 {
         i128::from(self.seconds) * NANOS_PER_SECOND + i128::from(self.nanos)
     }

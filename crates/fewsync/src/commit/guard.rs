@@ -138,19 +138,21 @@ impl WriteGuard {
         )
     }
 
-    /// Adds `trees` and one catalog entry in a single root switch, without the log. The guard came
-    /// from [`Pipeline::begin_checkpointed`] and has changed nothing.
+    /// Adds `trees`, with any change of the catalog, in a single root switch, without the log.
+    /// The guard came from [`Pipeline::begin_checkpointed`] and has changed nothing.
     pub(crate) fn attach(
         mut self,
         trees: Vec<(TreeId, Vec<Arc<Leaf>>)>,
-        key: &[u8],
-        value: &[u8],
+        definition: Option<Op<'_>>,
     ) -> Result<()> {
         assert!(
             self.version.memtable.is_empty(),
             "the root would hold commits that its leaves lack"
         );
-        self.apply(TreeId::CATALOG, Op::Put { key, value })?;
+        match definition {
+            Some(op) => self.apply(TreeId::CATALOG, op)?,
+            None => _ = self.version.seq.advance(),
+        }
         let add_trees = |directory: &mut Directory| {
             for (tree, leaves) in trees {
                 Leaves::set(directory, tree, leaves);

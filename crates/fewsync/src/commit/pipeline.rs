@@ -128,7 +128,7 @@ impl Pipeline {
 
     fn wait_for_room(&self, mut guard: WriteGuard) -> Result<WriteGuard> {
         let mut stall = None;
-        while let Some(seen) = self.must_wait(&mut guard)? {
+        while let Some(seen) = self.must_wait(&mut guard, self.maintenance.has_thread())? {
             stall.get_or_insert_with(|| self.parts.throttle.begin_stall());
             self.maintenance.await_progress(seen)?;
         }
@@ -140,7 +140,7 @@ impl Pipeline {
         let (throttle, mut guard) = (&self.parts.throttle, self.lock_async().await?);
         self.free_space_if_full(&mut guard);
         let mut stall = None;
-        while let Some(seen) = self.must_wait(&mut guard)? {
+        while let Some(seen) = self.must_wait(&mut guard, false)? {
             stall.get_or_insert_with(|| throttle.begin_stall());
             if !self.maintenance.has_thread() {
                 self.maintenance.await_progress(seen)?;
@@ -165,13 +165,20 @@ impl Pipeline {
     }
 
     /// `Some` if the checkpoint lags so far that the writer has nothing to do but wait for it.
-    fn must_wait(&self, writer: &mut Writer) -> Result<Option<Progress>> {
+    /// Short of that, a writer that `may_pause` loses a little time here.
+    fn must_wait(&self, writer: &mut Writer, may_pause: bool) -> Result<Option<Progress>> {
+        let throttle = &self.parts.throttle;
+        let has_sealed = || self.parts.resources.sealings.run_one(self.parts.store());
         loop {
-            match self.parts.throttle.admit(writer.backlog())? {
-                Admission::Nothing => return Ok(None),
+            match throttle.admit(writer.backlog())? {
                 Admission::Freeze => self.freeze(writer),
-                Admission::Wait(_) if self.parts.resources.sealings.run_one(self.parts.store()) => {
+                Admission::Pause(seen) if may_pause && !has_sealed() => {
+                    let _stall = throttle.begin_stall();
+                    throttle.pause(seen);
+                    return Ok(None);
                 }
+                Admission::Nothing | Admission::Pause(_) => return Ok(None),
+                Admission::Wait(_) if has_sealed() => {}
                 Admission::Wait(seen) => return Ok(Some(seen)),
             }
         }

@@ -6,8 +6,8 @@ use crate::Result;
 use crate::ids::Seq;
 use crate::lsm::leaves::{Leaf, LeafWriter, Leaves, superseded_bytes};
 use crate::lsm::memtable::{Layer, Merge};
-use crate::lsm::run::{Reading, Run};
-use crate::range::{Direction, Edge, RangeSet, is_before};
+use crate::lsm::run::{Content, Reading, Run, RunBuilder, lower_bound};
+use crate::range::{Direction, Edge, RangeSet, is_before, min_edge};
 use crate::store::PAGE;
 
 /// Deltas together stay under this fraction of their base.
@@ -17,6 +17,9 @@ const MAX_DELTAS: usize = 3;
 /// Where the base is this many slices or more, few deltas would be rewritten too often.
 const DISTANT_RATIO: u64 = 128;
 const MAX_DISTANT_DELTAS: usize = 6;
+
+/// Range deletes that reach no more than this fraction of a leaf become tombstones, and spare it a merge.
+const LEAF_PER_DELETED: u64 = 16;
 
 /// The flush of one tree.
 pub(crate) struct Flush<'a> {
@@ -38,6 +41,7 @@ pub(crate) struct Flushed {
 }
 
 /// One leaf's share of the layers.
+#[derive(Clone, Copy)]
 struct Slice<'a> {
     start: &'a [u8],
     end: Edge<'a>,
@@ -104,8 +108,22 @@ impl Flush<'_> {
     ) -> Result<Vec<Arc<Leaf>>> {
         let mut runs = leaf.runs.clone();
         runs.retain(|run| !deleted.covers(&run.first, &run.last));
+        let is_cut = runs.iter().any(|run| deleted.overlaps(&run.first, &run.last));
+        let must_merge = is_cut && !self.is_little_of(&runs, deleted);
+        let tombstones = match is_cut && !must_merge {
+            true => self.tombstones_for(&runs, slice, deleted)?,
+            false => None,
+        };
+        let slice = &match &tombstones {
+            Some(run) => Slice {
+                first: slice.first.into_iter().chain([&*run.first]).min(),
+                bytes: slice.bytes + run.bytes,
+                ..*slice
+            },
+            None => *slice,
+        };
         let plan = match slice.first {
-            _ if runs.iter().any(|run| deleted.overlaps(&run.first, &run.last)) => Plan::Merge,
+            _ if must_merge => Plan::Merge,
             Some(_) if self.must_free_space() => Plan::Merge,
             Some(first) => self.plan(&runs, leaf.patience, slice, first),
             None => return Ok(vec![Leaf::new(slice.start, runs, leaf.patience)]),
@@ -117,6 +135,9 @@ impl Flush<'_> {
         });
         let mut merge = Merge::new(Direction::Forward, slice.start, slice.end);
         merge.add_layers(self.layers, Reading::Cached);
+        if let Some(run) = &tombstones {
+            merge.add_past_deletes(run);
+        }
         merge.add_runs(absorbed, Reading::Bulk);
         merge.start(None)?;
 
@@ -137,7 +158,10 @@ impl Flush<'_> {
                 leaves = self.writer.rewrite(&leaves)?;
             }
         } else {
-            let start = slice.first.filter(|_| !kept.is_empty()).unwrap_or(slice.start);
+            let start = match (slice.first, kept.iter().map(|run| &run.last).max()) {
+                (Some(first), Some(last_kept)) => lower_bound(first, last_kept),
+                _ => slice.start,
+            };
             leaves.extend(self.writer.write_bases(
                 &mut merge,
                 start,
@@ -148,6 +172,42 @@ impl Flush<'_> {
         }
         (self.progress)(unreported);
         Ok(leaves)
+    }
+
+    /// Whether listing the keys that are `deleted` from `runs` is much cheaper than merging those.
+    fn is_little_of(&self, runs: &[Arc<Run>], deleted: &RangeSet) -> bool {
+        let (mut reached, mut whole) = (0, 0);
+        for run in runs {
+            whole += run.bytes;
+            for range in deleted.overlapping(&run.first, &run.last) {
+                let share = run.share_between(&range.start, range.end.as_deref());
+                reached += (share * run.bytes as f64) as u64 + PAGE;
+            }
+        }
+        // Only a merge frees a large value, which may be most of its leaf.
+        reached * LEAF_PER_DELETED <= whole
+            && runs.iter().all(|run| run.blobs.is_empty())
+            && !self.writer.store().reserve.is_tight()
+    }
+
+    /// A tombstone for each key that is `deleted` from `runs`. That includes the keys that have one
+    /// already, because the range hides those from a merge that absorbs their delta.
+    fn tombstones_for(
+        &self,
+        runs: &[Arc<Run>],
+        slice: &Slice<'_>,
+        deleted: &RangeSet,
+    ) -> Result<Option<Arc<Run>>> {
+        let Some(last) = runs.iter().map(|run| &run.last).max() else { return Ok(None) };
+        let mut builder = RunBuilder::in_memory(self.writer.store());
+        for range in deleted.overlapping(slice.start, last) {
+            let (start, end) = (slice.start.max(&range.start), range.end.as_deref());
+            let mut merge = Merge::new(Direction::Forward, start, min_edge(end, slice.end));
+            merge.add_runs(runs, Reading::Cached);
+            merge.start(None)?;
+            merge.drain(|key, _| builder.push(key, Content::Tombstone).map(|()| true))?;
+        }
+        builder.finish(self.seq)
     }
 
     /// On a full disk, a delta of tombstones would take space and free none.

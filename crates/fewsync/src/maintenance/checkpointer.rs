@@ -84,7 +84,7 @@ impl Attempt<'_> {
         let (store, seq) = (parts.store(), version.seq);
         let changes = version.base.get().frozen[&tree].clone();
         let (bytes, layers) = (changes.memory_bytes(), changes.to_layers(store, seq)?);
-        self.writer.set_style(version.catalog.style(tree));
+        self.writer.set_style(parts.resources.style(&version.catalog, tree));
         loop {
             if tree != TreeId::CATALOG
                 && needs_room(store, self.root.superseded_bytes(), worth_a_switch)
@@ -154,7 +154,8 @@ pub(super) fn flush_catalog(
     version: &Version,
 ) -> Result<()> {
     let (writer, seq) = (&mut LeafWriter::new(store), version.seq);
-    let layers = &version.memtable[&TreeId::CATALOG].to_layers(store, seq)?;
+    let Some(changes) = version.memtable.get(&TreeId::CATALOG) else { return Ok(()) };
+    let layers = &changes.to_layers(store, seq)?;
     let mut flush = Flush { writer, layers, seq, progress: &mut |_| {}, pauses: &mut |_| false };
     let flushed = flush.run(directory.get(&TreeId::CATALOG), &[])?;
     Leaves::set(directory, TreeId::CATALOG, flushed.leaves);

@@ -86,7 +86,7 @@ impl Compactor<'_> {
         let (parts, store) = (self.parts, self.parts.store());
         let old = Arc::clone(&parts.throttle.base().directory[&tree]);
         let mut writer = LeafWriter::new(store);
-        writer.set_style(parts.versions.newest().catalog.style(tree));
+        writer.set_style(parts.resources.style(&parts.versions.newest().catalog, tree));
         let merged = writer.rewrite(&old[group.clone()])?;
         self.root.note_superseded(superseded_bytes(&old[group.clone()], &merged));
         parts
@@ -135,13 +135,11 @@ impl Compactor<'_> {
                 parts.throttle.replace_leaves(tree, leaves);
             }
         }
-        // Each switch writes the directory to the lowest hole that has room for it.
-        if let Some(space) = self.root.directory_space()
-            && space.end() > limit
-            && parts.store().has_hole_before(space)
-        {
-            moved_bytes += space.pages() * PAGE;
-            self.root.note_superseded(space.pages() * PAGE);
+        // A switch writes the directory to the lowest hole that has room for it.
+        let contents = self.root.contents();
+        if contents.spaces().any(|it| it.end() > limit && parts.store().has_hole_before(it)) {
+            moved_bytes += contents.spaces().map(|it| it.pages() * PAGE).sum::<u64>();
+            self.root.restart_chain();
         }
         self.root.switch_if_changed(parts)?;
         parts.disk.trim(0).map(|()| moved_bytes)

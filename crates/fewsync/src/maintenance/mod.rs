@@ -9,6 +9,7 @@ mod contents;
 mod disk_full;
 mod failure;
 mod old_versions;
+mod patch;
 mod reclaim;
 mod root;
 mod root_switch;
@@ -245,7 +246,12 @@ impl Maintenance {
         while !trees.is_empty() {
             self.with_compactor(|compactor| compactor.compact(&mut trees, &mut key))?;
         }
-        self.with_compactor(|compactor| compactor.root.switch_if_changed(parts))?;
+        self.with_compactor(|compactor| {
+            if compactor.root.contents().spaces().count() > 1 {
+                compactor.root.restart_chain();
+            }
+            compactor.root.switch_if_changed(parts)
+        })?;
         self.pack(Destination::Below)?;
         // What is left may be larger than all the holes before it.
         if store.free_bytes() > store.file.size() / 16 + PACKED_SLACK_PAGES * PAGE
@@ -345,9 +351,10 @@ impl Maintenance {
         work()
     }
 
-    /// Verifies both copies of the durable directory.
+    /// Verifies both copies of the durable directory. If one is damaged, the next root replaces both.
     pub(crate) fn verify_directory(&self) -> Result<()> {
-        self.work.lock().root.verify()
+        let root = &mut self.work.lock().root;
+        root.contents().verify().inspect_err(|_| root.restart_chain())
     }
 
     /// How many old snapshots have had their memtable moved to disk.

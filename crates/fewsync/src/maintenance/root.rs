@@ -16,6 +16,9 @@ const STAGING_FEATURE: &[u8] = b"staged-transactions";
 /// index's filters to be damaged.
 const PREFIX_FILTERS_FEATURE: &[u8] = b"prefix-filters";
 
+/// The feature of a root that points to a chain of patches, whose runs may have shortened bounds.
+const PATCHES_FEATURE: &[u8] = b"directory-patches";
+
 /// Whether a database may be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -34,6 +37,7 @@ pub(crate) struct Root {
     pub(crate) stage: Stage,
     pub(crate) uses_staging: bool,
     pub(crate) uses_prefix_filters: bool,
+    pub(crate) uses_patches: bool,
     /// The leaves hold every commit before this.
     pub(crate) log_start: Position,
     /// The leaves hold nothing of the commits from here on. It lies beyond `log_start` only while a
@@ -54,6 +58,7 @@ impl Root {
             stage,
             uses_staging: false,
             uses_prefix_filters: false,
+            uses_patches: false,
             log_start: start,
             log_floor: start,
             feed_bytes: 0,
@@ -68,6 +73,7 @@ impl Root {
         let features = [
             self.uses_staging.then_some(STAGING_FEATURE),
             self.uses_prefix_filters.then_some(PREFIX_FILTERS_FEATURE),
+            self.uses_patches.then_some(PATCHES_FEATURE),
         ];
         put_varint(&mut out, features.iter().flatten().count() as u64);
         features.iter().flatten().for_each(|name| put_bytes(&mut out, name));
@@ -85,7 +91,7 @@ impl Root {
         let malformed = || Error::damaged(path, 0, "the record is malformed");
         let mut fields = Decoder::new(record);
         let features = fields.list(Decoder::bytes).ok_or_else(malformed)?;
-        let known = [STAGING_FEATURE, PREFIX_FILTERS_FEATURE];
+        let known = [STAGING_FEATURE, PREFIX_FILTERS_FEATURE, PATCHES_FEATURE];
         if let Some(name) = features.iter().find(|name| !known.contains(name)) {
             let name = String::from_utf8_lossy(name);
             let message =
@@ -98,6 +104,7 @@ impl Root {
                     .get(usize::from(fields.u8()?))?,
                 uses_staging: features.contains(&STAGING_FEATURE),
                 uses_prefix_filters: features.contains(&PREFIX_FILTERS_FEATURE),
+                uses_patches: features.contains(&PATCHES_FEATURE),
                 database_id: fields.u64()?,
                 family_id: fields.u64()?,
                 log_start: Position::new(fields.u64()?),

@@ -8,7 +8,7 @@ use fewsync_log::{Durability, Log, Position};
 use super::{Contents, Parts, Root, Stage};
 use crate::Result;
 use crate::lsm::leaves::Directory;
-use crate::store::{Space, StoredTwice};
+use crate::store::PAGE;
 use crate::version::Version;
 
 /// Free space at the end of the file is kept up to this share, since it would soon be wanted again.
@@ -62,14 +62,14 @@ impl RootFile {
         &self.contents.directory
     }
 
-    /// Where the durable directory itself lies.
-    pub(super) fn directory_space(&self) -> Option<&Space> {
-        Some(&self.contents.stored.as_ref()?.space)
+    pub(super) fn contents(&self) -> &Contents {
+        &self.contents
     }
 
-    /// Verifies both copies of the directory.
-    pub(super) fn verify(&self) -> Result<()> {
-        self.contents.stored.as_ref().map_or(Ok(()), StoredTwice::verify)
+    /// Has the next switch store all of the contents again, which frees the pages that they have now.
+    pub(super) fn restart_chain(&mut self) {
+        self.contents.ends_chain = true;
+        self.superseded_bytes += self.contents.spaces().map(|it| it.pages() * PAGE).sum::<u64>();
     }
 
     pub(super) fn superseded_bytes(&self) -> u64 {
@@ -90,10 +90,10 @@ impl RootFile {
         if self.slots.is_none() {
             return parts.throttle.check();
         }
-        let (mut root, mut schemas) = (self.root.clone(), Arc::clone(&self.contents.schemas));
+        let (mut root, mut catalog) = (self.root.clone(), Arc::clone(&self.contents.catalog));
         match holding {
             Holding::All(version) => {
-                schemas = Contents::encode_schemas(&version.catalog);
+                catalog = Arc::clone(&version.catalog);
                 root.log_start = version.log_end;
                 root.log_floor = root.log_floor.max(version.log_end);
             }
@@ -101,13 +101,15 @@ impl RootFile {
             Holding::Same => {}
         }
         root.uses_prefix_filters |= match holding {
-            Holding::All(version) | Holding::Part(version) => version.catalog.has_unique_index(),
-            Holding::Same => parts.versions.newest().catalog.has_unique_index(),
+            Holding::All(version) | Holding::Part(version) => {
+                parts.resources.filters_prefixes(&version.catalog)
+            }
+            Holding::Same => parts.resources.filters_prefixes(&parts.versions.newest().catalog),
         };
         assert!(root.log_start >= self.root.log_start, "a root never goes back in the log");
         root.feed_start = kept_from(&parts.log, root.log_start, self.feed_bytes);
         let store = parts.store();
-        let contents = Contents::write(store, directory, schemas, &mut root)?;
+        let contents = self.contents.write_next(store, directory, catalog, &mut root)?;
 
         store
             .sync(SyncSite("checkpoint.data"))

@@ -15,6 +15,10 @@ use crate::lsm::leaves::{Leaf, Leaves};
 use crate::version::{Base, BaseCell, Resources, Version};
 use crate::{Error, Result};
 
+/// A checkpoint makes no progress for milliseconds while it merges layers or syncs. Writers who are
+/// close to their allowance each pause this long, so that no one of them has to wait for all of that.
+const PAUSE: Duration = Duration::from_micros(200);
+
 /// The size of a memtable that no checkpoint has written yet.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Backlog {
@@ -28,6 +32,8 @@ pub(crate) struct Backlog {
 pub(crate) enum Admission {
     Nothing,
     Freeze,
+    /// Wait for the same, but only briefly, and then go on.
+    Pause(Progress),
     /// Wait until the checkpoint has got further than this.
     Wait(Progress),
 }
@@ -183,11 +189,18 @@ impl Throttle {
         }
         let Some(job) = &mut state.job else { return Ok(Admission::Nothing) };
         let (memory, log) = job.allowance(self.resources.store.budget);
-        if active.memory_bytes < memory && active.log_bytes < log {
+        let is_within = |margin: usize| {
+            active.memory_bytes + margin < memory && active.log_bytes + (margin as u64) < log
+        };
+        if is_within(self.resources.store.budget.pausing_bytes()) {
             return Ok(Admission::Nothing);
         }
         job.lags = true;
-        Ok(Admission::Wait(state.progress))
+        Ok(if is_within(0) {
+            Admission::Pause(state.progress)
+        } else {
+            Admission::Wait(state.progress)
+        })
     }
 
     /// Takes the active memtable's size after a commit, and says whether to freeze it.
@@ -287,7 +300,15 @@ impl Throttle {
         state.check_job()
     }
 
-    /// The same for the future that holds the write lock.
+    /// Waits a short while at most for progress beyond `seen`.
+    pub(crate) fn pause(&self, seen: Progress) {
+        let mut state = self.state.lock();
+        if state.progress == seen && state.job_error.is_none() {
+            self.progressed.wait_for(&mut state, PAUSE);
+        }
+    }
+
+    /// The same as [`wait`](Self::wait) for the future that holds the write lock.
     pub(crate) fn poll(&self, seen: Progress, waker: Waker) -> Poll<Result<()>> {
         let mut state = self.state.lock();
         if state.progress != seen || state.job_error.is_some() {
@@ -398,8 +419,10 @@ impl Throttle {
 
     fn pinned_bytes_in(&self, state: &State) -> usize {
         let frozen = state.job.as_ref().map_or(0, Job::memory_bytes);
-        let in_use = state.active_bytes + frozen + self.resources.private_bytes.load(Relaxed);
-        self.resources.store.pool.memtable_bytes().saturating_sub(in_use)
+        let Resources { store, private_bytes, uncommitted_bytes, .. } = &*self.resources;
+        let open = private_bytes.load(Relaxed) + uncommitted_bytes.load(Relaxed);
+        let in_use = state.active_bytes + frozen + open + store.pool.filter_bytes();
+        store.pool.memtable_bytes().saturating_sub(in_use)
     }
 
     pub(crate) fn counts(&self) -> Counts {

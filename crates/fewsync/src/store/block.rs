@@ -14,6 +14,10 @@ pub(crate) const TRAILER_BYTES: usize = 8;
 
 const NEAR_RESTARTS: usize = 8;
 
+/// About what lies between two restarts.
+const WALKED_LINES: usize = 8;
+const CACHE_LINE_BYTES: usize = 64;
+
 /// The low two bits of an entry's second varint.
 pub(crate) const TOMBSTONE: usize = 0;
 pub(crate) const EMPTY: usize = 1;
@@ -74,6 +78,8 @@ impl Block {
     #[inline(always)]
     fn first_from(&self, key: KeyRef<'_>) -> Option<Option<(usize, Header, bool)>> {
         let mut at = self.last_restart(|offset| self.restart_is_before(offset, key))?;
+        // The walk would wait for memory at each entry. These loads wait for it together.
+        touch(&self.bytes, (1..=WALKED_LINES).map(|line| at + line * CACHE_LINE_BYTES));
         // The last entry was before `key`, and shared this much with it. So an entry that shares
         // more with the last is before `key` too, and none has to be put together.
         let mut matched = 0;
@@ -104,9 +110,7 @@ impl Block {
         let (mut low, mut count) = (0, self.restarts);
         // The search would wait for memory at each step. These loads wait for it together.
         if count <= NEAR_RESTARTS {
-            let first_bytes =
-                self.near_restarts.iter().filter_map(|at| self.bytes.get(usize::from(*at)));
-            std::hint::black_box(first_bytes.fold(0, |all, byte| all | byte));
+            touch(&self.bytes, self.near_restarts.into_iter().map(usize::from));
         }
         while count > 1 {
             let half = count / 2;
@@ -124,6 +128,12 @@ impl Block {
         let bytes = rest.get(..header.added)?;
         Some(KeyRef { bytes, prefix: prefix_within(rest, header.added) }.compare(key).is_lt())
     }
+}
+
+/// Has the processor fetch the bytes at `offsets`, as a prefetch instruction would without `unsafe`.
+#[inline(always)]
+fn touch(bytes: &[u8], offsets: impl Iterator<Item = usize>) {
+    std::hint::black_box(offsets.filter_map(|at| bytes.get(at)).fold(0, |all, byte| all | byte));
 }
 
 fn u16_at(bytes: &[u8], at: usize) -> usize {
@@ -146,16 +156,18 @@ impl Header {
         let [shared, tag, value] = bytes.first_chunk()?.map(usize::from);
         let has_value = tag & 2 != 0;
         let value = if has_value { value } else { 0 };
-        if (shared | tag | value) >= 0x80 {
-            return Self::decode_long(bytes);
+        let (added, kind) = (tag >> 2, tag & 3);
+        if (shared | tag | value) < 0x80 {
+            return Some(Self { len: 2 + usize::from(has_value), shared, added, kind, value });
         }
-        Some(Self {
-            len: 2 + usize::from(has_value),
-            shared,
-            added: tag >> 2,
-            kind: tag & 3,
-            value,
-        })
+        // A value of up to 16 KiB takes one byte more.
+        match bytes.get(3) {
+            Some(&high) if (shared | tag | usize::from(high)) < 0x80 => {
+                let value = value & 0x7f | usize::from(high) << 7;
+                Some(Self { len: 4, shared, added, kind, value })
+            }
+            _ => Self::decode_long(bytes),
+        }
     }
 
     #[inline(always)]

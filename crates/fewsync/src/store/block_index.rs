@@ -145,10 +145,21 @@ impl BlockIndex {
     /// The only block that can hold `key`.
     #[inline]
     pub(crate) fn block_for(&self, key: KeyRef<'_>) -> usize {
+        self.block_for_with(key, |_| {})
+    }
+
+    /// The same. `prefetch` hears early of a few blocks among which it most likely is.
+    #[inline]
+    pub(crate) fn block_for_with(
+        &self,
+        key: KeyRef<'_>,
+        prefetch: impl FnOnce(Range<usize>),
+    ) -> usize {
         let head = head_of(key.prefix);
         let groups_below = self.group_heads.partition_point(|other| *other < head);
         let first = groups_below.saturating_sub(1) * SLOTS_PER_GROUP;
         let group = &self.slots_from(first)[..SLOTS_PER_GROUP.min(self.len - first)];
+        prefetch(first..first + group.len());
         let below = first + group.iter().filter(|slot| Slot::decode(**slot).head < head).count();
         let mut low = below.saturating_sub(1);
         if below == self.len || self.slot(below).head != head {

@@ -25,7 +25,7 @@ pub(crate) use block_index::BlockIndex;
 use cache::Cache;
 pub use compression::Compression;
 use free_map::{Extent, FreeMap};
-pub(crate) use pool::{Buffer, Charge, Pool};
+pub(crate) use pool::{Buffer, Charge, FilterCharge, Pool};
 pub(crate) use reserve::{RESERVE_FILE, Reserve};
 pub(crate) use sealed::{Seal, StoredBytes, StoredTwice};
 pub(crate) use space::{Destination, Layout, Space};
@@ -50,6 +50,8 @@ pub(crate) struct Store {
     pub(crate) cache: Cache,
     /// Whether anything has been looked up since the opening.
     has_readers: AtomicBool,
+    /// Held while the file grows or shrinks, and taken before the free map.
+    resizing: Mutex<()>,
     free_map: Mutex<FreeMap>,
     /// The page after the end that was last synced, or 0 if the file has not grown since. It stays
     /// unwritten until the next sync, so that no extent of the file system's spans that end.
@@ -80,6 +82,7 @@ impl Store {
             pool: Pool::new(budget.cache_bytes(0)),
             cache: Cache::new(budget.cache_bytes(0), budget.pinned_index_bytes()),
             has_readers: false.into(),
+            resizing: Mutex::new(()),
             free_map: Mutex::new(free_map),
             gap: 0.into(),
             noted_free_bytes: 0.into(),
@@ -174,20 +177,20 @@ impl Store {
 
     /// Gives back the free end of the file, if it is more than `slack_percent` of it.
     pub(crate) fn trim(&self, slack_percent: u64) -> Result<()> {
-        let mut free_map = self.free_map.lock();
-        let pages = self.file.size() / PAGE;
-        if let Some(tail) = free_map.last().filter(|hole| hole.end() == pages)
-            && tail.pages * 100 > pages * slack_percent
-        {
-            // Whatever fails, pages that may have no space behind them are not handed out again.
-            free_map.claim(tail);
-            let end = tail.start * PAGE;
-            if self.file.punch_from(end)? {
-                self.file.sync_inherited(SyncSite("data.trim"))?;
-            }
-            self.file.truncate(end)?;
+        let _resizing = self.resizing.lock();
+        let (mut free_map, pages) = (self.free_map.lock(), self.file.size() / PAGE);
+        let is_due =
+            |hole: &Extent| hole.end() == pages && hole.pages * 100 > pages * slack_percent;
+        let Some(tail) = free_map.last().filter(is_due) else { return Ok(()) };
+        // Whatever fails, pages that may have no space behind them are not handed out again.
+        free_map.claim(tail);
+        // A reader who drops a snapshot frees pages, and must not wait for the sync.
+        drop(free_map);
+        let end = tail.start * PAGE;
+        if self.file.punch_from(end)? {
+            self.file.sync_inherited(SyncSite("data.trim"))?;
         }
-        Ok(())
+        Ok(self.file.truncate(end)?)
     }
 
     /// The page at which the file would end if it had no holes.
@@ -203,6 +206,7 @@ impl Store {
 
     /// Adds free pages at the very end of the file, which must hold nothing worth keeping yet.
     pub(crate) fn grow_draft(&self, pages: u64) -> Result<()> {
+        let _resizing = self.resizing.lock();
         self.add_pages(&mut self.free_map.lock(), self.file.size() / PAGE, pages).map(drop)
     }
 
@@ -233,6 +237,10 @@ impl Store {
         pages: u64,
         take: impl Fn(&mut FreeMap) -> Option<Extent>,
     ) -> Result<Extent> {
+        if let Some(extent) = take(&mut self.free_map.lock()) {
+            return Ok(extent);
+        }
+        let _resizing = self.resizing.lock();
         let free_map = &mut *self.free_map.lock();
         loop {
             if let Some(extent) = take(free_map) {

@@ -13,6 +13,8 @@ pub(crate) struct Pool {
     pages: Mutex<Pages>,
     /// What memtables hold, in blocks and otherwise, including those that only snapshots keep.
     memtable_bytes: AtomicUsize,
+    /// The part of that which is filters. Readers add those, so no writer has counted them.
+    filter_bytes: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -23,7 +25,12 @@ struct Pages {
 
 impl Pool {
     pub(crate) fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, pages: Mutex::default(), memtable_bytes: 0.into() })
+        Arc::new(Self {
+            limit,
+            pages: Mutex::default(),
+            memtable_bytes: 0.into(),
+            filter_bytes: 0.into(),
+        })
     }
 
     fn pages(&self) -> MutexGuard<'_, Pages> {
@@ -32,6 +39,10 @@ impl Pool {
 
     pub(crate) fn memtable_bytes(&self) -> usize {
         self.memtable_bytes.load(Relaxed)
+    }
+
+    pub(crate) fn filter_bytes(&self) -> usize {
+        self.filter_bytes.load(Relaxed)
     }
 
     /// A buffer with any content.
@@ -79,6 +90,24 @@ impl Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         self.set(0);
+    }
+}
+
+/// The charge for a filter of a run in memory.
+pub(crate) struct FilterCharge(Charge);
+
+impl FilterCharge {
+    pub(crate) fn new(pool: &Arc<Pool>, bytes: usize) -> Self {
+        pool.filter_bytes.fetch_add(bytes, Relaxed);
+        let mut charge = Charge::new(pool);
+        charge.set(bytes);
+        Self(charge)
+    }
+}
+
+impl Drop for FilterCharge {
+    fn drop(&mut self) {
+        self.0.pool.filter_bytes.fetch_sub(self.0.bytes, Relaxed);
     }
 }
 

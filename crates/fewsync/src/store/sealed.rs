@@ -69,7 +69,7 @@ pub(crate) struct StoredBytes {
 impl StoredBytes {
     /// Writes `bytes` to `space`, which has room for them.
     pub(crate) fn write(space: Space, bytes: &[u8]) -> Result<Self> {
-        space.fill(bytes)?;
+        space.fill(0, bytes)?;
         Ok(Self { seal: Seal::of(space.store.new_id(), bytes), space })
     }
 
@@ -101,12 +101,12 @@ pub(crate) struct StoredTwice {
 }
 
 impl StoredTwice {
-    pub(crate) fn write(store: &Arc<Store>, mut bytes: Vec<u8>) -> Result<Self> {
-        let (seal, mut space) = (Seal::of(store.new_id(), &bytes), Space::new(store));
+    pub(crate) fn write(store: &Arc<Store>, bytes: &[u8]) -> Result<Self> {
+        let (seal, mut space) = (Seal::of(store.new_id(), bytes), Space::new(store));
         space.reserve_whole(2 * seal.pages())?;
-        bytes.resize((seal.pages() * PAGE) as usize, 0);
-        bytes.extend_from_within(..);
-        space.fill(&bytes).map(|()| Self { space, seal })
+        space.fill(0, bytes)?;
+        space.fill(seal.pages(), bytes)?;
+        Ok(Self { space, seal })
     }
 
     fn read_copy(&self, copy: u64) -> Result<Vec<u8>> {
@@ -116,8 +116,13 @@ impl StoredTwice {
         read.map(|()| bytes)
     }
 
-    pub(crate) fn read(&self) -> Result<Vec<u8>> {
-        self.read_copy(0).or_else(|error| self.read_copy(1).map_err(|_| error))
+    /// Also says whether both copies are sound.
+    pub(crate) fn read(&self) -> Result<(Vec<u8>, bool)> {
+        match (self.read_copy(0), self.read_copy(1)) {
+            (Ok(bytes), second) => Ok((bytes, second.is_ok())),
+            (Err(_), Ok(bytes)) => Ok((bytes, false)),
+            (Err(error), Err(_)) => Err(error),
+        }
     }
 
     pub(crate) fn verify(&self) -> Result<()> {

@@ -81,15 +81,16 @@ impl Space {
         if self.end() <= limit {
             return Ok(None);
         }
-        let (pages, mut free_map) = (self.pages(), self.store.free_map.lock());
+        let pages = self.pages();
         let extents = match destination {
-            Destination::Below => free_map.take_below(pages, limit),
+            Destination::Below => self.store.free_map.lock().take_below(pages, limit),
             Destination::End => {
+                let _resizing = self.store.resizing.lock();
+                let mut free_map = self.store.free_map.lock();
                 let added = self.store.grow_locked(&mut free_map, pages)?;
                 free_map.claim(added).map(|extent| vec![extent])
             }
         };
-        drop(free_map);
         let Some(extents) = extents else { return Ok(None) };
         let copy = Self { store: Arc::clone(&self.store), extents };
         for page in (0..pages).step_by(STEP_BYTES / PAGE_BYTES) {
@@ -114,13 +115,13 @@ impl Space {
         })
     }
 
-    /// Writes `bytes`, for which it has room, and zeros to the end of their last page.
-    pub(crate) fn fill(&self, bytes: &[u8]) -> Result<()> {
+    /// Writes `bytes`, for which it has room from `page` on, and zeros to the end of their last page.
+    pub(crate) fn fill(&self, page: u64, bytes: &[u8]) -> Result<()> {
         bytes.chunks(STEP_BYTES).enumerate().try_for_each(|(step, piece)| {
             with_scratch(piece.len().next_multiple_of(PAGE_BYTES), |buf| {
                 buf[..piece.len()].copy_from_slice(piece);
                 buf[piece.len()..].fill(0);
-                self.write_at((step * STEP_BYTES) as u64 / PAGE, buf)
+                self.write_at(page + (step * STEP_BYTES) as u64 / PAGE, buf)
             })
         })
     }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use crate::Result;
 use crate::catalog::definition::IndexDef;
 use crate::catalog::{Catalog, Definition, Index, TableDef, UniqueCheck};
+use crate::commit::Op;
 use crate::engine::Engine;
-use crate::lsm::leaves::{Leaf, LeafWriter};
+use crate::lsm::leaves::Leaf;
 use crate::lsm::memtable::Merge;
-use crate::lsm::run::Content;
-use crate::lsm::sort::{Sorted, Sorter, Workers};
+use crate::lsm::sort::{Items, Sorted, Sorters, Workers, sort_derived};
 use crate::store::Store;
 
 pub(crate) fn create_indexes(engine: &Arc<Engine>, name: &str, indexes: Vec<Index>) -> Result<()> {
@@ -40,11 +40,9 @@ fn build_indexes(engine: &Arc<Engine>, name: &str, indexes: Vec<Index>) -> Resul
         }
     }
     drop(build);
-    guard.attach(
-        trees,
-        &Catalog::definition_key(name)?,
-        &Definition::Table(Arc::new(table)).encode(),
-    )
+    let (key, value) =
+        (Catalog::definition_key(name)?, Definition::Table(Arc::new(table)).encode());
+    guard.attach(trees, Some(Op::Put { key: &key, value: &value }))
 }
 
 struct Build<'a> {
@@ -58,55 +56,23 @@ struct Build<'a> {
 impl Build<'_> {
     /// Sorts the entries of several indexes in one pass over the table.
     fn sort(&self, indexes: &[IndexDef]) -> Result<Vec<Sorted>> {
-        let memory_bytes = self.store.budget.sort_bytes(self.workers.size() * indexes.len());
-        let shares = self.workers.share(self.rows.len(), |mut leaves| {
-            let mut writer = LeafWriter::new(self.store);
-            let mut sorters: Vec<_> =
-                indexes.iter().map(|_| Sorter::new(self.store, memory_bytes)).collect();
-            leaves.try_for_each(|leaf| {
-                self.entries(&self.rows[leaf], indexes, |index, entry| {
-                    sorters[index].push(entry, &mut writer)
-                })
-            })?;
-            sorters.into_iter().map(Sorter::finish).collect::<Result<Vec<_>>>()
-        })?;
-        let mut all: Vec<_> = indexes.iter().map(|_| Sorted::default()).collect();
-        for share in shares {
-            all.iter_mut().zip(share).for_each(|(all, share)| all.absorb(share));
-        }
-        Ok(all)
-    }
-
-    fn entries(
-        &self,
-        leaf: &Leaf,
-        indexes: &[IndexDef],
-        mut visit: impl FnMut(usize, &[u8]) -> Result<()>,
-    ) -> Result<()> {
-        let (mut large, mut entry) = (Vec::new(), Vec::new());
-        Merge::of_runs(&leaf.runs)?.drain(|key, content| {
-            let value = match content {
-                Content::Tombstone => return Ok(true),
-                Content::Inline(value) => value,
-                Content::Blob(_) => {
-                    large.clear();
-                    content.append_to(&mut large)?;
-                    &large
+        sort_derived(self.store, self.workers, &self.rows, indexes.len(), || {
+            let mut entry = Vec::new();
+            move |key: &[u8], value: &[u8], sorters: &mut Sorters<'_>| {
+                let mut fields = self.table.null_fields();
+                self.table.split_row(key, value, &mut fields)?;
+                for (number, index) in indexes.iter().enumerate() {
+                    entry.clear();
+                    index.put_entry(self.table, key, &fields, &mut entry)?;
+                    sorters.push(number, &entry)?;
                 }
-            };
-            let mut fields = self.table.null_fields();
-            self.table.split_row(key.bytes, value, &mut fields)?;
-            for (number, index) in indexes.iter().enumerate() {
-                entry.clear();
-                index.put_entry(self.table, key.bytes, &fields, &mut entry)?;
-                visit(number, &entry)?;
+                Ok(())
             }
-            Ok(true)
         })
     }
 
     fn leaves(&self, index: &IndexDef, sorted: Sorted) -> Result<Vec<Arc<Leaf>>> {
-        let leaves = sorted.into_leaves(self.store, self.workers, &index.style())?;
+        let leaves = sorted.into_leaves(self.store, self.workers, &index.style(), Items::Keys)?;
         let mut unique = UniqueCheck::new(self.table, index);
         for leaf in leaves.iter().filter(|_| index.unique) {
             Merge::of_runs(&leaf.runs)?.drain(|key, _| unique.next(key.bytes).map(|()| true))?;

@@ -111,6 +111,7 @@ impl RowWriter<'_> {
     }
 
     /// Assigns a key if the row needs one. Gives the automatic key, and whether no row ever had it.
+    #[inline(always)]
     fn settle_key(&mut self) -> Result<(Option<i64>, bool)> {
         if !self.table.assigns_keys() {
             return Ok((None, false));

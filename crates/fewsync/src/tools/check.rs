@@ -8,7 +8,7 @@ use fewsync_log::Log;
 use crate::catalog::{IndexKeys, TableDef, UniqueCheck};
 use crate::ids::TreeId;
 use crate::lsm::leaves::Leaves;
-use crate::lsm::run::{Filtered, Probe, Reading, Run, RunCursor};
+use crate::lsm::run::{Filtered, Probe, Reading, Run, RunCursor, is_exact};
 use crate::range::{Direction, KeyRange, is_before};
 use crate::version::{BatchCursor, PinnedVersion};
 use crate::{Database, ErrorKind, Result};
@@ -69,7 +69,7 @@ fn check(pin: &Arc<PinnedVersion>) -> Result<CheckReport> {
     for (tree, leaves) in &base.directory {
         let name = pin.catalog.describe(*tree).or_else(|| dropped(*tree));
         let name = name.ok_or_else(|| damage(pin, &format!("tree {} is in no schema", tree.0)))?;
-        let checked = check_leaves(leaves, &pin.catalog.style(*tree).filtered);
+        let checked = check_leaves(leaves, &pin.resources.style(&pin.catalog, *tree).filtered);
         checked.map_err(|error| in_tree(error.within(name), pin, *tree))?;
         report.bytes += leaves.disk_bytes();
     }
@@ -99,26 +99,28 @@ fn damage(pin: &PinnedVersion, cause: &str) -> crate::Error {
 fn check_leaves(leaves: &Leaves, filtered: &Filtered) -> Result<()> {
     for (number, leaf) in leaves.iter().enumerate() {
         for run in &leaf.runs {
-            if *run.first < *leaves.start_of(number) || !is_before(&run.last, leaves.end_of(number))
-            {
+            let (first, last) = check_run(run, filtered)?;
+            if *first < *leaves.start_of(number) || !is_before(&last, leaves.end_of(number)) {
                 return Err(run.damage(0, "a run lies outside its leaf"));
             }
-            check_run(run, filtered)?;
         }
     }
     Ok(())
 }
 
-fn check_run(run: &Run, filtered: &Filtered) -> Result<()> {
+/// Gives its first and last key.
+fn check_run(run: &Run, filtered: &Filtered) -> Result<(Vec<u8>, Vec<u8>)> {
     run.verify_index_and_filter()?;
     let mut cursor = RunCursor::new(run, Reading::Bulk);
     let (mut entries, mut tombstones) = (0, 0);
-    let (mut last, mut value) = (Vec::new(), Vec::new());
+    let (mut first, mut last, mut value) = (Vec::new(), Vec::new(), Vec::new());
     let mut found = cursor.seek(Some(&[]), Direction::Forward)?;
     while found {
         let key = cursor.key().bytes;
-        let in_order = if entries == 0 { *key == *run.first } else { *last < *key };
-        if !in_order || !cursor.agrees_with_index() {
+        if entries == 0 {
+            key.clone_into(&mut first);
+        }
+        if (entries > 0 && *key <= *last) || !cursor.agrees_with_index() {
             return Err(cursor.damage("a key is out of order"));
         }
         if !run.passes_filter(filtered.probe(key).unwrap_or(Probe::for_key(key)))? {
@@ -131,10 +133,13 @@ fn check_run(run: &Run, filtered: &Filtered) -> Result<()> {
         tombstones += u64::from(cursor.content().is_tombstone());
         found = cursor.step(Direction::Forward)?;
     }
-    if (entries, tombstones, &*last) != (run.entries, run.tombstones, &*run.last) {
+    let bounds = |key: &[u8], bound: &[u8]| key == bound || (!is_exact(bound) && run.may_hold(key));
+    if (entries, tombstones) != (run.entries, run.tombstones)
+        || !(bounds(&first, &run.first) && bounds(&last, &run.last))
+    {
         return Err(run.damage(0, "a run differs from its entry in the directory"));
     }
-    Ok(())
+    Ok((first, last))
 }
 
 /// The number of a set of keys, and a hash of them that ignores their order. Comparing these needs

@@ -42,6 +42,13 @@ enum PlainReads {
     Newest,
 }
 
+/// What locking a name does if its definition is newer than the transaction's snapshot.
+#[derive(Clone, Copy)]
+pub(super) enum NewName {
+    Conflicts,
+    IsAccepted,
+}
+
 /// A snapshot whose memory the engine may spill.
 fn pin_of(engine: &Engine, version: &Version) -> Arc<PinnedVersion> {
     let pin = PinnedVersion::new(engine.resources(), version.clone());
@@ -152,7 +159,7 @@ impl Concurrent {
 
     /// Locks the name of a tree or table, and brings the catalog up to date. The shared lock is what
     /// keeps the definition from changing under the transaction.
-    pub(super) fn lock_name(&mut self, name: &str, mode: Mode) -> Result<()> {
+    pub(super) fn lock_name(&mut self, name: &str, mode: Mode, since: NewName) -> Result<()> {
         // No tree has or can get a name that is not valid, and the caller goes on to say so.
         let Ok(key) = Catalog::definition_key(name) else { return self.locker.check_alive() };
         self.locker.lock(
@@ -162,7 +169,7 @@ impl Concurrent {
         )?;
         let newest = Arc::clone(&self.engine().pipeline.ordered().version.catalog);
         // An old snapshot would lack a new table's rows, or a new index's entries.
-        if let PlainReads::Snapshot(snapshot) = &self.plain_reads
+        if let (PlainReads::Snapshot(snapshot), NewName::Conflicts) = (&self.plain_reads, since)
             && !Arc::ptr_eq(&snapshot.catalog, &newest)
             && snapshot.catalog.get(name).map(Definition::encode)
                 != newest.get(name).map(Definition::encode)
@@ -225,11 +232,18 @@ impl Concurrent {
             // Its first lock reports what is wrong.
             _ if self.locker.check_alive().is_err() => locking(Lock::shared(), None),
             (None, PlainReads::Snapshot(pin)) => Box::new(SnapshotReads(Arc::clone(pin))),
-            (None, PlainReads::Newest) => Box::new(SnapshotReads(pin_of(
-                self.engine(),
-                &self.engine().pipeline.ordered().version,
-            ))),
+            (None, PlainReads::Newest) => return self.view_of_newest(),
         };
+        self.view_over(committed)
+    }
+
+    /// A view of the commits so far, which takes no locks.
+    pub(super) fn view_of_newest(&mut self) -> Arc<PinnedVersion> {
+        let newest = pin_of(self.engine(), &self.engine().pipeline.ordered().version);
+        self.view_over(Box::new(SnapshotReads(newest)))
+    }
+
+    fn view_over(&mut self, committed: Box<dyn CommittedReads>) -> Arc<PinnedVersion> {
         let pin = PinnedVersion::over(
             &self.changes.resources,
             self.changes.version.clone(),

@@ -8,6 +8,7 @@
 //! The exception is that `RecentCommits` reads the engine's ordered state under its own.
 
 mod concurrent;
+mod direct;
 mod gate;
 mod isolation;
 mod locker;

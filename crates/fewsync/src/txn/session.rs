@@ -6,7 +6,7 @@ use std::time::Duration;
 use fewsync_disk::{Answer, PerProcess};
 use fewsync_log::{Durability, Position};
 
-use super::concurrent::Concurrent;
+use super::concurrent::{Concurrent, NewName};
 use super::gate::Pass;
 use super::locker::{Locker, WaitListener};
 use super::{Canceller, Lock, Mode, Target, TransactionId, Transactions};
@@ -169,7 +169,16 @@ impl Session {
     pub(crate) fn lock_name(&mut self, name: &str, mode: Mode) -> Result<()> {
         match &mut self.kind {
             Kind::Exclusive(own) => own.guard.check_process(),
-            Kind::Concurrent(own) => own.lock_name(name, mode),
+            Kind::Concurrent(own) => own.lock_name(name, mode, NewName::Conflicts),
+        }
+    }
+
+    /// For what only a transaction that runs beside others can do.
+    pub(super) fn concurrent(&mut self) -> Result<&mut Concurrent> {
+        self.check_alive()?;
+        match &mut self.kind {
+            Kind::Exclusive(_) => Err(Error::invalid("this needs a transaction from begin")),
+            Kind::Concurrent(own) => Ok(own),
         }
     }
 

@@ -13,7 +13,7 @@ impl Overlay<'_> {
         let (mut count, mut deletes) = (0.0, Vec::new());
         for (changes, seq) in self.changes(&base, tree) {
             // A transaction's range deletes are not laid over the heads below it, which are small.
-            count += changes.heads().map(|head| head.net_entries(range, seq) as f64).sum::<f64>();
+            count += changes.heads().map(|head| head.net_entries(range, seq)).sum::<f64>();
             for layer in &changes.layers {
                 let runs = layer.runs_between(&range.start, end).iter();
                 count += runs.map(|run| net_entries(run, range, &deletes)).sum::<f64>();

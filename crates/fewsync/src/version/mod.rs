@@ -2,6 +2,7 @@
 
 mod batch;
 mod estimate;
+mod filter_hints;
 mod get;
 mod overlay;
 mod pinned;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use fewsync_log::Position;
 
 pub(crate) use batch::{Batch, BatchCursor};
+pub(crate) use filter_hints::FilterHints;
 pub(crate) use get::Expect;
 pub(crate) use overlay::{CommittedReads, Overlay, Request};
 pub(crate) use pinned::{PinnedVersion, remember_pin};

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
-use super::Version;
+use super::{FilterHints, Version};
 use crate::ids::{Seq, TreeId};
 use crate::lsm::dead_spans::DeadSpans;
 use crate::lsm::leaves::{DEVICE_READ_HEAT, Leaf};
@@ -19,6 +19,7 @@ const USUAL_LAYERS: u64 = 8;
 pub(crate) struct Resources {
     pub(crate) store: Arc<Store>,
     pub(crate) dead_spans: DeadSpans,
+    pub(crate) filter_hints: Arc<FilterHints>,
     /// Full heads that are to become runs.
     pub(crate) sealings: TaskQueue,
     /// Merges of memtable layers.
@@ -33,6 +34,8 @@ pub(crate) struct Resources {
     frozen_at: AtomicU64,
     /// The memtables of concurrent transactions. They draw on the pool, but no spill frees them.
     pub(crate) private_bytes: AtomicUsize,
+    /// What the holder of the write lock has added to the shared memtable, and has not committed.
+    pub(crate) uncommitted_bytes: AtomicUsize,
 }
 
 impl Resources {
@@ -40,6 +43,7 @@ impl Resources {
         Arc::new(Self {
             dead_spans: DeadSpans::new(store.budget.dead_span_bytes()),
             store,
+            filter_hints: Arc::default(),
             sealings: TaskQueue::default(),
             merges: TaskQueue::default(),
             signal: Signal::default(),
@@ -47,6 +51,7 @@ impl Resources {
             memtable_heat: StripedSum::default(),
             frozen_at: 0.into(),
             private_bytes: 0.into(),
+            uncommitted_bytes: 0.into(),
         })
     }
 

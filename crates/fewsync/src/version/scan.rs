@@ -109,6 +109,9 @@ impl Scan<'_> {
         }
         let in_memory = merge.source_count();
         merge.add_runs(leaf.map_or(&[], |leaf| &leaf.runs), Reading::Cached);
+        if end.is_some() && end == self.range.end.as_deref() {
+            merge.ends_the_scan();
+        }
         let extra_runs = (merge.source_count() - in_memory).saturating_sub(1) as u64;
 
         self.dead = self.span_at(merge.entrance(), self.direction);

@@ -33,6 +33,9 @@ fn past_a_limit_the_call_fails_and_the_transaction_goes_on() {
     let mut tree = txn.tree("t").unwrap();
     assert_eq!(tree.put(vec![0; MAX_KEY_BYTES + 1], "").unwrap_err().kind(), ErrorKind::Limit);
     assert_eq!(tree.put("k", vec![0; MAX_VALUE_BYTES + 1]).unwrap_err().kind(), ErrorKind::Limit);
+    let too_long = &[1; MAX_KEY_BYTES + 2][..];
+    assert_eq!(tree.delete_range(..too_long).unwrap_err().kind(), ErrorKind::Limit);
+    tree.delete_range(too_long..&[0]).expect("an empty range is no change, whatever its bounds");
     tree.put("k", "fits").unwrap();
     let schema =
         Schema::new().column("text", ColumnType::Text).index(Index::new("by_text", ["text"]));

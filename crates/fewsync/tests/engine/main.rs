@@ -10,6 +10,7 @@ mod crashes;
 mod damage;
 mod dumps;
 mod feed;
+mod fills;
 mod fixtures;
 mod full_disk;
 mod index_builds;

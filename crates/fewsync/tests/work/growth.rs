@@ -1,5 +1,7 @@
 //! Ten times the size takes at most fifteen times the work.
 
+use std::collections::BTreeMap;
+
 use fewsync::{ColumnType, Database, Schema};
 
 use crate::{MIB, Work, commit, fill, open, scattered, settle, work_of};
@@ -30,7 +32,7 @@ fn making_many_trees_and_checkpointing_them() {
 }
 
 #[test]
-fn a_commit_costs_little_more_among_many_tables() {
+fn a_commit_or_a_rollback_costs_little_more_among_many_tables() {
     let [few, many] = [100, 1000].map(|tables| {
         let db = open(64 * MIB);
         let mut txn = db.write().unwrap();
@@ -45,6 +47,7 @@ fn a_commit_costs_little_more_among_many_tables() {
                 let mut table = txn.table(&format!("t{}", number % tables)).unwrap();
                 assert_eq!(table.insert((0,)).unwrap(), Some(number / tables + 1));
                 txn.commit().unwrap();
+                db.write().unwrap().table("t0").unwrap().insert((0,)).unwrap();
             }
         });
         work.allocations
@@ -71,6 +74,57 @@ fn a_queue_whose_jobs_go_by_range_deletes() {
             }
         })
     });
+}
+
+#[test]
+fn small_range_deletes_all_over_a_tree_rewrite_little_of_it() {
+    let (db, rng) = (open(8 * MIB), &mut fastrand::Rng::with_seed(1));
+    let mut model = BTreeMap::from_iter((0..200_000).map(|key| (key, 1)));
+    fill(&db, 0..200_000, &[1; 50]);
+    db.checkpoint().unwrap();
+    for round in 2..20 {
+        let work = work_of(&db, || {
+            for first in Vec::from_iter((0..20).map(|_| rng.u64(..60) * 3300 + rng.u64(..20))) {
+                let [before, after] = [(); 2].map(|()| first + rng.u64(..12));
+                model.insert(before, round);
+                (first..first + 10).for_each(|key| _ = model.remove(&key));
+                model.insert(after, round);
+                // A later range may meet this tombstone in a delta that its checkpoint absorbs.
+                let alone = rng.u64(..60) * 3300 + rng.u64(..30);
+                model.remove(&alone);
+                commit(&db, |tree| {
+                    tree.put(before.to_be_bytes(), [round; 50])?;
+                    tree.delete_range(first.to_be_bytes()..(first + 10).to_be_bytes())?;
+                    tree.put(after.to_be_bytes(), [round; 50])?;
+                    tree.delete(alone.to_be_bytes())
+                });
+            }
+            db.checkpoint().unwrap();
+        });
+        // The tree has 11 MB, and most of its leaves are touched.
+        assert!(round > 4 || work.written_bytes < 3 * MIB as u64, "{round}: {work:?}");
+        let entries = db.snapshot().tree("t").unwrap().iter().map(Result::unwrap);
+        let found =
+            entries.map(|it| (u64::from_be_bytes(it.key().try_into().unwrap()), it.value()[0]));
+        assert!(found.eq(model.iter().map(|(key, value)| (*key, *value))));
+    }
+    db.check().unwrap();
+}
+
+#[test]
+fn values_that_are_just_large_enough_to_be_stored_apart() {
+    let [small, large] = [200, 2000].map(|values| {
+        let db = open(8 * MIB);
+        work_of(&db, || {
+            for key in (0..values).map(scattered) {
+                commit(&db, |tree| tree.put(key.to_be_bytes(), [1; 33_000]));
+            }
+            db.checkpoint().unwrap();
+        })
+    });
+    let bytes = |work: Work| work.read_bytes + work.written_bytes;
+    let is_linear = bytes(large) < 15 * bytes(small) && large.allocations < 15 * small.allocations;
+    assert!(is_linear, "{small:?}, then {large:?}");
 }
 
 #[test]
@@ -132,4 +186,14 @@ fn what_a_rolled_back_transaction_copied_for_its_cursor_hides_no_later_commit() 
     assert_eq!(spilled_with_view(), 100);
     fill(&db, 100..110, &[1; 200]);
     assert_eq!(spilled_with_view(), 110);
+}
+
+#[test]
+fn an_open_transaction_does_not_count_as_an_old_snapshot() {
+    let db = open(64 * MIB);
+    let mut txn = db.write().unwrap();
+    let mut tree = txn.tree("t").unwrap();
+    (0..5000).for_each(|key| tree.put(scattered(key).to_be_bytes(), [1; 1000]).unwrap());
+    let stats = db.stats();
+    assert!(stats.memtable_bytes > 5_000_000 && stats.pinned_memory_bytes < 1_500_000, "{stats:?}");
 }

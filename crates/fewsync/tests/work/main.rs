@@ -1,5 +1,7 @@
 //! What reads and writes cost, counted in allocations, blocks and bytes, and never in time.
 
+mod directory;
+mod fixtures;
 mod growth;
 mod reads;
 mod space;

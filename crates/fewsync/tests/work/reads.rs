@@ -92,6 +92,7 @@ fn counts_and_scans_of_keys_read_no_large_value() {
         assert!(ids.map(|row| row.unwrap().get::<i64>("id").unwrap()).eq(0..20));
         let entries = db.snapshot().tree("t").unwrap().iter().keys_only().map(Result::unwrap);
         assert_eq!(entries.filter(|entry| entry.value().is_empty()).count(), 20);
+        assert_eq!(db.snapshot().tree("t").unwrap().iter().try_count().unwrap(), 20);
         let mut txn = db.write().unwrap();
         assert_eq!(txn.table("docs").unwrap().delete_rows(Scan::all().from(5)).unwrap(), 15);
     });
@@ -117,7 +118,7 @@ fn a_scan_by_an_index_holds_few_large_rows_at_once() {
 }
 
 #[test]
-fn a_key_far_past_the_limit_is_not_copied() {
+fn a_key_or_a_name_far_past_the_limit_is_not_copied() {
     let (db, huge) = (documents(&[]), "k".repeat(50 * MIB));
     commit(&db, |tree| tree.put(&huge[..MAX_KEY_BYTES], "").and(tree.put("l", "")));
     let mut txn = db.write().unwrap();
@@ -126,6 +127,11 @@ fn a_key_far_past_the_limit_is_not_copied() {
     let work = work_of(&db, || {
         let refusal = txn.table("names").unwrap().insert((&huge,)).unwrap_err();
         assert_eq!((refusal.kind(), refusal.column()), (ErrorKind::Limit, Some("name")));
+        let names = txn.table("names").unwrap().view();
+        assert!(names.scan(Scan::index(&huge)).is_err());
+        assert!(names.scan(Scan::all().columns(&[&huge])).is_err());
+        assert_eq!(txn.table(&huge).unwrap_err().kind(), ErrorKind::NotFound);
+        assert_eq!(db.snapshot().tree(&huge).unwrap_err().kind(), ErrorKind::NotFound);
         let mut tree = txn.tree("t").unwrap();
         assert_eq!(tree.delete_range(&huge[..]..).unwrap_err().kind(), ErrorKind::Limit);
         let (tree, huge) = (tree.view(), huge.as_bytes());
@@ -165,6 +171,38 @@ fn an_estimate_is_near_and_reads_nothing() {
 }
 
 #[test]
+fn a_count_fails_where_its_walk_does() {
+    let db = open(MIB);
+    fill(&db, 0..200, b"");
+    let mut txn = db.begin().unwrap();
+    let view = txn.tree("t").unwrap().view();
+    let mut begun = view.iter();
+    begun.nth(49).unwrap().unwrap();
+    assert_eq!(begun.try_count().unwrap(), 150);
+    txn.commit().unwrap();
+    assert!(view.iter().try_count().is_err());
+}
+
+#[test]
+fn an_estimate_of_numbers_as_text_is_near_before_any_read() {
+    let keys: [fn(u64) -> String; 2] =
+        [|n| format!("mail/{n:08}"), |n| format!("{:016x}", n * (u64::MAX / KEYS))];
+    for key in keys {
+        let disk = SimDisk::new(1);
+        let db = options(&disk, 8 * MIB).open("/db").unwrap();
+        commit(&db, |tree| (0..KEYS).try_for_each(|n| tree.put(key(n), [1; 20])));
+        db.compact().unwrap();
+        db.close().unwrap();
+        let db = options(&disk, 8 * MIB).open("/db").unwrap();
+        let tree = db.snapshot().tree("t").unwrap();
+        for start in (0..KEYS - 1000).step_by(777) {
+            let estimate = tree.estimate_count(key(start)..key(start + 1000)).unwrap();
+            assert!((850..1150).contains(&estimate), "{estimate} from {}", key(start));
+        }
+    }
+}
+
+#[test]
 fn a_tables_estimate_follows_its_index_and_a_transactions_own_rows() {
     let db = documents(&["rank"]);
     let mut txn = db.begin().unwrap();
@@ -189,4 +227,21 @@ fn a_long_list_of_lookups_holds_the_values_and_not_their_blocks() {
         assert!(values.iter().all(|value| value.as_deref() == Some(&[1; 8])));
     });
     assert!(work.peak_bytes < 3 * MIB as u64, "{work:?}");
+}
+
+#[test]
+fn a_short_range_takes_one_read_and_no_block_beyond_its_end() {
+    let db = open(8 * MIB);
+    fill(&db, 0..200_000, &[1; 190]);
+    db.compact().unwrap();
+    let tree = db.snapshot().tree("t").unwrap();
+    let read_ranges = |offset: u64| {
+        for start in (offset..200_000).step_by(1000) {
+            assert_eq!(tree.range(start.to_be_bytes()..(start + 100).to_be_bytes()).count(), 100);
+        }
+    };
+    // This brings the runs' indexes.
+    read_ranges(0);
+    let work = work_of(&db, || read_ranges(500));
+    assert!(work.reads < 220 && work.read_bytes < 200 * (32 << 10), "{work:?}");
 }

@@ -51,3 +51,14 @@ fn a_compaction_beside_a_busy_writer_takes_far_fewer_checkpoints_than_there_are_
     assert!(checkpoints() < 120);
     assert_eq!(db.snapshot().tree("t").unwrap().iter().count() as u64, KEYS);
 }
+
+#[test]
+fn after_a_small_range_delete_of_large_values() {
+    let db = open(64 * MIB);
+    fill(&db, 0..10_000, &[1; 100]);
+    fill(&db, 5000..5002, &vec![2; 2 * MIB]);
+    db.checkpoint().unwrap();
+    commit(&db, |tree| tree.delete_range(5000u64.to_be_bytes()..5002u64.to_be_bytes()));
+    db.checkpoint().unwrap();
+    assert!(db.snapshot().tree("t").unwrap().disk_bytes() < 2 * MIB as u64);
+}

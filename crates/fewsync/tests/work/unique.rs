@@ -1,14 +1,10 @@
 //! Unique indexes on random values.
-//!
-//! The fixture is never written again. `FEWSYNC_WRITE_FIXTURE=1` made it.
 
 use std::ops::Range;
-use std::path::Path;
 
 use fewsync::{ColumnType, Database, ErrorKind, Index, Schema, Transaction};
-use fewsync_disk::{Access, FilePolicy, SimDisk, Volume};
 
-use crate::{MIB, open, options, scattered, work_of};
+use crate::{MIB, fixtures, open, scattered, work_of};
 
 type User = (i64, String, String, i64);
 
@@ -85,27 +81,10 @@ fn an_update_does_not_look_for_the_values_that_it_keeps() {
 
 #[test]
 fn a_stored_database_with_the_feature_prefix_filters_opens_whole() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/prefix-filters");
-    let disk = SimDisk::new(1);
-    if std::env::var_os("FEWSYNC_WRITE_FIXTURE").is_some() {
-        let disk = SimDisk::new(1);
-        let db = options(&disk, MIB).open("/db").unwrap();
-        create(&db, 600);
-        db.compact().and(db.close()).unwrap();
-        std::fs::create_dir(&folder).unwrap();
-        for (path, bytes) in disk.files() {
-            std::fs::write(folder.join(path.file_name().unwrap()), bytes).unwrap();
-        }
-    }
-    let (volume, dir) = (Volume::new(disk.clone()), Path::new("/db"));
-    volume.create_dirs(dir).unwrap();
-    for file in std::fs::read_dir(&folder).unwrap().map(Result::unwrap) {
-        let copy = volume.open(&dir.join(file.file_name()), Access::Create, FilePolicy::BUFFERED);
-        copy.unwrap().write(&std::fs::read(file.path()).unwrap(), 0).unwrap();
-    }
-    let root = std::fs::read(folder.join("fewsync.root")).unwrap();
-    assert!(String::from_utf8_lossy(&root).contains("prefix-filters"));
-    let db = options(&disk, MIB).open(dir).unwrap();
+    let db = fixtures::open("prefix-filters", |db| {
+        create(db, 600);
+        db.compact().unwrap();
+    });
     assert_refuses_duplicates(&db, 0..600);
     insert(&db, 600..700, Database::write);
     assert_eq!(db.check().unwrap().rows, 700);

@@ -176,6 +176,7 @@ impl WriteSet {
     }
 
     fn end_transaction(&mut self) {
+        self.note_uncommitted();
         self.adds = false;
         self.record.clear();
         self.record.shrink_to(KEPT_RECORD_BYTES);

@@ -124,7 +124,7 @@ impl WriteSet {
         let (version, store) = (&self.version, &self.resources.store);
         let (mut writer, mut memtable) = (LeafWriter::new(store), Memtable::default());
         for (tree, changes) in version.memtable.iter() {
-            writer.set_style(version.catalog.style(*tree));
+            writer.set_style(self.resources.style(&version.catalog, *tree));
             let spilled = store
                 .reserve
                 .withheld_from(|| crate::lsm::spill(changes, &mut writer, version.seq));
@@ -134,6 +134,7 @@ impl WriteSet {
         self.bytes = self.version.memtable.values().map(TreeChanges::memory_bytes).sum();
         self.spilled_bytes = self.version.memtable.values().map(TreeChanges::spilled_bytes).sum();
         self.tasks = PendingTasks::default();
+        self.note_uncommitted();
         self.resources.store.rebalance();
         Ok(())
     }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::WriteSet;
 use crate::Result;
@@ -88,6 +89,14 @@ impl WriteSet {
         Ok(())
     }
 
+    /// Keeps the open transaction's part of the shared memtable from passing for an old snapshot's.
+    pub(super) fn note_uncommitted(&self) {
+        if self.base_catalog.is_none() {
+            let bytes = self.bytes.saturating_sub(self.start.bytes);
+            self.resources.uncommitted_bytes.store(bytes, Relaxed);
+        }
+    }
+
     pub(super) fn add_tree_if_new(&mut self, tree: TreeId) {
         if !self.version.memtable.contains_key(&tree) {
             let changes = TreeChanges::new(&self.resources.store);
@@ -107,6 +116,7 @@ impl WriteSet {
         change(changes, &self.resources, &mut self.tasks)?;
         self.tasks.merge(tree, changes, &self.resources)?;
         self.bytes = (self.bytes + changes.memory_bytes()).saturating_sub(before);
+        self.note_uncommitted();
         self.resources.store.rebalance();
         Ok(())
     }

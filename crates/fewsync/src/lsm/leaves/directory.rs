@@ -1,4 +1,4 @@
-//! Every leaf of every tree. It is held in memory, and each checkpoint writes it whole.
+//! Every leaf of every tree. It is held in memory.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use fewsync_disk::codec::{Decoder, put_bytes, put_varint};
 use super::Leaf;
 use crate::ids::{TreeId, TreeMap};
 use crate::key::{count_before, prefix_of};
-use crate::lsm::run::{Object, Run};
+use crate::lsm::run::{Object, Run, is_exact};
 use crate::range::{Direction, Edge};
 use crate::store::{Layout, Store};
 
@@ -19,12 +19,14 @@ pub(crate) type Directory = TreeMap<Arc<Leaves>>;
 pub(crate) struct Leaves {
     prefixes: Vec<u128>,
     leaves: Vec<Arc<Leaf>>,
+    disk_bytes: u64,
 }
 
 impl Leaves {
     pub(crate) fn new(leaves: Vec<Arc<Leaf>>) -> Option<Arc<Self>> {
         let prefixes = leaves.get(1..)?.iter().map(|leaf| prefix_of(&leaf.start)).collect();
-        Some(Arc::new(Self { prefixes, leaves }))
+        let disk_bytes = leaves.iter().map(|leaf| leaf.disk_bytes()).sum();
+        Some(Arc::new(Self { prefixes, leaves, disk_bytes }))
     }
 
     /// Makes `leaves` the whole of `tree`.
@@ -61,7 +63,7 @@ impl Leaves {
     }
 
     pub(crate) fn disk_bytes(&self) -> u64 {
-        self.runs().map(|run| run.disk_bytes()).sum()
+        self.disk_bytes
     }
 }
 
@@ -78,6 +80,12 @@ pub(crate) fn objects_of(directory: &Directory) -> impl Iterator<Item = Object<'
     directory.values().flat_map(|leaves| leaves.iter()).flat_map(|leaf| leaf.objects())
 }
 
+/// Whether any run's bounds may not be its keys, which format version 1 does not allow.
+pub(crate) fn has_short_bounds(directory: &Directory) -> bool {
+    let mut runs = directory.values().flat_map(|leaves| leaves.runs());
+    runs.any(|run| !is_exact(&run.first) || !is_exact(&run.last))
+}
+
 pub(crate) fn encode_directory(directory: &Directory, layout: &mut Layout) -> Vec<u8> {
     let mut out = Vec::new();
     put_varint(&mut out, directory.size() as u64);
@@ -86,9 +94,7 @@ pub(crate) fn encode_directory(directory: &Directory, layout: &mut Layout) -> Ve
         put_varint(&mut out, leaves.len() as u64);
         for leaf in leaves.iter() {
             put_bytes(&mut out, &leaf.start);
-            out.push(leaf.patience);
-            put_varint(&mut out, leaf.runs.len() as u64);
-            leaf.runs.iter().for_each(|run| run.encode(layout, &mut out));
+            leaf.encode(layout, &mut out);
         }
     }
     out
@@ -96,11 +102,7 @@ pub(crate) fn encode_directory(directory: &Directory, layout: &mut Layout) -> Ve
 
 /// Takes each run's pages out of the free map as it goes.
 pub(crate) fn decode_directory(store: &Arc<Store>, bytes: &[u8]) -> Option<Directory> {
-    let leaf = |fields: &mut Decoder<'_>| {
-        let (start, patience) = (fields.bytes()?, fields.u8()?);
-        let runs = fields.list(|fields| Run::decode(store, fields).map(Arc::new))?;
-        Some(Leaf::new(start, runs, patience))
-    };
+    let leaf = |fields: &mut Decoder<'_>| Leaf::decode(store, fields.bytes()?, fields);
     let mut fields = Decoder::new(bytes);
     let trees =
         fields.list(|fields| Some((TreeId(fields.varint()?), Leaves::new(fields.list(leaf)?)?)))?;

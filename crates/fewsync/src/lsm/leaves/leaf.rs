@@ -2,8 +2,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use fewsync_disk::codec::{Decoder, put_varint};
+
 use crate::ids::Seq;
 use crate::lsm::run::{Object, Run};
+use crate::store::{Layout, Store};
 
 /// What a reader loses to a leaf's deltas, in rough nanoseconds.
 pub(crate) const DEVICE_READ_HEAT: u64 = 25_000;
@@ -25,11 +28,39 @@ pub(crate) struct Leaf {
     /// Leaves that are born together get different shares, so that they do not merge together.
     pub(crate) patience: u8,
     heat: AtomicU64,
+    /// These two are kept, because adding them up visits every large value.
+    weight: u64,
+    disk_bytes: u64,
 }
 
 impl Leaf {
     pub(crate) fn new(start: &[u8], runs: Vec<Arc<Run>>, patience: u8) -> Arc<Self> {
-        Arc::new(Self { start: start.into(), runs, patience, heat: 0.into() })
+        let weight = runs.iter().map(|run| run.weight()).sum();
+        let disk_bytes = runs.iter().map(|run| run.disk_bytes()).sum();
+        Arc::new(Self { start: start.into(), runs, patience, heat: 0.into(), weight, disk_bytes })
+    }
+
+    /// Appends its entry in the directory, without its start.
+    pub(crate) fn encode(&self, layout: &mut Layout, out: &mut Vec<u8>) {
+        out.push(self.patience);
+        put_varint(out, self.runs.len() as u64);
+        self.runs.iter().for_each(|run| run.encode(layout, out));
+    }
+
+    /// Takes each run's pages out of the free map.
+    pub(crate) fn decode(
+        store: &Arc<Store>,
+        start: &[u8],
+        fields: &mut Decoder<'_>,
+    ) -> Option<Arc<Self>> {
+        let patience = fields.u8()?;
+        let runs = fields.list(|fields| Run::decode(store, fields).map(Arc::new))?;
+        Some(Self::new(start, runs, patience))
+    }
+
+    /// What it takes of the data file.
+    pub(crate) fn disk_bytes(&self) -> u64 {
+        self.disk_bytes
     }
 
     /// The size of its blocks.
@@ -39,7 +70,7 @@ impl Leaf {
 
     /// The size of its blocks and large values.
     pub(crate) fn weight(&self) -> u64 {
-        self.runs.iter().map(|run| run.weight()).sum()
+        self.weight
     }
 
     pub(crate) fn objects(&self) -> impl Iterator<Item = Object<'_>> {

@@ -4,7 +4,9 @@ mod directory;
 mod leaf;
 mod writer;
 
-pub(crate) use directory::{Directory, Leaves, decode_directory, encode_directory, objects_of};
+pub(crate) use directory::{
+    Directory, Leaves, decode_directory, encode_directory, has_short_bounds, objects_of,
+};
 pub(crate) use leaf::{
     DEVICE_READ_HEAT, FILTER_HEAT, Leaf, SEEK_HEAT, SKIP_HEAT, superseded_bytes,
 };

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::ids::Seq;
 use crate::key::KeyRef;
 use crate::lsm::memtable::Merge;
-use crate::lsm::run::{Content, Run, RunBuilder, Style};
+use crate::lsm::run::{Content, Run, RunBuilder, Style, lower_bound};
 use crate::store::Store;
 
 /// Progress is reported, and leaves are cut, at steps of about this much.
@@ -30,6 +30,11 @@ impl Ascending for Merge<'_> {
     fn drain(&mut self, visit: impl FnMut(KeyRef<'_>, Content<'_>) -> Result<bool>) -> Result<()> {
         Merge::drain(self, visit)
     }
+}
+
+fn shortened(mut run: Arc<Run>) -> Arc<Run> {
+    Arc::get_mut(&mut run).expect("it was just built").shorten_bounds();
+    run
 }
 
 /// After an error it must be dropped.
@@ -62,7 +67,7 @@ impl LeafWriter {
         progress: &mut dyn FnMut(u64),
     ) -> Result<Option<Arc<Run>>> {
         self.fill(merge, u64::MAX, true, progress)?;
-        self.builder.finish(seq)
+        Ok(self.builder.finish(seq)?.map(shortened))
     }
 
     /// Runs of about a leaf's size, in order and with their tombstones. Cutting them bounds the
@@ -95,13 +100,15 @@ impl LeafWriter {
         } else {
             3 * self.leaf_bytes
         };
-        let mut leaves = Vec::new();
+        let (mut leaves, mut last_key) = (Vec::new(), Box::<[u8]>::default());
         loop {
             self.fill(merge, cut, false, progress)?;
             let Some(run) = self.builder.finish(seq)? else { return Ok(leaves) };
             let patience = if splits { self.next_patience() } else { u8::MAX };
-            let start = if leaves.is_empty() { start } else { &run.first };
-            leaves.push(Leaf::new(start, vec![Arc::clone(&run)], patience));
+            let start = if leaves.is_empty() { start } else { lower_bound(&run.first, &last_key) };
+            let start = start.to_vec();
+            last_key.clone_from(&run.last);
+            leaves.push(Leaf::new(&start, vec![shortened(run)], patience));
         }
     }
 

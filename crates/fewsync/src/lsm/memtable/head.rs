@@ -18,6 +18,9 @@ use crate::store::{Blob, Charge, MAX_INLINE_BYTES, Pool};
 /// Sorting everything again beats inserting one by one once this share of the entries is new.
 const RESORT_DIVISOR: usize = 3;
 
+/// An estimate looks at this many entries at most. A query planner asks for several with each query.
+const SAMPLED_SLOTS: usize = 128;
+
 /// The room that a head begins with. It spares a small transaction growing by many small steps.
 const FIRST_BYTES: usize = 512;
 const FIRST_ENTRIES: usize = 8;
@@ -138,9 +141,7 @@ impl Head {
     /// What it says about `key` as of `seq`.
     pub(crate) fn find(&self, key: KeyRef<'_>, seq: Seq) -> Settled {
         let entries = self.read(seq);
-        let newest = entries.order.place_before(&entries.arena, key);
-        let at = entries.order.slot_after(entries.pass_versions(newest, key, |its| its > seq))?;
-        let entry = entries.entry(at);
+        let entry = entries.entry(entries.newest_visible(key, seq)?);
         entry.key.compare(key).is_eq().then(|| Found::copy_of(entry.content))
     }
 
@@ -151,22 +152,21 @@ impl Head {
         first.is_some_and(|at| entries.entry(at).key.bytes.starts_with(prefix.bytes))
     }
 
-    /// How many more of its keys in `range` have a value than a tombstone, as of `seq`.
-    pub(crate) fn net_entries(&self, range: &KeyRange, seq: Seq) -> i64 {
+    /// About how many more of its keys in `range` have a value than a tombstone, as of `seq`.
+    pub(crate) fn net_entries(&self, range: &KeyRange, seq: Seq) -> f64 {
         let entries = self.read(seq);
-        let (order, mut net) = (&entries.order, 0);
-        let mut gap = order.place_before(&entries.arena, KeyRef::new(&range.start));
-        while let Some(at) = order.slot_after(gap)
-            && let entry = entries.entry(at)
-            && range.contains(entry.key.bytes)
-        {
-            let counts = entry.seq <= seq;
-            if counts {
-                net += if entry.content.is_tombstone() { -1 } else { 1 };
-            }
-            gap = entries.pass_versions(at, entry.key, |its| counts || its > seq);
-        }
-        net
+        let order = &entries.order;
+        let place_of = |key: &[u8]| order.place_before(&entries.arena, KeyRef::new(key));
+        let end = range.end.as_deref().map_or(order.end(), place_of);
+        let is_visible = |at: &Place| {
+            let entry = entries.entry(*at);
+            let newer = order.slot_before(*at).map(|before| entries.entry(before));
+            entry.seq <= seq
+                && newer.is_none_or(|newer| newer.seq > seq || newer.key.compare(entry.key).is_ne())
+        };
+        let (weight, sample) = order.sample(place_of(&range.start), end, SAMPLED_SLOTS);
+        let net = |at| if entries.entry(at).content.is_tombstone() { -weight } else { weight };
+        sample.filter(is_visible).map(net).sum()
     }
 
     /// Pushes the newest version of each key as of `seq`, if that came `after` a number.
@@ -206,6 +206,13 @@ impl Entries {
     #[inline]
     pub(super) fn entry(&self, at: Place) -> Entry<'_> {
         self.arena.entry(self.order.slot(at))
+    }
+
+    /// The newest version of `key` as of `seq`, or else the next key's newest.
+    #[inline]
+    pub(super) fn newest_visible(&self, key: KeyRef<'_>, seq: Seq) -> Option<Place> {
+        let newest = self.order.place_before(&self.arena, key);
+        self.order.slot_after(self.pass_versions(newest, key, |its| its > seq))
     }
 
     /// The gap after those versions of `key`, from `gap` on, whose number `passes`. A row that is
@@ -273,6 +280,22 @@ mod tests {
     use std::cell::Cell;
 
     use super::*;
+
+    #[test]
+    fn an_estimate_of_many_entries_comes_from_a_sample() {
+        let pool = Pool::new(0);
+        let head = Head::new(&pool);
+        for number in 0..9000u64 {
+            let value = (number % 4 != 0).then_some(&b""[..]);
+            head.insert(&pool, Seq(number + 1), &(number % 6000).to_be_bytes(), value);
+        }
+        let net = |end: u64, seq| head.net_entries(&KeyRange::of(..end.to_be_bytes()), Seq(seq));
+        assert_eq!([net(0, 9000), net(40, 9000), net(40, 20)], [0.0, 20.0, 10.0]);
+        assert!((net(6000, 9000) - 3000.0).abs() < 400.0, "{}", net(6000, 9000));
+        let entries = head.read(Seq(9000));
+        let (_, sample) = entries.order.sample(Place::default(), entries.order.end(), 100);
+        assert!((50..=100).contains(&sample.count()));
+    }
 
     #[test]
     fn the_versions_of_a_hot_key_are_passed_by_the_page() {

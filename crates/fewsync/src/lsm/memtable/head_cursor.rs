@@ -65,7 +65,7 @@ impl<'a> HeadCursor<'a> {
         let entries = self.head.read(self.seq);
         if entries.version != self.version {
             // The entry is still there: the first that this cursor may see among its key's.
-            let Some(at) = self.newest_visible(&entries, self.key.get()) else { return false };
+            let Some(at) = entries.newest_visible(self.key.get(), self.seq) else { return false };
             self.at = at;
         }
         self.walk(&entries, gap_past(self.at, direction), direction)
@@ -101,7 +101,7 @@ impl<'a> HeadCursor<'a> {
                 gap = match direction {
                     Direction::Forward => entries.pass_versions(at, entry.key, |_| true),
                     Direction::Backward => {
-                        let newest = self.newest_visible(entries, entry.key);
+                        let newest = entries.newest_visible(entry.key, self.seq);
                         gap_past(newest.expect("it supersedes this one"), Direction::Forward)
                     }
                 };
@@ -109,12 +109,6 @@ impl<'a> HeadCursor<'a> {
             }
             gap = gap_past(at, direction);
         }
-    }
-
-    /// The first version of `key` that this cursor may see, or else the next key's newest.
-    fn newest_visible(&self, entries: &Entries, key: KeyRef<'_>) -> Option<Place> {
-        let newest = entries.order.place_before(&entries.arena, key);
-        entries.order.slot_after(entries.pass_versions(newest, key, |seq| seq > self.seq))
     }
 
     fn is_superseded(&self, entries: &Entries, at: Place, key: KeyRef<'_>) -> bool {

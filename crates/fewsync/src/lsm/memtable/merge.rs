@@ -161,6 +161,22 @@ impl<'a> Merge<'a> {
         }
     }
 
+    /// Says that the reader wants nothing beyond the end, so that a short walk reads its blocks at once.
+    pub(crate) fn ends_the_scan(&mut self) {
+        let until = self.end.filter(|_| self.direction == Direction::Forward);
+        for source in &mut self.sources {
+            if let Cursor::Run(cursor) = &mut source.cursor {
+                cursor.until = until;
+            }
+        }
+    }
+
+    /// Adds a run that the range deletes so far do not hide.
+    pub(crate) fn add_past_deletes(&mut self, run: &'a Run) {
+        let cursor = Cursor::Run(RunCursor::new(run, Reading::Cached));
+        self.sources.push(Source { cursor, rest: &[], deletes: 0, next_delete: None });
+    }
+
     fn add(&mut self, cursor: Cursor<'a>, rest: &'a [Arc<Run>]) {
         self.sources.push(Source { cursor, rest, deletes: self.deletes.len(), next_delete: None });
     }

@@ -163,9 +163,14 @@ impl TreeChanges {
         Ok(false)
     }
 
+    /// The layer that the head before makes, if there is one.
+    fn sealed(&self, store: &Arc<Store>) -> Result<Option<Arc<Layer>>> {
+        self.sealing.as_ref().map_or(Ok(None), |sealing| sealing.finish(store))
+    }
+
     /// Everything as of `seq`, in layers alone.
     pub(crate) fn to_layers(&self, store: &Arc<Store>, seq: Seq) -> Result<Vec<Arc<Layer>>> {
-        let sealed = self.sealing.as_ref().map_or(Ok(None), |sealing| sealing.finish(store))?;
+        let sealed = self.sealed(store)?;
         let heads = [Layer::of_head(&self.head, store, seq)?, sealed];
         Ok(heads.into_iter().flatten().chain(self.layers.iter().cloned()).collect())
     }
@@ -178,7 +183,7 @@ impl TreeChanges {
         write: &mut WriteRun<'_>,
     ) -> Result<Self> {
         let mut layers = self.head.copy_to_file(store, seq, write)?;
-        let sealed = self.sealing.as_ref().map_or(Ok(None), |sealing| sealing.finish(store))?;
+        let sealed = self.sealed(store)?;
         for layer in sealed.iter().chain(&self.layers) {
             layers.push(layer.copy_to_file(write)?);
         }
@@ -200,7 +205,7 @@ impl TreeChanges {
     }
 
     pub(crate) fn install_sealing(&mut self, store: &Arc<Store>) -> Result<()> {
-        let layer = self.sealing.as_ref().map_or(Ok(None), |sealing| sealing.finish(store))?;
+        let layer = self.sealed(store)?;
         self.layers.splice(..0, layer);
         self.sealing = None;
         Ok(())

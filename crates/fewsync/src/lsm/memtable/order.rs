@@ -151,6 +151,32 @@ impl Order {
         })
     }
 
+    /// At most `most` slots, spread evenly between two gaps, and how many slots each stands for.
+    pub(super) fn sample(
+        &self,
+        start: Place,
+        end: Place,
+        most: usize,
+    ) -> (f64, impl Iterator<Item = Place>) {
+        let before_end = self.pages.get(start.page..end.page).unwrap_or_default();
+        let count = match start.page <= end.page {
+            true => before_end.iter().map(|page| page.len).sum::<usize>() + end.slot,
+            false => 0,
+        };
+        let count = count.saturating_sub(start.slot);
+        // An even step would see only one side of entries that alternate.
+        let step = count.div_ceil(most) | 1;
+        let (taken, mut next) = (count.div_ceil(step), start);
+        let places = (0..taken).map(move |_| {
+            while next.slot >= self.pages[next.page].len {
+                next = Place { page: next.page + 1, slot: next.slot - self.pages[next.page].len };
+            }
+            let after = Place { slot: next.slot + step, ..next };
+            std::mem::replace(&mut next, after)
+        });
+        (count as f64 / taken.max(1) as f64, places)
+    }
+
     pub(super) fn slot_after(&self, gap: Place) -> Option<Place> {
         if gap.slot < self.pages.get(gap.page)?.len {
             return Some(gap);

@@ -7,7 +7,7 @@ use fewsync_disk::sync::OnceLock;
 use super::tasks::Task;
 use super::{Layer, Merge, TreeChanges};
 use crate::Result;
-use crate::lsm::run::{Reading, Run, RunBuilder};
+use crate::lsm::run::{Filtered, Reading, Run, RunBuilder, Style};
 use crate::range::Direction;
 use crate::store::Store;
 
@@ -16,6 +16,10 @@ pub(crate) const FAN_IN: usize = 8;
 
 /// Once this many layers have come after a merge was asked for, the writer sees to it.
 const MAX_BACKLOG: usize = 2 * FAN_IN;
+
+/// Beside copying entries this large, hashing their keys is nearly free, and a reader who built the
+/// filter later would wait for memory at each. Index entries, which may need another kind, are mostly smaller.
+const FILTERED_ENTRY_BYTES: u64 = 128;
 
 /// Neighbouring layers, and in time the one layer that says the same.
 pub(crate) struct LayerMerge {
@@ -94,6 +98,12 @@ impl LayerMerge {
         merge.add_layers(&self.layers, Reading::Cached);
         merge.start(None)?;
         let mut builder = RunBuilder::in_memory(store);
+        let (bytes, entries) = runs
+            .iter()
+            .fold((0, 0), |(bytes, entries), run| (bytes + run.bytes, entries + run.entries));
+        if bytes >= entries * FILTERED_ENTRY_BYTES {
+            builder.set_style(Style { filtered: Filtered::Keys, ..Style::default() });
+        }
         merge.drain(
             #[inline(always)]
             |key, content| builder.push(key, content).map(|()| true),

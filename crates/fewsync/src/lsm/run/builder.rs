@@ -54,7 +54,7 @@ impl RunBuilder {
         Self::new(store, Sink::File(FileSink::new(store)))
     }
 
-    /// Between runs, and only for those in the data file.
+    /// Between runs. Those in memory take no compression, and no filter of prefixes.
     pub(crate) fn set_style(&mut self, style: Style) {
         self.block.least_size = style.compression.block_pages() * PAGE_BYTES;
         self.style = style;
@@ -126,7 +126,7 @@ impl RunBuilder {
             Sink::Memory(blocks) => Body::Memory {
                 blocks: std::mem::take(blocks),
                 index: index.into_pooled(&self.store.pool, true),
-                filter: MemoryFilter::default(),
+                filter: MemoryFilter::of_keys(&self.store.pool, &self.hashes),
             },
             Sink::File(sink) => {
                 Body::Stored(Arc::new(sink.finish(index, &self.hashes, &self.style)?))

@@ -12,6 +12,9 @@ use crate::range::{Direction, Edge};
 use crate::store::block::{BlockCursor, Payload};
 use crate::store::with_scratch;
 
+/// A walk that ends within this many pages reads them in one request, which costs little more than one page.
+const SHORT_WALK_PAGES: usize = 12;
+
 /// How blocks come from the data file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reading {
@@ -26,6 +29,8 @@ pub(crate) enum Reading {
 pub(crate) struct RunCursor<'a> {
     pub(crate) run: &'a Run,
     pub(crate) reading: Reading,
+    /// Where a forward walk will end, if that is known.
+    pub(crate) until: Edge<'a>,
     /// A stored run's index, unless that is pinned.
     index: Option<Arc<BlockIndex>>,
     is_aimed: bool,
@@ -43,6 +48,7 @@ impl<'a> RunCursor<'a> {
         Self {
             run,
             reading,
+            until: None,
             index: None,
             is_aimed: false,
             number: 0,
@@ -102,7 +108,9 @@ impl<'a> RunCursor<'a> {
         }
         self.is_aimed = true;
         let index = self.index();
-        let number = edge.map_or(index.len() - 1, |edge| index.block_for(KeyRef::new(edge)));
+        let number = edge.map_or(index.len() - 1, |edge| {
+            index.block_for_with(KeyRef::new(edge), |numbers| self.run.prefetch_pointers(numbers))
+        });
         if self.block.is_none() || number != self.number {
             self.ahead.clear();
             self.turn_to(number);
@@ -225,9 +233,9 @@ impl<'a> RunCursor<'a> {
         let (index, number, store) = (self.index(), self.number, stored.store());
         let numbers = match (self.reading, walks_forward) {
             (Reading::Cached, _) if store.fits_in_budget() => stored.uncached_from(index, number),
-            (Reading::Cached, true) => {
+            (Reading::Cached, true) => self.rest_of_short_walk(stored).unwrap_or_else(|| {
                 stored.blocks_from(index, number, stored.read_ahead_pages(number))
-            }
+            }),
             (Reading::Bulk, true) => stored.blocks_from(index, number, store.budget.io_pages()),
             (_, false) => number..number + 1,
         };
@@ -243,11 +251,19 @@ impl<'a> RunCursor<'a> {
         Ok(self.ahead.pop().expect("a read gives a block or an error"))
     }
 
-    /// The run and the pages of a block that was aimed at and is not in memory.
+    /// The blocks from the current one to the end of the walk, if they are few.
+    fn rest_of_short_walk(&self, stored: &StoredRun) -> Option<Range<usize>> {
+        let (index, until) = (self.index(), self.until?);
+        let rest = self.number..index.block_for(KeyRef::new(until)).max(self.number) + 1;
+        let most_pages = SHORT_WALK_PAGES.min(stored.store().budget.io_pages());
+        (rest.end <= stored.blocks_from(index, self.number, most_pages).end).then_some(rest)
+    }
+
+    /// The run and the blocks to read, if the one that was aimed at is not in memory.
     fn missing(&self) -> Option<(&'a StoredRun, Range<usize>)> {
         let lacks = self.is_aimed && self.block.is_none() && self.reading == Reading::Cached;
         let stored = self.run.stored().filter(|_| lacks)?;
-        Some((stored, stored.pages_of(self.index(), self.number..self.number + 1)))
+        Some((stored, self.rest_of_short_walk(stored).unwrap_or(self.number..self.number + 1)))
     }
 }
 
@@ -255,22 +271,24 @@ impl<'a> RunCursor<'a> {
 pub(crate) fn fetch_together<'a: 'b, 'b>(
     cursors: impl Iterator<Item = &'b mut RunCursor<'a>>,
 ) -> Result<()> {
-    let mut wanted: Vec<_> =
-        cursors.filter_map(|cursor| Some((cursor.missing()?, cursor))).collect();
-    let [((first, _), _), _, ..] = wanted[..] else { return Ok(()) };
-    with_scratch(wanted.iter().map(|((_, pages), _)| pages.len() * PAGE_BYTES).sum(), |buf| {
+    let mut wanted = Vec::from_iter(cursors.filter_map(|cursor| {
+        let (stored, numbers) = cursor.missing()?;
+        Some((stored, stored.pages_of(cursor.index(), numbers.clone()), numbers, cursor))
+    }));
+    let [(first, ..), _, ..] = wanted[..] else { return Ok(()) };
+    with_scratch(wanted.iter().map(|(_, pages, ..)| pages.len() * PAGE_BYTES).sum(), |buf| {
         let (mut requests, mut rest) = (Vec::new(), &mut *buf);
-        for ((stored, pages), _) in &wanted {
+        for (stored, pages, ..) in &wanted {
             let own = rest.split_off_mut(..pages.len() * PAGE_BYTES).unwrap_or_default();
             stored.space.plan_read(pages.start as u64, own, &mut requests)?;
         }
         first.store().file.read_batch(&mut requests)?;
         let mut rest = &*buf;
-        for ((stored, pages), cursor) in &mut wanted {
+        for (stored, pages, numbers, cursor) in wanted.drain(..) {
             let own = rest.split_off(..pages.len() * PAGE_BYTES).unwrap_or_default();
-            let block = stored.verify(cursor.index(), cursor.number, pages.start, own)?;
-            stored.cache_block(cursor.number, &block);
-            cursor.block = Some(block);
+            let blocks = stored.verify_all(cursor.index(), numbers.clone(), pages.start, own)?;
+            numbers.zip(&blocks).for_each(|(number, block)| stored.cache_block(number, block));
+            cursor.block = blocks.into_iter().next();
             cursor.device_reads += 1;
         }
         Ok(())

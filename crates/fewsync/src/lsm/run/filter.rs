@@ -10,9 +10,9 @@ use fewsync_disk::{PAGE_BYTES, checksum};
 use crate::key::KeyRef;
 use crate::store::block::TRAILER_BYTES;
 
-pub(super) const BITS_PER_KEY: usize = 10;
+const BITS_PER_KEY: usize = 10;
 const PROBES: u32 = 6;
-pub(super) const LINE_BYTES: usize = 64;
+const LINE_BYTES: usize = 64;
 const LINES_PER_PAGE: usize = (PAGE_BYTES - TRAILER_BYTES - 2) / LINE_BYTES;
 
 /// The byte after a page's lines is 1 if the filter holds prefixes, and 0 if it holds whole keys.
@@ -97,6 +97,12 @@ impl KeyHash {
         self.line(pages * LINES_PER_PAGE) / LINES_PER_PAGE
     }
 
+    /// Its bits in a filter whose lines are single words.
+    #[inline]
+    pub(super) fn word_bits(self) -> u64 {
+        (0..5).fold(0, |bits, number| bits | 1 << (self.0 >> (6 * number) & 63))
+    }
+
     /// The bytes of its line, and a bit of each.
     #[inline]
     fn bits(self) -> impl Iterator<Item = (usize, u8)> {
@@ -108,13 +114,13 @@ impl KeyHash {
     }
 
     #[inline]
-    pub(super) fn add_to(self, line: &mut [u8; LINE_BYTES]) {
+    fn add_to(self, line: &mut [u8; LINE_BYTES]) {
         self.bits().for_each(|(byte, bit)| line[byte] |= bit);
     }
 
     /// It tests every bit, because a branch on each would mostly be mispredicted.
     #[inline]
-    pub(super) fn is_in(self, line: &[u8; LINE_BYTES]) -> bool {
+    fn is_in(self, line: &[u8; LINE_BYTES]) -> bool {
         self.bits().fold(0, |missing, (byte, bit)| missing | (bit & !line[byte])) == 0
     }
 }

@@ -1,6 +1,7 @@
 //! Runs: immutable sorted entries, in blocks, in memory or in the data file.
 
 mod block_builder;
+mod bounds;
 mod builder;
 mod cursor;
 mod estimate;
@@ -13,9 +14,11 @@ mod packing;
 mod remains;
 mod stored;
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+pub(crate) use bounds::{is_exact, lower_bound};
 pub(crate) use builder::{RunBuilder, Style};
 pub(crate) use cursor::{Reading, RunCursor, fetch_together};
 use filter::KeyHash;
@@ -69,6 +72,7 @@ impl Content<'_> {
 
 /// At least one entry, with no key twice.
 pub(crate) struct Run {
+    /// Its first and last key. In a leaf, long ones are [shortened](Self::shorten_bounds) to bounds.
     pub(crate) first: Box<[u8]>,
     pub(crate) last: Box<[u8]>,
     pub(crate) entries: u64,
@@ -217,6 +221,19 @@ impl Run {
             self.note_miss(probe);
         }
         Ok(has)
+    }
+
+    /// Has the processor fetch the pointers to some blocks, while a search waits for the index.
+    #[inline]
+    fn prefetch_pointers(&self, numbers: Range<usize>) {
+        match &self.body {
+            Body::Memory { blocks, .. } => {
+                let near = &blocks[numbers];
+                let lines = near.iter().step_by(8).chain(near.last());
+                std::hint::black_box(lines.fold(0, |all, block| all | Arc::as_ptr(block).addr()));
+            }
+            Body::Stored(stored) => stored.prefetch_shortcuts(numbers),
+        }
     }
 
     fn note_miss(&self, probe: Probe<'_>) {

@@ -46,8 +46,20 @@ impl StoredRun {
         filter_pages: usize,
     ) -> Self {
         let (store, id) = (Arc::clone(&space.store), index_seal.id);
+        let cached = Arc::new(CachedParts { store, id, blocks: blocks + filter_pages });
+        Self::sharing(space, index_seal, compression, blocks, filter_pages, cached)
+    }
+
+    fn sharing(
+        space: Space,
+        index_seal: Seal,
+        compression: Compression,
+        blocks: usize,
+        filter_pages: usize,
+        cached: Arc<CachedParts>,
+    ) -> Self {
         Self {
-            cached: Arc::new(CachedParts { store, id, blocks: blocks + filter_pages }),
+            cached,
             pinned_index: OnceLock::new(),
             shortcuts: OnceLock::new(),
             space,
@@ -100,18 +112,8 @@ impl StoredRun {
         if let Some(index) = self.pinned_index.get() {
             self.cache_index(index);
         }
-        Ok(Some(Self {
-            space,
-            index_seal,
-            compression,
-            blocks,
-            filter_pages,
-            next_in_sequence: usize::MAX.into(),
-            last_window: 0.into(),
-            pinned_index: OnceLock::new(),
-            shortcuts: OnceLock::new(),
-            cached: Arc::clone(&self.cached),
-        }))
+        let cached = Arc::clone(&self.cached);
+        Ok(Some(Self::sharing(space, index_seal, compression, blocks, filter_pages, cached)))
     }
 
     fn index_page(&self) -> u64 {
@@ -190,6 +192,14 @@ impl StoredRun {
         store.cache.blocks.get(&key).inspect(|block| *lock() = Arc::downgrade(block))
     }
 
+    #[inline]
+    pub(super) fn prefetch_shortcuts(&self, numbers: Range<usize>) {
+        let Some(near) = self.shortcuts.get().and_then(|all| all.get(numbers)) else { return };
+        // It is the one way to load from a mutex without taking it.
+        let lines = near.iter().step_by(4).chain(near.last());
+        std::hint::black_box(lines.fold(false, |any, shortcut| any | shortcut.is_poisoned()));
+    }
+
     pub(super) fn cache_block(&self, number: usize, block: &Arc<Block>) {
         self.store().cache.blocks.insert((self.index_seal.id, number), Arc::clone(block));
     }
@@ -219,7 +229,7 @@ impl StoredRun {
         self.last_window.store(blocks.len(), Relaxed);
     }
 
-    /// Reads consecutive blocks in one request. A damaged block ends them, or fails if it is first.
+    /// Reads consecutive blocks in one request.
     pub(super) fn read_blocks(
         &self,
         index: &BlockIndex,
@@ -228,10 +238,21 @@ impl StoredRun {
         let pages = self.pages_of(index, numbers.clone());
         with_scratch(pages.len() * PAGE_BYTES, |buf| {
             self.space.read_at(pages.start as u64, buf)?;
-            let mut blocks = numbers.map(|number| self.verify(index, number, pages.start, buf));
-            let first = blocks.next().transpose()?;
-            Ok(first.into_iter().chain(blocks.map_while(Result::ok)).collect())
+            self.verify_all(index, numbers, pages.start, buf)
         })
+    }
+
+    /// A damaged block ends them, or fails if it is first. Whoever needs it then reads it again.
+    pub(super) fn verify_all(
+        &self,
+        index: &BlockIndex,
+        numbers: Range<usize>,
+        first_page: usize,
+        buf: &[u8],
+    ) -> Result<Vec<Arc<Block>>> {
+        let mut blocks = numbers.map(|number| self.verify(index, number, first_page, buf));
+        let first = blocks.next().transpose()?;
+        Ok(first.into_iter().chain(blocks.map_while(Result::ok)).collect())
     }
 
     /// The block `number`, out of `buf`, which holds the run from `first_page` on.

@@ -4,13 +4,18 @@
 //! those into leaves. Each stage is shared among several threads.
 
 mod chunk;
+mod derived;
+mod pairs;
 mod tournament;
 mod workers;
 
 use std::sync::Arc;
 
 use chunk::Chunk;
+pub(crate) use derived::{Sorters, sort_derived};
 use fewsync_disk::PAGE_BYTES;
+pub(crate) use pairs::{Items, MAX_SORTED_VALUE_BYTES, join_pair};
+use pairs::{Pairs, split_pair};
 use tournament::Tournament;
 pub(crate) use workers::Workers;
 
@@ -24,7 +29,7 @@ use crate::store::{Charge, Store};
 const CHUNKS_IN_MEMORY: usize = 6;
 
 /// One thread's share of one sort.
-pub(crate) struct Sorter<'a> {
+struct Sorter<'a> {
     store: &'a Arc<Store>,
     memory_bytes: usize,
     chunk: Chunk,
@@ -43,7 +48,7 @@ pub(crate) struct Sorted {
 }
 
 impl<'a> Sorter<'a> {
-    pub(crate) fn new(store: &'a Arc<Store>, memory_bytes: usize) -> Self {
+    fn new(store: &'a Arc<Store>, memory_bytes: usize) -> Self {
         let chunk_bytes = memory_bytes / CHUNKS_IN_MEMORY;
         let (chunk, _charge) = (Chunk::new(chunk_bytes), store.borrow_from_cache(chunk_bytes));
         Self {
@@ -57,7 +62,7 @@ impl<'a> Sorter<'a> {
     }
 
     #[inline]
-    pub(crate) fn push(&mut self, key: &[u8], writer: &mut LeafWriter) -> Result<()> {
+    fn push(&mut self, key: &[u8], writer: &mut LeafWriter) -> Result<()> {
         self.chunk.push(key);
         if self.chunk.is_full() { self.make_room(writer) } else { Ok(()) }
     }
@@ -80,7 +85,7 @@ impl<'a> Sorter<'a> {
         Ok(())
     }
 
-    pub(crate) fn finish(mut self) -> Result<Sorted> {
+    fn finish(mut self) -> Result<Sorted> {
         self.sort_chunk()?;
         self.sorted.runs.append(&mut self.in_memory);
         Ok(self.sorted)
@@ -92,7 +97,7 @@ fn merge(runs: &[Arc<Run>], writer: &mut LeafWriter) -> Result<Option<Arc<Run>>>
 }
 
 impl Sorted {
-    pub(crate) fn absorb(&mut self, other: Self) {
+    fn absorb(&mut self, other: Self) {
         self.runs.extend(other.runs);
         self.samples.extend(other.samples);
     }
@@ -102,6 +107,7 @@ impl Sorted {
         store: &Arc<Store>,
         workers: Workers,
         style: &Style,
+        items: Items,
     ) -> Result<Vec<Arc<Leaf>>> {
         let stored = self.runs.iter().filter(|run| run.memory_bytes() == 0).count();
         let read_at_once = stored.min(store.budget.sort_fan_in(workers.size())) * workers.size();
@@ -109,19 +115,37 @@ impl Sorted {
         self.reduce(store, workers)?;
         let bytes: u64 = self.runs.iter().map(|run| run.bytes).sum();
         let parts = workers.size().min((bytes / store.budget.leaf_bytes() / 2) as usize).max(1);
-        self.samples.sort_unstable();
-        let cuts =
-            (1..parts).filter_map(|part| self.samples.get(part * self.samples.len() / parts));
-        let starts: Vec<_> =
-            [Vec::new()].into_iter().chain(cuts.map(|cut| cut.to_be_bytes().into())).collect();
+        let starts = self.starts(parts, items)?;
         let leaves = workers.map(starts.len(), |part| {
             let (start, end) = (&starts[part], starts.get(part + 1).map(Vec::as_slice));
             let mut keys = Tournament::new(&self.runs, start, end)?;
             let mut writer = LeafWriter::new(store);
             writer.set_style(style.clone());
-            writer.write_bases(&mut keys, start, Seq::default(), bytes / parts as u64, &mut |_| {})
+            let (seq, bytes, progress) = (Seq::default(), bytes / parts as u64, &mut |_| {});
+            match items {
+                Items::Keys => writer.write_bases(&mut keys, start, seq, bytes, progress),
+                Items::Pairs => writer.write_bases(&mut Pairs(keys), start, seq, bytes, progress),
+            }
         })?;
         Ok(leaves.concat())
+    }
+
+    /// Keys that cut the entries into about `parts` of equal size.
+    fn starts(&mut self, parts: usize, items: Items) -> Result<Vec<Vec<u8>>> {
+        self.samples.sort_unstable();
+        let cuts =
+            (1..parts).filter_map(|part| self.samples.get(part * self.samples.len() / parts));
+        let mut starts = vec![Vec::new()];
+        for cut in cuts.map(|cut| cut.to_be_bytes()) {
+            starts.extend(match items {
+                Items::Keys => Some(cut.to_vec()),
+                // The cut may end within a pair's value, and would then lie after that pair's key.
+                Items::Pairs => Tournament::new(&self.runs, &cut, None)?
+                    .winner()
+                    .map(|pair| split_pair(pair.bytes).0.to_vec()),
+            });
+        }
+        Ok(starts)
     }
 
     /// Merges runs on disk until there is memory to read all the rest at once.

@@ -76,7 +76,7 @@ impl<'a> Tournament<'a> {
     }
 
     #[inline(always)]
-    fn winner(&self) -> Option<KeyRef<'_>> {
+    pub(super) fn winner(&self) -> Option<KeyRef<'_>> {
         let key = self.cursors[self.nodes[0].run].as_ref()?.key();
         self.end.is_none_or(|end| key.compare(end).is_lt()).then_some(key)
     }

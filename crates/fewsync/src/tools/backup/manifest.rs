@@ -15,7 +15,7 @@ use crate::store::Seal;
 
 const MAGIC: [u8; 8] = *b"fewsback";
 /// A manifest has this version if its backup holds what a release that reads only version 1 would
-/// misread: a prepared transaction, or the filters of a unique index. The layout is the same.
+/// misread: a prepared transaction, a unique index's filters, or shortened bounds. The layout is the same.
 const VERSION_WITH_FEATURES: u32 = 2;
 const PREFIX: &str = "backup-";
 

@@ -86,6 +86,6 @@ fn restore_leaves(
     });
     let mut located = located.collect::<Option<Vec<_>>>().ok_or_else(malformed)?;
     located.sort_by_key(|(piece, _)| piece.pack);
-    located.into_iter().try_for_each(|(piece, object)| object.space.fill(packs.read(piece)?))?;
+    located.into_iter().try_for_each(|(piece, object)| object.space.fill(0, packs.read(piece)?))?;
     guard.adopt(directory)
 }

@@ -12,11 +12,11 @@ use crate::catalog::Catalog;
 use crate::commit::Op;
 use crate::engine::Engine;
 use crate::ids::TreeId;
-use crate::lsm::leaves::{Directory, encode_directory, objects_of};
+use crate::lsm::leaves::{Directory, encode_directory, has_short_bounds, objects_of};
 use crate::range::Direction;
 use crate::store::{Layout, Store};
-use crate::version::{BatchCursor, Version};
-use crate::{Database, Error, ErrorKind, Result};
+use crate::version::{BatchCursor, PinnedVersion, Version};
+use crate::{Database, Error, ErrorKind, Result, Snapshot};
 
 /// What is still wanted of a pack is copied anew once it is less than this share, so that removing
 /// old backups frees space.
@@ -33,6 +33,36 @@ impl Database {
     /// It fails with [`AlreadyExists`](ErrorKind::AlreadyExists) if the place holds another database's
     /// backups, and with [`Damaged`](ErrorKind::Damaged) if anything that it copies fails its checksum.
     pub fn backup(&self, backups: &Backups) -> Result<Backup> {
+        self.add_backup(backups, &[], |engine| {
+            // What is only in memory would be copied each time. If this fails, it is.
+            engine.report(engine.pipeline.checkpoint());
+            engine.newest()
+        })
+    }
+
+    /// Adds a backup of a snapshot of this database, in which alone `tree` also has the `entries`.
+    /// The MariaDB engine keeps the server's files there.
+    #[doc(hidden)]
+    pub fn backup_snapshot(
+        &self,
+        backups: &Backups,
+        snapshot: Snapshot,
+        tree: &str,
+        entries: &BTreeMap<Vec<u8>, Vec<u8>>,
+    ) -> Result<Backup> {
+        let tree = snapshot.0.catalog.tree(tree)?;
+        let puts =
+            Vec::from_iter(entries.iter().map(|(key, value)| (tree, Op::Put { key, value })));
+        puts.iter().try_for_each(|(_, put)| put.check_sizes())?;
+        self.add_backup(backups, &puts, |_| snapshot.0)
+    }
+
+    fn add_backup(
+        &self,
+        backups: &Backups,
+        extra: &[(TreeId, Op<'_>)],
+        pin: impl FnOnce(&Engine) -> Arc<PinnedVersion>,
+    ) -> Result<Backup> {
         let (engine, repository) = (self.engine()?, &backups.0);
         let _span = tracing::info_span!("backup", to = %repository.path().display()).entered();
         let (repository, _lock) = &repository.lock()?;
@@ -46,9 +76,8 @@ impl Database {
             );
             return Err(Error::new(ErrorKind::AlreadyExists, message));
         }
-        // What is only in memory would be copied each time. If this fails, it is.
-        engine.report(engine.pipeline.checkpoint());
-        let manifest = copy(engine, repository, &last.unwrap_or_default(), &names)?;
+        let manifest =
+            copy(engine, pin(engine), extra, repository, &last.unwrap_or_default(), &names)?;
         let number = numbers.last().map_or(1, |last| last + 1);
         repository.put(&manifest::name_of(number), &manifest.encode())?;
         Ok(manifest.summary(number))
@@ -64,6 +93,8 @@ fn last_readable(repository: &Repository, numbers: &[u64]) -> Result<Option<Mani
 
 fn copy(
     engine: &Engine,
+    pin: Arc<PinnedVersion>,
+    extra: &[(TreeId, Op<'_>)],
     repository: &Repository,
     last: &Manifest,
     listing: &Listing,
@@ -71,12 +102,12 @@ fn copy(
     let store = engine.store();
     let mut writer = PackWriter::new(repository, engine.nonce(), store.budget.pack_bytes());
     let time = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());
-    let pin = engine.newest();
-    let (directory, changes) = copy_memtables(&*pin.version()?, store, &mut writer)?;
-    let has_unique_index = pin.catalog.has_unique_index();
+    let (directory, changes) = copy_memtables(&*pin.version()?, extra, store, &mut writer)?;
+    let filters_prefixes = pin.resources.filters_prefixes(&pin.catalog);
     let first_prepared = BatchCursor::new(pin, TreeId::CATALOG, Catalog::prepared_keys(), Some(1))
         .next_batch(Direction::Forward);
-    let uses_features = first_prepared?.is_some() || has_unique_index;
+    let uses_features =
+        first_prepared?.is_some() || filters_prefixes || has_short_bounds(&directory);
 
     let (known, mut wanted_bytes) = (last.by_seal(), BTreeMap::new());
     for piece in objects_of(&directory).filter_map(|object| known.get(&object.seal)) {
@@ -118,6 +149,7 @@ fn copy(
 /// Gives the leaves that lie under the memtables. Holding only those pins no memory.
 fn copy_memtables(
     version: &Version,
+    extra: &[(TreeId, Op<'_>)],
     store: &Arc<Store>,
     writer: &mut PackWriter<'_>,
 ) -> Result<(Directory, Vec<Piece>)> {
@@ -139,6 +171,10 @@ fn copy_memtables(
                 cut(&mut record, store.budget.head_bytes())
             })?;
         }
+    }
+    for (tree, op) in extra {
+        op.encode(*tree, &mut record);
+        cut(&mut record, store.budget.head_bytes())?;
     }
     cut(&mut record, 1)?;
     Ok((base.directory.clone(), pieces))

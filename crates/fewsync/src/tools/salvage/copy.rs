@@ -124,8 +124,14 @@ impl<'a> Copy<'a> {
             ));
         };
         let show = |key: &[u8]| match definition {
-            Definition::Table(table) => table.describe_key(key),
-            Definition::Tree(..) => format!("\"{}\"", key[..key.len().min(60)].escape_ascii()),
+            // A bound that was shortened may end within its first field.
+            Definition::Table(table)
+                if let values = table.describe_key(key)
+                    && !values.is_empty() =>
+            {
+                values
+            }
+            _ => format!("\"{}\"", key[..key.len().min(60)].escape_ascii()),
         };
         let edge = |bound: &Bound<Vec<u8>>, [included, excluded]: [&str; 2]| match bound {
             Bound::Included(key) => format!("{included} {}", show(key)),

@@ -12,6 +12,7 @@ use fewsync_log::salvage::Found;
 use copy::Copy;
 use source::Source;
 
+use crate::catalog::Catalog;
 use crate::options::Draft;
 use crate::{Database, Error, Options, Result};
 
@@ -71,7 +72,7 @@ impl Options {
         let mut losses = Vec::new();
         let mut source = Source::open(damaged.as_ref(), &self, &mut losses)?;
         let database = Draft::default().build(path.as_ref(), self, |db| {
-            let mut copy = Copy::begin(db, source.contents.catalog()?, &mut losses)?;
+            let mut copy = Copy::begin(db, Catalog::clone(&source.contents.catalog), &mut losses)?;
             for (tree, leaves) in &source.contents.directory {
                 leaves.iter().try_for_each(|leaf| copy.leaf(*tree, leaf))?;
             }

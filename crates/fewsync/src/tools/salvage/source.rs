@@ -68,6 +68,12 @@ impl Source {
             store.ignore_the_end();
             Contents::read(&store, &root, &root_path)
         });
+        // Nor is a codec that this build lacks.
+        if let Err(error) = &contents
+            && error.kind() == ErrorKind::Unsupported
+        {
+            return Err(error.clone());
+        }
         let contents = unless_passing(contents)?.unwrap_or_else(|error: Error| {
             let what = format!("all that was checkpointed: {error}");
             losses.extend((!root.directory.is_empty()).then(|| Loss::general(what)));
