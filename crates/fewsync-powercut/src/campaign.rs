@@ -31,6 +31,9 @@ pub struct Cut {
     /// Cut the durable file operations instead: rename, replace, create and remove
     #[arg(long, conflicts_with = "run")]
     files: bool,
+    /// Cut a MariaDB server instead. scripts/mariadb powercut builds what that needs
+    #[arg(long, conflicts_with_all = ["run", "files"])]
+    mariadb: bool,
     /// A shell command that works in $DIR. Each line that it prints is an acknowledgement
     #[arg(long, requires = "check")]
     run: Option<String>,
@@ -106,7 +109,8 @@ impl Cut {
         println!("{name}: a program that never syncs failed {caught} of 6 cuts, as it should");
 
         let own = self.run.clone().zip(self.check.clone()).map(<[String; 2]>::from);
-        let own = own.or(self.files.then(workloads::files));
+        let own =
+            own.or(self.files.then(workloads::files)).or(self.mariadb.then(workloads::mariadb));
         let (mut start, mut failures, total) = (fresh.clone(), 0, self.cuts as usize);
         for (number, done) in (0..total).step_by(CUTS_PER_ROUND).enumerate() {
             let (commands, cuts) = (

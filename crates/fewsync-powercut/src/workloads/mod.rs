@@ -5,6 +5,7 @@ mod engine;
 mod files;
 mod full;
 mod log;
+mod mariadb;
 mod primary;
 mod receiver;
 mod transactions;
@@ -24,6 +25,7 @@ enum Kind {
     Log,
     Wal,
     Receiver,
+    Mariadb,
     Files,
     Full,
 }
@@ -54,6 +56,10 @@ pub fn of_round(number: usize) -> [String; 2] {
 
 pub fn files() -> [String; 2] {
     run_and_check("files", FlushMethod::Auto)
+}
+
+pub fn mariadb() -> [String; 2] {
+    run_and_check("mariadb", FlushMethod::Auto)
 }
 
 pub fn unsynced() -> [String; 2] {
@@ -109,6 +115,7 @@ impl Workload {
             Kind::Log => log::run(&setting),
             Kind::Wal => wal::run(&setting),
             Kind::Receiver => receiver::run(&setting),
+            Kind::Mariadb => mariadb::run(&setting),
             Kind::Files => files::run(&setting),
             Kind::Full => full::run(&setting),
         }
