@@ -15,6 +15,9 @@ use crate::insert::{Bytes, Changes, Store, Visit};
 
 const FILE_BYTES: u64 = 16 << 20;
 
+/// The size of a memtable by default. A larger one is slower to write and to read.
+const MEMTABLE_BYTES: usize = 64 << 20;
+
 /// The options that every benchmark gives RocksDB. One cache holds the whole memory budget.
 pub struct Tuning {
     cache: Cache,
@@ -41,8 +44,8 @@ impl Tuning {
         options.set_max_total_wal_size(2 * self.memory_bytes as u64);
     }
 
-    pub fn write_buffer_bytes(&self) -> usize {
-        self.memory_bytes / 4
+    fn write_buffer_bytes(&self) -> usize {
+        (self.memory_bytes / 4).min(MEMTABLE_BYTES)
     }
 
     pub fn family_options(&self, is_table: bool, is_compressed: bool) -> Options {

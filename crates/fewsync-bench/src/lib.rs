@@ -20,7 +20,8 @@ mod kind;
 pub mod kv;
 pub mod log;
 mod machine;
-mod mariadb;
+#[doc(hidden)]
+pub mod mariadb;
 mod meter;
 mod page;
 pub mod probe;

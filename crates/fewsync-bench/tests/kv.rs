@@ -76,6 +76,8 @@ fn run(workload: Workload, flaw: Option<Flaw>) -> Result<Vec<String>> {
     let scratch = scratch_dir(env!("CARGO_TARGET_TMPDIR").as_ref())?;
     let mut settings = Settings::default();
     (settings.rows, settings.time) = (400, Duration::from_millis(5));
+    // The flawed runs load in batches, of which the last is short.
+    settings.batch = flaw.map(|_| 150);
     let engine = Embedded::with_defaults(scratch.path())?;
     // The map is there from its first write.
     engine.write(false, &mut |_| Ok(()))?;
@@ -89,8 +91,8 @@ fn run(workload: Workload, flaw: Option<Flaw>) -> Result<Vec<String>> {
 
 #[test]
 fn a_right_engine_finishes_every_step() {
-    assert_eq!(run(kv::run, None).unwrap().len(), 1 + Phase::ALL.len());
     for flaw in [None, Some(Flaw::None)] {
+        assert_eq!(run(kv::run, flaw).unwrap().len(), 1 + Phase::ALL.len());
         assert_eq!(
             run(kv::table::run, flaw).unwrap(),
             ["table/load", "table/insert", "table/update"]

@@ -11,9 +11,6 @@ use super::Home;
 use crate::failed;
 use crate::rocksdb::{Tuning, version};
 
-/// The size of a memtable by default. A larger one is slower to write and to read.
-const MEMTABLE_BYTES: usize = 64 << 20;
-
 struct Rocks {
     db: DB,
     reads: ReadOptions,
@@ -28,7 +25,6 @@ pub fn open(dir: &Path, memory_bytes: Option<usize>) -> Result<Box<dyn KvEngine>
         // The values are random bytes, which compression would only slow down.
         options = tuning.family_options(true, false);
         tuning.set_database_options(&mut options);
-        options.set_write_buffer_size(tuning.write_buffer_bytes().min(MEMTABLE_BYTES));
         options.set_memtable_prefix_bloom_ratio(0.02);
         options.set_memtable_whole_key_filtering(true);
         // A table's new keys are looked for in the last level too.

@@ -27,6 +27,7 @@ pub struct Purchase {
 }
 
 impl Purchase {
+    #[inline(always)]
     pub(super) fn generate(seed: u64, id: i64, dateandtime: i64) -> Self {
         let mut rng = fastrand::Rng::with_seed(mix(seed.wrapping_add(id as u64)));
         let data_len = rng.u8(10..=20);

@@ -5,19 +5,11 @@ use std::path::{Path, PathBuf};
 use fewsync::{Durability, FlushMethod};
 
 use super::{Embedded, Settings, run, server};
+use crate::mariadb::INNODB_TUNING;
 use crate::{LocalMariaDb, Observer, Report, Result, scratch_dir};
 
-/// The original's commit level, and its advice for a load that is bound by I/O.
-const MARIADB_OPTIONS: [&str; 8] = [
-    "--skip-grant-tables",
-    "--innodb-flush-log-at-trx-commit=2",
-    "--innodb-log-file-size=1G",
-    "--innodb-io-capacity=10000",
-    "--innodb-io-capacity-max=20000",
-    "--innodb-flush-neighbors=0",
-    "--innodb-lru-scan-depth=256",
-    "--innodb-max-purge-lag=500000",
-];
+/// With the original's commit level.
+const MARIADB_OPTIONS: [&str; 2] = ["--skip-grant-tables", "--innodb-flush-log-at-trx-commit=2"];
 
 /// From version 11, where switches replaced the methods. The first stands for `O_DIRECT_NO_FSYNC`.
 const MARIADB_SWITCHES: [(&str, &str); 6] = [
@@ -94,6 +86,7 @@ impl FlushCase {
             }
             Setting::MariaDb { program, option } => {
                 let mut options = Vec::from(MARIADB_OPTIONS.map(String::from));
+                options.extend(INNODB_TUNING.map(String::from));
                 options
                     .extend([format!("--innodb-buffer-pool-size={memory_bytes}"), option.clone()]);
                 let local = LocalMariaDb::start(program, scratch.path(), &options)?;

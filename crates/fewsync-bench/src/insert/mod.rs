@@ -20,4 +20,5 @@ pub use flush_methods::FlushCase;
 pub use queue::queue;
 pub use run::run;
 pub use settings::{Settings, Step};
+pub(crate) use sql::MysqlServer;
 pub use sql::server;

@@ -15,6 +15,9 @@ use crate::{Observer, Report, Result, StepResult};
 /// Reading the clock takes a few percent of a lookup, so of quick operations one in this many is timed.
 const SAMPLED: u64 = 32;
 
+/// With larger values no operation is quick.
+const SAMPLED_VALUE_BYTES: usize = 4096;
+
 /// No phase adds more than this share of the load, so that all engines are left with much the same data.
 const ADDED_SHARE: u64 = 8;
 
@@ -29,6 +32,7 @@ pub fn run(
     let mut described = engine.settings();
     described.insert("key_bytes".into(), KEY_BYTES.into());
     described.insert("value_bytes".into(), settings.value_bytes.into());
+    described.insert("batch".into(), settings.batch.unwrap_or(settings.rows).into());
     (run.report("kv", described, &outcome), outcome)
 }
 
@@ -96,10 +100,14 @@ impl Run<'_, '_> {
         cases::report(benchmark, described, &settings.dir, self.results, outcome)
     }
 
+    fn sampled(&self) -> u64 {
+        if self.settings.value_bytes <= SAMPLED_VALUE_BYTES { SAMPLED } else { 1 }
+    }
+
     fn all_phases(&mut self) -> Result<()> {
         let settings = self.settings;
         let (data, rng) = (&mut Data::new(settings), &mut Rng::with_seed(settings.seed));
-        self.in_one_transaction("load", settings.rows, data, Data::add)?;
+        self.in_batches("load", settings.rows, data, Data::add)?;
         for &phase in Phase::ALL.iter().filter(|phase| settings.phases.contains(phase)) {
             self.phase(phase, data, rng)?;
         }
@@ -122,7 +130,7 @@ impl Run<'_, '_> {
             }
             Phase::ShortScan => return self.reads(name, data, vec![rng.fork()], short_scan),
             Phase::Remove => {
-                return self.in_one_transaction(name, self.settings.rows / 2, data, Data::remove);
+                return self.in_batches(name, self.settings.rows / 2, data, Data::remove);
             }
             Phase::WholeScan => Box::new(|meter| {
                 engine.read(&mut |reader| {
@@ -134,8 +142,9 @@ impl Run<'_, '_> {
             Phase::Ycsb(letter) => {
                 let ycsb = Ycsb::new(letter, data);
                 let last = data.live.end + self.settings.rows / ADDED_SHARE;
+                let sampled = self.sampled();
                 Box::new(move |meter| {
-                    repeat(meter, time, SAMPLED, || {
+                    repeat(meter, time, sampled, || {
                         ycsb.step(engine, data, rng)?;
                         Ok(Step { ops: 1, is_last: data.live.end == last })
                     })
@@ -145,23 +154,26 @@ impl Run<'_, '_> {
         self.measure(name, Length::Time(time), vec![worker])
     }
 
-    fn in_one_transaction(
+    fn in_batches(
         &mut self,
         name: &str,
         count: u64,
         data: &mut Data,
         change: fn(&mut Data, &mut dyn Writer) -> Result<()>,
     ) -> Result<()> {
-        let engine = self.engine;
+        let (engine, batch) = (self.engine, self.settings.batch.unwrap_or(count));
+        let pieces =
+            |all: u64, most: u64| (0..all.div_ceil(most)).map(move |n| most.min(all - n * most));
         let worker = |meter: &Meter| {
-            engine.write(true, &mut |writer| {
-                for first in (0..count).step_by(1024) {
-                    let changes = (count - first).min(1024);
-                    (0..changes).try_for_each(|_| change(data, writer))?;
-                    meter.count(changes, 0);
-                    meter.check()?;
-                }
-                Ok(())
+            pieces(count, batch).try_for_each(|entries| {
+                engine.write(true, &mut |writer| {
+                    for changes in pieces(entries, 1024) {
+                        (0..changes).try_for_each(|_| change(data, writer))?;
+                        meter.count(changes, 0);
+                        meter.check()?;
+                    }
+                    Ok(())
+                })
             })
         };
         self.measure(name, Length::Ops(count), vec![Box::new(worker)])
@@ -199,11 +211,11 @@ impl Run<'_, '_> {
         generators: Vec<Rng>,
         read: fn(&Data, Slot, &mut dyn Reader) -> Result<()>,
     ) -> Result<()> {
-        let (engine, time) = (self.engine, self.settings.time);
+        let (engine, time, sampled) = (self.engine, self.settings.time, self.sampled());
         let worker = |mut rng: Rng| -> Worker<'_> {
             Box::new(move |meter| {
                 engine.read(&mut |reader| {
-                    repeat(meter, time, SAMPLED, || {
+                    repeat(meter, time, sampled, || {
                         read(data, data.random_slot(&mut rng), reader)?;
                         Ok(Step { ops: 1, is_last: false })
                     })

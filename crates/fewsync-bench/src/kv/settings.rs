@@ -31,7 +31,7 @@ pub enum Phase {
     /// One of YCSB's workloads, from `'a'` to `'f'`.
     #[non_exhaustive]
     Ycsb(char),
-    /// The removal of half of the entries, in one transaction.
+    /// The removal of half of the entries.
     Remove,
 }
 
@@ -90,6 +90,8 @@ pub struct Settings {
     pub dir: PathBuf,
     /// The entries or rows of the load.
     pub rows: u64,
+    /// The entries in each transaction of the load and the removal, if not all. The table ignores it.
+    pub batch: Option<u64>,
     /// The length of each value. The table's rows ignore it.
     pub value_bytes: usize,
     /// What runs after the load. The table has its own steps.
@@ -103,7 +105,15 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         let (phases, time) = (Phase::ALL.to_vec(), Duration::from_secs(2));
-        Self { dir: ".".into(), rows: 2_000_000, value_bytes: 150, phases, time, seed: 1 }
+        Self {
+            dir: ".".into(),
+            rows: 2_000_000,
+            batch: None,
+            value_bytes: 150,
+            phases,
+            time,
+            seed: 1,
+        }
     }
 }
 
@@ -111,6 +121,7 @@ impl Settings {
     /// Whether a run with these settings is possible.
     pub fn validate(&self) -> Result<()> {
         check_within("rows", self.rows, 100..=1_000_000_000)?;
+        check_within("entries in a batch", self.batch.unwrap_or(1), 1..=1_000_000_000)?;
         let lengths = STAMP_BYTES as u64..=MAX_VALUE_BYTES;
         check_within("bytes in a value", self.value_bytes as u64, lengths)?;
         cases::validate_time(self.time)

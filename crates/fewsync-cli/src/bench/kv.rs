@@ -23,6 +23,9 @@ pub struct KvBench {
     /// The length of each value
     #[arg(long, value_name = "SIZE", default_value_t = Settings::default().value_bytes, value_parser = units::parse_size)]
     value_bytes: usize,
+    /// Load and remove this many entries in each transaction [default: all in one]
+    #[arg(long, value_name = "N", value_parser = units::parse_count)]
+    batch: Option<u64>,
     /// The steps to run after the load, separated by commas [default: all]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     steps: Option<Vec<Phase>>,
@@ -70,7 +73,7 @@ type Workload =
 impl KvBench {
     pub fn run(self, peers: &[Peer]) -> Result {
         let mut settings = Settings::default();
-        settings.value_bytes = self.value_bytes;
+        (settings.value_bytes, settings.batch) = (self.value_bytes, self.batch);
         settings.phases = self.steps.unwrap_or(settings.phases);
         self.subject.run(peers, settings, kv::run)
     }

@@ -7,6 +7,7 @@ mod flush;
 mod insert;
 mod kv;
 mod log;
+mod mariadb;
 mod peer;
 mod queue;
 mod results;
@@ -33,6 +34,7 @@ pub enum Bench {
     Acceptor(acceptor::AcceptorBench),
     Queue(queue::Queue),
     Flush(flush::FlushMethods),
+    Mariadb(mariadb::StorageEngines),
     Versus(versus::Versus),
     Compare(compare::Compare),
 }
@@ -48,6 +50,7 @@ impl Bench {
             Self::Acceptor(command) => command.run(),
             Self::Queue(command) => command.run(peers),
             Self::Flush(command) => command.run(),
+            Self::Mariadb(command) => command.run(),
             Self::Versus(command) => command.run(),
             Self::Compare(command) => command.run(),
         }

@@ -40,18 +40,11 @@ pub fn transaction_kind(name: &str) -> Option<TransactionKind> {
 
 /// `None` for fewsync itself.
 pub fn database(peers: &[Peer], name: &str) -> Result<Option<OpenDatabase>> {
-    if transaction_kind(name).is_some() {
-        return Ok(None);
-    }
     let databases = peers.iter().filter_map(|peer| match *peer {
         Peer::Database(name, open) => Some((name, open)),
         _ => None,
     });
-    find(
-        databases.collect(),
-        name,
-        "a mysql:// or postgres:// URL, or fewsync-begin, fewsync-write, ",
-    )
+    find_store(databases.collect(), name, "a mysql:// or postgres:// URL, or ")
 }
 
 /// `None` for fewsync itself.
@@ -65,26 +58,28 @@ pub fn log(peers: &[Peer], name: &str) -> Result<Option<OpenLog>> {
 
 /// `None` for fewsync itself.
 pub fn transactions(peers: &[Peer], name: &str) -> Result<Option<OpenTransactions>> {
-    if transaction_kind(name).is_some() {
-        return Ok(None);
-    }
     let stores = peers.iter().filter_map(|peer| match *peer {
         Peer::Transactions(name, open) => Some((name, open)),
         _ => None,
     });
-    find(stores.collect(), name, "fewsync-begin, fewsync-write, ")
+    find_store(stores.collect(), name, "")
 }
 
 /// `None` for fewsync itself.
 pub fn key_value(peers: &[Peer], name: &str) -> Result<Option<OpenKeyValue>> {
-    if transaction_kind(name).is_some() {
-        return Ok(None);
-    }
     let stores = peers.iter().filter_map(|peer| match *peer {
         Peer::KeyValue(name, open) => Some((name, open)),
         _ => None,
     });
-    find(stores.collect(), name, "fewsync-begin, fewsync-write, ")
+    find_store(stores.collect(), name, "")
+}
+
+/// For a benchmark that takes either kind of fewsync's transactions.
+fn find_store<T: Copy>(peers: Vec<(&str, T)>, wanted: &str, others: &str) -> Result<Option<T>> {
+    if transaction_kind(wanted).is_some() {
+        return Ok(None);
+    }
+    find(peers, wanted, &format!("{others}fewsync-begin, fewsync-write, "))
 }
 
 fn find<T: Copy>(peers: Vec<(&str, T)>, wanted: &str, others: &str) -> Result<Option<T>> {

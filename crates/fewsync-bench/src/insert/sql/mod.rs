@@ -11,6 +11,7 @@ use std::time::Duration;
 use fewsync::Timestamp;
 use parking_lot::Mutex;
 
+pub(crate) use self::mysql::Server as MysqlServer;
 use super::{Engine, Purchase, SecondaryIndex};
 use crate::{Error, Result};
 

@@ -15,14 +15,17 @@ const RECORDED_VARIABLES: &str = "'version', 'version_comment', 'default_storage
     'innodb_flush_log_at_trx_commit', 'innodb_flush_method', 'innodb_doublewrite', 'innodb_use_fdatasync', \
     'innodb_data_file_buffering', 'innodb_data_file_write_through', 'innodb_log_file_buffering', \
     'innodb_log_file_write_through', 'innodb_log_file_size', 'innodb_redo_log_capacity', 'innodb_io_capacity', \
-    'rocksdb_flush_log_at_trx_commit', 'log_bin', 'sync_binlog'";
+    'rocksdb_flush_log_at_trx_commit', 'rocksdb_block_cache_size', 'rocksdb_default_cf_options', \
+    'fewsync_flush_log_at_trx_commit', 'fewsync_flush_method', 'fewsync_memory', 'log_bin', 'sync_binlog'";
 
-pub(super) struct Server {
+pub(crate) struct Server {
     opts: Opts,
     tables: Tables,
     settings: Map<String, Value>,
     directory: Option<PathBuf>,
     process: Option<u32>,
+    /// A statement that settling begins with.
+    settling: Option<&'static str>,
 }
 
 fn failure(error: mysql::Error) -> Error {
@@ -41,7 +44,7 @@ fn failure(error: mysql::Error) -> Error {
 }
 
 impl Server {
-    pub(super) fn new(url: &str) -> Result<Self> {
+    pub(crate) fn new(url: &str) -> Result<Self> {
         let given = Opts::from_url(url).map_err(|_| super::malformed_url())?;
         if given.get_db_name().is_none_or(str::is_empty) {
             return Err(Error::Setup(
@@ -88,7 +91,27 @@ impl Server {
             settings,
             directory,
             process: pid.and_then(|pid| pid.trim().parse().ok()),
+            settling: None,
         })
+    }
+
+    pub(crate) fn settling_by(self, settling: Option<&'static str>) -> Self {
+        Self { settling, ..self }
+    }
+
+    pub(crate) fn execute(&self, statement: &str) -> Result<()> {
+        self.open()?.query_drop(statement).map_err(failure)
+    }
+
+    /// The one value that a query gives.
+    pub(crate) fn text(&self, query: &str) -> Result<String> {
+        Ok(self.open()?.query_first(query).map_err(failure)?.unwrap_or_default())
+    }
+
+    /// The storage engine that new tables get, as the names of its variables spell it.
+    fn storage_engine(&self) -> String {
+        let name = self.settings.get("default_storage_engine").and_then(Value::as_str);
+        name.unwrap_or("innodb").to_lowercase()
     }
 
     fn open(&self) -> Result<Conn> {
@@ -97,14 +120,21 @@ impl Server {
 
     fn read_counts(&self) -> Result<EngineCounts> {
         let status: Vec<(String, String)> =
-            self.open()?.query("show global status like 'Innodb%'").map_err(failure)?;
+            self.open()?.query("show global status").map_err(failure)?;
         let count =
             |wanted: &str| status.iter().find(|(name, _)| name == wanted)?.1.parse::<u64>().ok();
-        Ok(EngineCounts {
-            syncs: count("Innodb_data_fsyncs"),
-            bytes_read: count("Innodb_data_read"),
+        let [syncs, bytes_read, bytes_written] = match &*self.storage_engine() {
             // Whether `Innodb_data_written` counts the log and the doublewrite area varies by version.
-            bytes_written: None,
+            "innodb" => [count("Innodb_data_fsyncs"), count("Innodb_data_read"), None],
+            "fewsync" => {
+                ["Fewsync_syncs", "Fewsync_bytes_read", "Fewsync_bytes_written"].map(count)
+            }
+            _ => [None; 3],
+        };
+        Ok(EngineCounts {
+            syncs,
+            bytes_read,
+            bytes_written,
             disk_bytes: self.directory.as_deref().and_then(machine::directory_bytes),
             peak_resident_bytes: self.process.and_then(machine::peak_resident_bytes),
         })
@@ -121,13 +151,12 @@ impl Engine for Server {
     }
 
     fn settle(&self) -> Result<()> {
-        self.tables.for_each(|table| {
-            self.open()?.query_drop(format!("analyze table {table}")).map_err(failure)
-        })
+        self.settling.map_or(Ok(()), |statement| self.execute(statement))?;
+        self.tables.for_each(|table| self.execute(&format!("analyze table {table}")))
     }
 
     fn clean_up(&self) -> Result<()> {
-        self.tables.drop_all(|statement| self.open()?.query_drop(statement).map_err(failure))
+        self.tables.drop_all(|statement| self.execute(statement))
     }
 
     fn directory(&self) -> Option<&Path> {
@@ -219,13 +248,13 @@ impl Connection for Session<'_> {
     }
 
     fn make_commits_durable(&mut self) -> Result<()> {
-        let is = |name: &str, value: &str| {
-            self.server.settings.get(name).is_none_or(|found| found == value)
-        };
-        if is("innodb_flush_log_at_trx_commit", "1") && is("rocksdb_flush_log_at_trx_commit", "1") {
+        let name = format!("{}_flush_log_at_trx_commit", self.server.storage_engine());
+        if self.server.settings.get(&name).is_none_or(|found| found == "1") {
             return Ok(());
         }
-        Err(Error::Setup("durable commits need a server with innodb_flush_log_at_trx_commit=1; leave that step out".into()))
+        Err(Error::Setup(format!(
+            "durable commits need a server with {name}=1; leave that step out"
+        )))
     }
 
     fn insert(&mut self, rows: &[Purchase]) -> Result<()> {

@@ -95,7 +95,7 @@ impl LocalMariaDb {
         format!("mysql://{login}@localhost/bench?socket={socket}")
     }
 
-    fn socket(&self) -> PathBuf {
+    pub(super) fn socket(&self) -> PathBuf {
         self.socket_dir.path().join("socket")
     }
 }
