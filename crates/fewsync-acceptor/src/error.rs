@@ -1,3 +1,6 @@
+use std::io;
+use std::path::Path;
+
 /// The result of a call to this crate.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -82,4 +85,18 @@ pub(crate) use require;
 /// A peer's text, made short and safe to show.
 pub(crate) fn quoted(text: &str) -> String {
     format!("{:?}", text.chars().take(80).collect::<String>())
+}
+
+/// Turns the failure of `action` on `path` into an error.
+pub(crate) fn io_error(action: &str, path: &Path) -> impl Fn(io::Error) -> Error {
+    move |cause| fewsync_disk::Error::io(action, path, cause).into()
+}
+
+/// Gives back an error of ours that has passed through a reader, and otherwise asks `describe`.
+pub(crate) fn unwrap_io(cause: io::Error, describe: impl FnOnce(io::Error) -> Error) -> Error {
+    match cause.downcast::<Error>().map_err(io::Error::downcast::<fewsync_disk::Error>) {
+        Ok(error) => error,
+        Err(Ok(of_a_file)) => of_a_file.into(),
+        Err(Err(cause)) => describe(cause),
+    }
 }

@@ -2,8 +2,9 @@
 //!
 //! One store is fed in two ways:
 //!
-//! - A [`Receiver`] is a synchronous standby of a stock PostgreSQL. [`Restore`] gives its WAL back
-//!   to a recovery, and [`holdings`] looks at it.
+//! - A [`Receiver`] is a synchronous standby of a stock PostgreSQL. [`BackupOptions`] adds base
+//!   backups to its directory, and [`check`] says whether every commit would survive. [`Recovery`]
+//!   sets up a recovery, [`Restore`] gives that its WAL, and [`holdings`] looks at the WAL.
 //! - A [`Server`] accepts WAL that a proposer pushes over Neon's safekeeper protocol. [`status`] and
 //!   [`verify`] look at what it has stored.
 //!
@@ -25,44 +26,50 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod acceptor;
+mod receiver;
+
+// What the two share.
 mod connect;
 mod error;
 mod events;
-mod inspect;
 mod net;
-mod proposer;
-mod push;
-mod receive;
-mod restore;
-mod serve;
-mod server;
 mod store;
-mod vault;
 mod wal;
 
+pub use acceptor::inspect::{Status, Verified, status, timelines, verify};
+pub use acceptor::server::{Server, ServerOptions};
 pub use connect::ConnectOptions;
 pub use error::{Error, Result};
 pub use events::Stopper;
 pub use fewsync_disk::{Archive, ArchivedFile, Error as StoreError, ErrorKind as StoreErrorKind};
-pub use inspect::{Status, Verified, status, timelines, verify};
 pub use net::ListenOptions;
-pub use receive::{Receiver, ReceiverOptions, create_slot, drop_slot};
-pub use restore::Restore;
-pub use server::{Server, ServerOptions};
+pub use receiver::backup::{
+    Backup, BackupCompression, BackupOptions, RecoveryWindow, backups, recovery_window,
+    verify_backup,
+};
+pub use receiver::directory::{Holdings, SavedSlot, Stretch, abandon, holdings, verify_holdings};
+pub use receiver::primary::{create_slot, drop_slot};
+pub use receiver::protection::{Problem, ProblemKind, Protection, check};
+pub use receiver::receive::{Receiver, ReceiverOptions};
+pub use receiver::recover::{Recovery, RecoveryPlan, RecoveryTarget, end_recovery};
+pub use receiver::restore::Restore;
 pub use store::Compression;
-pub use vault::{Holdings, SavedSlot, Stretch, holdings, verify_holdings};
 pub use wal::Lsn;
 
 /// The parts that tests and the benchmark drive. They have no stable API.
 #[doc(hidden)]
 pub mod rig {
-    pub use crate::inspect::{status_on, verify_on};
+    pub use crate::acceptor::inspect::{status_on, verify_on};
+    pub use crate::acceptor::proposer::{Fetch, Link, Proposer, Quorum, Step, WalStream};
+    pub use crate::acceptor::push::message::*;
+    pub use crate::acceptor::push::{
+        Acceptor, AcceptorOptions, Creation, History, Session, Term, TimelineId,
+    };
+    pub use crate::acceptor::server::serve_trusted;
     pub use crate::net::{Client, Transport};
-    pub use crate::proposer::{Fetch, Link, Proposer, Quorum, Step, WalStream};
-    pub use crate::push::message::*;
-    pub use crate::push::{Acceptor, AcceptorOptions, History, Session, Term, TimelineId};
-    pub use crate::server::serve_trusted;
-    pub use crate::vault::{Cluster, Retention, Shelf, Vault, read_segment};
+    pub use crate::receiver::backup::BackupWriter;
+    pub use crate::receiver::directory::{Cluster, Retention, SharedDir, WalDir, read_segment};
     pub use crate::wal::{Boundary, Flaw, Layout, Lineage, Parser, Records, Tli};
 }
 
@@ -72,5 +79,5 @@ fn absolute(path: &std::path::Path) -> std::path::PathBuf {
     std::path::absolute(path).unwrap_or_else(|_| path.into())
 }
 
-/// The format version of the two-slot files and of an archive's catalog.
+/// The format version of the two-slot files and of an archive's catalog, a backup's record and the stream file.
 const FORMAT_VERSION: u32 = 1;

@@ -21,6 +21,7 @@ mod probe;
 mod progress;
 mod rows;
 mod salvage;
+mod signals;
 mod units;
 mod wal;
 

@@ -1,11 +1,13 @@
 //! Progress on a terminal, and the interruption of a benchmark.
 
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fewsync_bench::{Observer, Progress};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::output;
+use crate::signals::{self, SIGHUP, SIGINT, SIGTERM};
 use crate::units::grouped;
 
 /// Shows that `work` goes on, and for how long.
@@ -22,11 +24,14 @@ pub fn spin<T>(what: &'static str, work: impl FnOnce() -> T) -> T {
 /// Shows the progress of `work`. A first interrupt lets it clean up, and a second does not wait.
 pub fn watch<T>(work: impl FnOnce(&mut Observer<'_>) -> T) -> T {
     static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-    // Without the handler an interrupt still ends the run, but leaves its files behind.
-    let _ = ctrlc::set_handler(|| {
-        if INTERRUPTED.swap(true, Relaxed) {
-            std::process::exit(1);
-        }
+    static HANDLER: Once = Once::new();
+    HANDLER.call_once(|| {
+        // Without the handler an interrupt still ends the run, but leaves its files behind.
+        let _ = signals::handle(&[SIGINT, SIGTERM, SIGHUP], |_| {
+            if INTERRUPTED.swap(true, Relaxed) {
+                std::process::exit(1);
+            }
+        });
     });
     let style = ProgressStyle::with_template("{msg:32} {wide_bar}").expect("the template is valid");
     let bar = ProgressBar::new(1000).with_style(style);

@@ -77,9 +77,18 @@ fn every_page_with_examples_has_a_test() {
         .filter(|page| !blocks_of(&format!("docs/{page}")).is_empty())
         .collect();
     pages.sort();
-    // That of postgres.md is among the receiver's, and that of mariadb.md among the plugin's.
-    let tried =
-        ["acceptor", "backup", "benchmarks", "commands", "evidence", "log", "mariadb", "postgres"];
+    // Those of the PostgreSQL pages are among the receiver's, and that of mariadb.md among the plugin's.
+    let tried = [
+        "acceptor",
+        "backup",
+        "benchmarks",
+        "commands",
+        "evidence",
+        "log",
+        "mariadb",
+        "postgres",
+        "postgres-runbooks",
+    ];
     assert_eq!(pages, tried.map(|page| format!("{page}.md")));
 }
 

@@ -16,6 +16,7 @@
 
 use std::fmt;
 use std::io::{self, Read};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,21 +28,29 @@ use futures_util::stream::BoxStream;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{BackoffConfig, ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::runtime::Runtime;
 
 /// A larger file goes in parts of this size, one at a time.
 const PART_BYTES: u64 = 8 << 20;
 
-/// With none of these, the client would go looking for a cloud's metadata service.
-const CREDENTIALS: [&str; 6] = [
-    "AWS_ACCESS_KEY_ID",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_METADATA_ENDPOINT",
-    "AWS_SKIP_SIGNATURE",
+/// Each set of variables that gives credentials. With none of them whole, the client would go
+/// looking for a cloud's metadata service.
+const CREDENTIALS: [&[&str]; 6] = [
+    &["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"],
+    &["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"],
+    &["AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"],
+    &["AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"],
+    &["AWS_METADATA_ENDPOINT"],
+    &["AWS_SKIP_SIGNATURE"],
 ];
+
+/// How long a request that fails for a passing reason is tried again.
+const RETRY_TIME: Duration = Duration::from_secs(30);
+
+/// A download that brings nothing for this long is stuck. The client's own read timeout would
+/// count the time of an upload too, so a slow link could never finish one.
+const SILENCE: Duration = Duration::from_secs(60);
 
 /// The objects under one prefix. Its calls must not be made from an async task.
 ///
@@ -50,6 +59,8 @@ pub struct Bucket {
     url: String,
     store: PerProcess<Box<dyn ObjectStore>>,
     prefix: Path,
+    /// The directory of a `file://` URL.
+    local: Option<PathBuf>,
     runtime: Blocking,
 }
 
@@ -62,35 +73,56 @@ impl Blocking {
         PerProcess::owner(&self.0).check("".as_ref())?;
         Ok(self.0.block_on(future))
     }
+
+    /// For a future that sends next to nothing, and so has no reason to take long.
+    fn run_promptly<T>(&self, future: impl Future<Output = T>) -> io::Result<T> {
+        let silent =
+            |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer came for {SILENCE:?}"));
+        self.run(async { tokio::time::timeout(SILENCE, future).await })?.map_err(silent)
+    }
 }
 
 fn invalid(message: impl fmt::Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, message.to_string())
 }
 
-fn s3(bucket: &str) -> io::Result<Box<dyn ObjectStore>> {
-    if !CREDENTIALS.iter().any(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()))
+fn check_credentials(variable: impl Fn(&str) -> Option<String>) -> io::Result<()> {
+    let is_set = |name: &str| match variable(name).unwrap_or_default().to_ascii_lowercase().as_str()
     {
-        return Err(invalid(
-            "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or for an instance's role AWS_METADATA_ENDPOINT",
-        ));
+        "" => false,
+        "0" | "false" | "off" | "no" | "n" => name != "AWS_SKIP_SIGNATURE",
+        _ => true,
+    };
+    if CREDENTIALS.iter().any(|set| set.iter().all(|name| is_set(name))) {
+        return Ok(());
     }
+    Err(invalid(match CREDENTIALS.iter().find(|set| set.iter().any(|name| is_set(name))) {
+        Some(half) => format!("set both {}", half.join(" and ")),
+        None => "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or for an instance's role AWS_METADATA_ENDPOINT".into(),
+    }))
+}
+
+fn s3(bucket: &str) -> io::Result<Box<dyn ObjectStore>> {
+    check_credentials(|name| std::env::var(name).ok())?;
     // A program that has chosen its own provider keeps it.
     #[expect(deprecated, reason = "as for the connections to PostgreSQL")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
     let is_plain = builder
-        .get_config_value(&AmazonS3ConfigKey::Endpoint)
+        .get_config_value(&AmazonS3ConfigKey::S3Endpoint)
+        .or(builder.get_config_value(&AmazonS3ConfigKey::Endpoint))
         .is_some_and(|endpoint| endpoint.starts_with("http://"));
     let builder = builder
         .with_allow_http(is_plain)
-        // A download of 1 GiB may take long, and only silence means that it is stuck.
+        // One part of an upload gets through in this time at 10 kB a second.
         .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "15m")
-        .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::ReadTimeout), "60s")
         .with_retry(RetryConfig {
-            max_retries: 3,
-            retry_timeout: Duration::from_secs(30),
-            ..RetryConfig::default()
+            max_retries: 100,
+            retry_timeout: RETRY_TIME,
+            backoff: BackoffConfig {
+                max_backoff: Duration::from_secs(3),
+                ..BackoffConfig::default()
+            },
         });
     Ok(Box::new(builder.build().map_err(invalid)?))
 }
@@ -102,6 +134,14 @@ impl Bucket {
         let parsed = url::Url::parse(url).ok().filter(|parsed| {
             parsed.username().is_empty() && parsed.password().is_none() && parsed.query().is_none()
         });
+        if parsed.as_ref().is_some_and(|parsed| parsed.port().is_some()) {
+            return Err(invalid(
+                "a bucket's name has no port; give the server in AWS_ENDPOINT_URL",
+            ));
+        }
+        if parsed.as_ref().is_some_and(|parsed| parsed.fragment().is_some()) {
+            return Err(invalid("in an object store's URL, # must be written %23"));
+        }
         let (store, path) = match parsed
             .as_ref()
             .map(|parsed| (parsed.scheme(), parsed.host_str(), parsed.path()))
@@ -121,6 +161,10 @@ impl Bucket {
             url: url.trim_end_matches('/').into(),
             store: PerProcess::new(store),
             prefix: Path::from_url_path(path).map_err(invalid)?,
+            local: parsed
+                .as_ref()
+                .filter(|url| url.scheme() == "file")
+                .and_then(|url| url.to_file_path().ok()),
             runtime: Blocking(PerProcess::new(Arc::new(runtime))),
         })
     }
@@ -156,7 +200,7 @@ impl Archive for Bucket {
 
     fn get(&self, name: &str) -> io::Result<Option<Box<dyn Read + Send>>> {
         let (path, runtime) = (self.prefix.clone().join(name), self.runtime.clone());
-        match self.runtime.run(async { self.store.get(&path).await })? {
+        match self.runtime.run_promptly(async { self.store.get(&path).await })? {
             Ok(found) => Ok(Some(Box::new(Download {
                 pieces: PerProcess::new(found.into_stream()),
                 piece: Bytes::new(),
@@ -178,9 +222,15 @@ impl Archive for Bucket {
 
     fn remove(&self, name: &str) -> io::Result<()> {
         let path = self.prefix.clone().join(name);
-        match self.runtime.run(async { self.store.delete(&path).await })? {
-            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-            Err(error) => Err(error.into()),
+        match self.runtime.run_promptly(async { self.store.delete(&path).await })? {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
+            Err(error) => return Err(error.into()),
+        }
+        // The client syncs a directory after a write, and not after a removal.
+        match self.local.as_ref().map(std::fs::File::open) {
+            Some(Ok(dir)) => dir.sync_all(),
+            Some(Err(cause)) if cause.kind() != io::ErrorKind::NotFound => Err(cause),
+            _ => Ok(()),
         }
     }
 }
@@ -194,7 +244,7 @@ struct Download {
 impl Read for Download {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
         while self.piece.is_empty() {
-            let Some(piece) = self.runtime.run(self.pieces.next())? else { return Ok(0) };
+            let Some(piece) = self.runtime.run_promptly(self.pieces.next())? else { return Ok(0) };
             self.piece = piece?;
         }
         (&mut self.piece).reader().read(buf)
@@ -211,5 +261,35 @@ impl fmt::Display for Bucket {
 impl fmt::Debug for Bucket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Bucket").field(&self.url).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_a_set_of_credentials_is_refused() {
+        let check = |set: &[(&str, &str)]| {
+            let variable =
+                |name: &str| set.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into());
+            check_credentials(variable).map_err(|error| error.to_string())
+        };
+        let token = ("AWS_WEB_IDENTITY_TOKEN_FILE", "token");
+        assert!(check(&[token]).unwrap_err().contains("AWS_ROLE_ARN"));
+        assert!(
+            check(&[("AWS_CONTAINER_CREDENTIALS_FULL_URI", "u")])
+                .unwrap_err()
+                .contains("TOKEN_FILE")
+        );
+        assert!(check(&[("AWS_SKIP_SIGNATURE", "false")]).is_err());
+        assert_eq!(check(&[token, ("AWS_ROLE_ARN", "role")]), Ok(()));
+    }
+
+    #[test]
+    fn no_part_of_a_url_is_dropped() {
+        for (url, words) in [("s3://host:9000/bucket", "no port"), ("file:///dir#2", "%23")] {
+            assert!(Bucket::open(url).unwrap_err().to_string().contains(words), "{url}");
+        }
     }
 }

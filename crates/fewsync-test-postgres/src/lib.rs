@@ -154,9 +154,14 @@ impl Postgres {
         server
     }
 
+    /// A place for another server of the same build.
+    pub fn without_data(&self) -> Self {
+        Self { home: Home::default(), port: 5432, release: self.release }
+    }
+
     /// A base backup, whose server is not started.
     pub fn back_up(&self, flags: &[&str]) -> Self {
-        let copy = Self { home: Home::default(), port: 5432, release: self.release };
+        let copy = self.without_data();
         output_of(
             self.tool("pg_basebackup")
                 .args(["-c", "fast", "--no-sync", "--no-manifest", "-D"])

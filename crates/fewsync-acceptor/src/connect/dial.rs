@@ -8,16 +8,20 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use rustls::SupportedProtocolVersion;
 use rustls::pki_types::ServerName;
 
 use super::{ConnectOptions, passwords};
 use crate::error::quoted;
 use crate::events::spawn;
-use crate::net::{Client, Login, Socket, Stream, Trust, read_certificates, read_identity};
+use crate::net::{
+    Client, Login, Socket, Stream, Trust, is_untrusted, read_certificates, read_identity,
+};
 use crate::{Error, Result, Stopper};
 
 const SOCKET_DIRS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 const METHODS: [&str; 7] = ["none", "password", "md5", "scram-sha-256", "gss", "sspi", "oauth"];
+pub(crate) const CANNOT_CONNECT: &str = "cannot connect to ";
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
@@ -38,7 +42,11 @@ pub(crate) struct Dialer {
     ssl_mode: &'static str,
     binds: Option<bool>,
     refused: Vec<&'static str>,
-    wants_standby: Option<bool>,
+    tls_versions: Vec<&'static SupportedProtocolVersion>,
+    sends_certificate: bool,
+    /// The value of `target_session_attrs`.
+    wanted: &'static str,
+    is_replication: bool,
     time: Duration,
 }
 
@@ -100,6 +108,16 @@ fn refused_methods(options: &ConnectOptions) -> Result<Vec<&'static str>> {
     Ok(METHODS.into_iter().filter(|method| named.contains(method) == is_negated).collect())
 }
 
+fn tls_versions(options: &ConnectOptions) -> Result<Vec<&'static SupportedProtocolVersion>> {
+    let oldest =
+        choose(options, "ssl_min_protocol_version", &["TLSv1.2", "TLSv1.3", "TLSv1.1", "TLSv1"])?;
+    let allowed: &[_] = if oldest == "TLSv1.3" { &["TLSv1.3"] } else { &["TLSv1.3", "TLSv1.2"] };
+    let newest = choose(options, "ssl_max_protocol_version", allowed)?;
+    let known = [("TLSv1.3", &rustls::version::TLS13), ("TLSv1.2", &rustls::version::TLS12)];
+    let in_range = known.into_iter().filter(|(name, _)| (oldest..=newest).contains(name));
+    Ok(in_range.map(|(_, version)| version).collect())
+}
+
 impl Dialer {
     pub(crate) fn hosts(&self) -> usize {
         self.hosts.len()
@@ -111,8 +129,7 @@ impl Dialer {
             _ => &["prefer", "disable", "allow", "require", "verify-ca", "verify-full"],
         };
         choose(&options, "gssencmode", &["prefer", "disable"])?;
-        choose(&options, "sslcertmode", &["allow"])?;
-        choose(&options, "ssl_min_protocol_version", &["TLSv1.2", "TLSv1.1", "TLSv1"])?;
+        choose(&options, "min_protocol_version", &["3.0"])?;
         let seconds = options.get("connect_timeout").map(|text| {
             text.parse::<i32>().map_err(|_| invalid("connect_timeout", text, "whole seconds"))
         });
@@ -126,14 +143,14 @@ impl Dialer {
             binds: Some(choose(&options, "channel_binding", &["prefer", "disable", "require"])?)
                 .and_then(|choice| (choice != "prefer").then_some(choice == "require")),
             refused: refused_methods(&options)?,
-            wants_standby: Some(choose(
+            tls_versions: tls_versions(&options)?,
+            sends_certificate: choose(&options, "sslcertmode", &["allow", "disable"])? == "allow",
+            wanted: choose(
                 &options,
                 "target_session_attrs",
-                &["any", "primary", "read-write", "standby", "read-only"],
-            )?)
-            .and_then(|choice| {
-                (choice != "any").then_some(matches!(choice, "standby" | "read-only"))
-            }),
+                &["any", "primary", "read-write", "standby", "read-only", "prefer-standby"],
+            )?,
+            is_replication: true,
             time: seconds
                 .transpose()?
                 .filter(|seconds| *seconds > 0)
@@ -149,8 +166,58 @@ impl Dialer {
             .unwrap_or("fewsync")
     }
 
-    /// A replication connection to the first host that has one. A refused login ends the search.
+    /// A dialer for each of its hosts alone, in their order.
+    pub(crate) fn each_host(&self) -> Vec<Self> {
+        self.hosts.iter().map(|host| Self { hosts: vec![host.clone()], ..self.clone() }).collect()
+    }
+
+    /// Whether the settings ask for a standby, or prefer one.
+    pub(crate) fn wants_standby(&self) -> bool {
+        matches!(self.wanted, "standby" | "read-only" | "prefer-standby")
+    }
+
+    /// For work beside the stream. Under another name, no such connection counts as the standby.
+    pub(crate) fn for_purpose(&self, purpose: &str) -> Self {
+        let mut dialer = self.clone();
+        dialer.options.0.insert("application_name".into(), format!("fewsync {purpose}"));
+        dialer
+    }
+
+    /// For an ordinary connection, which takes SQL.
+    pub(crate) fn for_sql(&self) -> Self {
+        Self { is_replication: false, ..self.clone() }
+    }
+
+    /// One that gives up on a host within `time`.
+    pub(crate) fn within(&self, time: Duration) -> Self {
+        Self { time: time.min(self.time), ..self.clone() }
+    }
+
+    /// A connection to the first host that fits. A refused login ends the search.
     pub(crate) fn connect(&self, stopper: Option<&Stopper>) -> Result<Client> {
+        match self.wanted {
+            "any" => self.connect_to(None, stopper),
+            "prefer-standby" => self.connect_preferring(true, stopper),
+            _ => self.connect_to(Some(self.wants_standby()), stopper),
+        }
+    }
+
+    /// Likewise, but where the settings take any host, a primary comes first.
+    pub(crate) fn connect_to_primary(&self, stopper: Option<&Stopper>) -> Result<Client> {
+        match self.wanted {
+            "any" if self.hosts.len() > 1 => self.connect_preferring(false, stopper),
+            _ => self.connect(stopper),
+        }
+    }
+
+    fn connect_preferring(&self, standby: bool, stopper: Option<&Stopper>) -> Result<Client> {
+        match self.connect_to(Some(standby), stopper) {
+            Err(Error::Network(_)) => self.connect_to(None, stopper),
+            outcome => outcome,
+        }
+    }
+
+    fn connect_to(&self, standby: Option<bool>, stopper: Option<&Stopper>) -> Result<Client> {
         let mut failures = Vec::new();
         for host in &self.hosts {
             let attempts: &[bool] = match self.ssl_mode {
@@ -161,28 +228,29 @@ impl Dialer {
                 _ => &[true],
             };
             let mut outcome = self.attempt(host, attempts[0], stopper);
-            // pg_hba.conf may admit only the other kind of connection, and TLS itself may fail.
-            let is_refusal = |error: &Error| {
-                error.has_code("28000")
-                    || matches!(error, Error::Authentication(cause) if cause.starts_with("TLS"))
-            };
+            // pg_hba.conf may admit only the other kind of connection. Any other failure of TLS may
+            // come from a limit of this client's, where libpq would have encrypted.
+            let is_refusal = |error: &Error| error.has_code("28000") || is_untrusted(error);
             if attempts.len() > 1 && outcome.as_ref().is_err_and(is_refusal) {
                 outcome = self.attempt(host, attempts[1], stopper).or(outcome);
             }
             match outcome {
-                Ok(client)
-                    if self.wants_standby.is_none_or(|wanted| {
-                        wanted == (client.parameter("in_hot_standby") == Some("on"))
-                    }) =>
-                {
+                Ok(client) if standby.is_none_or(|wanted| wanted == client.is_standby()) => {
                     return Ok(client);
                 }
-                Ok(_) => failures.push(format!("{host}: it does not fit target_session_attrs")),
+                Ok(client) => {
+                    client.say_goodbye();
+                    failures.push(format!("{host}: it does not fit target_session_attrs"));
+                }
                 Err(error) if error.is_login_failure() => return Err(error),
                 Err(error) => failures.push(format!("{host}: {error}")),
             }
         }
-        Err(Error::Network(format!("cannot connect to {}", failures.join("; "))))
+        Err(Error::Network(format!("{CANNOT_CONNECT}{}", failures.join("; "))))
+    }
+
+    fn database(&self) -> &str {
+        self.options.get("dbname").unwrap_or("postgres")
     }
 
     fn attempt(&self, host: &Host, with_tls: bool, stopper: Option<&Stopper>) -> Result<Client> {
@@ -207,11 +275,11 @@ impl Dialer {
             Some(password) => Ok(Some(password.into())),
             None => self.stored_password(host),
         };
-        let mut parameters = vec![
-            ("database", "replication"),
-            ("replication", "true"),
-            ("application_name", self.application_name()),
-        ];
+        let mut parameters = match self.is_replication {
+            true => vec![("database", "replication"), ("replication", "true")],
+            false => vec![("database", self.database())],
+        };
+        parameters.push(("application_name", self.application_name()));
         parameters.extend(self.options.get("options").map(|options| ("options", options)));
         let found = password.as_ref().ok().and_then(Option::as_deref);
         let login = Login {
@@ -229,9 +297,8 @@ impl Dialer {
 
     fn stored_password(&self, host: &Host) -> Result<Option<Vec<u8>>> {
         let Some(path) = self.options.file("passfile", ".pgpass") else { return Ok(None) };
-        let find = |name| {
-            passwords::find(&path, [name, &host.port.to_string(), "replication", &self.user])
-        };
+        let (port, databases) = (host.port.to_string(), ["replication", self.database()]);
+        let find = |name| passwords::find(&path, [&[name], &[&port], &databases, &[&self.user]]);
         match find(&host.name)? {
             None if SOCKET_DIRS.contains(&&*host.name) => find("localhost"),
             found => Ok(found),
@@ -258,8 +325,10 @@ impl Dialer {
                 list.display()
             )));
         }
-        let certificate =
-            self.options.file("sslcert", ".postgresql/postgresql.crt").filter(|path| path.exists());
+        let certificate = self
+            .options
+            .file("sslcert", ".postgresql/postgresql.crt")
+            .filter(|path| self.sends_certificate && path.exists());
         let identity = certificate.zip(self.options.file("sslkey", ".postgresql/postgresql.key"));
         let identity =
             identity.map(|(certificate, key)| read_identity(&certificate, &key)).transpose()?;
@@ -268,7 +337,8 @@ impl Dialer {
         // An address is never sent as the server's name, so it stands for a name that cannot be.
         let name = ServerName::try_from(host.name.clone())
             .unwrap_or(std::net::IpAddr::from([0; 4]).into());
-        rustls::ClientConnection::new(trust.into_config(identity.map(|identity| identity.0)), name)
+        let config = trust.into_config(identity.map(|identity| identity.0), &self.tls_versions);
+        rustls::ClientConnection::new(config, name)
             .map_err(|cause| Error::Settings(format!("cannot set up TLS: {cause}")))
     }
 

@@ -12,10 +12,11 @@ use crate::error::quoted;
 use crate::{Error, Result};
 
 /// The settings that are obeyed, with the variable of the environment that gives each a default.
-const OBEYED: [(&str, &str); 21] = [
+const OBEYED: [(&str, &str); 24] = [
     ("host", "PGHOST"),
     ("hostaddr", "PGHOSTADDR"),
     ("port", "PGPORT"),
+    ("dbname", "PGDATABASE"),
     ("user", "PGUSER"),
     ("password", "PGPASSWORD"),
     ("passfile", "PGPASSFILE"),
@@ -33,6 +34,8 @@ const OBEYED: [(&str, &str); 21] = [
     ("gssencmode", "PGGSSENCMODE"),
     ("sslcertmode", "PGSSLCERTMODE"),
     ("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION"),
+    ("ssl_max_protocol_version", "PGSSLMAXPROTOCOLVERSION"),
+    ("min_protocol_version", "PGMINPROTOCOLVERSION"),
     ("service", "PGSERVICE"),
 ];
 
@@ -46,8 +49,7 @@ const REFUSED: [(&str, &str); 5] = [
 ];
 
 /// These mean nothing to a replication connection, or to this client.
-const IGNORED: [&str; 16] = [
-    "dbname",
+const IGNORED: [&str; 15] = [
     "replication",
     "client_encoding",
     "keepalives",
@@ -58,7 +60,7 @@ const IGNORED: [&str; 16] = [
     "sslcompression",
     "sslsni",
     "sslnegotiation",
-    "ssl_max_protocol_version",
+    "max_protocol_version",
     "krbsrvname",
     "gsslib",
     "gssdelegation",
@@ -159,4 +161,4 @@ impl fmt::Debug for ConnectOptions {
     }
 }
 
-pub(crate) use dial::Dialer;
+pub(crate) use dial::{CANNOT_CONNECT, Dialer};

@@ -16,8 +16,11 @@ fn read(file: File) -> Option<Vec<u8>> {
     Some(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }
 
-/// The password for a host, a port, a database and a user. It is an error that others can read the file.
-pub(super) fn find(path: &Path, wanted: [&str; 4]) -> Result<Option<Vec<u8>>> {
+/// For each of a line's fields, the values that fit: a host, a port, a database and a user.
+type Wanted<'a> = [&'a [&'a str]; 4];
+
+/// The password of the first line that fits. It is an error that others can read the file.
+pub(super) fn find(path: &Path, wanted: Wanted<'_>) -> Result<Option<Vec<u8>>> {
     let Ok(file) = File::open(path) else { return Ok(None) };
     if file
         .metadata()
@@ -31,11 +34,13 @@ pub(super) fn find(path: &Path, wanted: [&str; 4]) -> Result<Option<Vec<u8>>> {
     Ok(read(file).and_then(|bytes| first_match(&bytes, wanted)))
 }
 
-fn first_match(file: &[u8], wanted: [&str; 4]) -> Option<Vec<u8>> {
+fn first_match(file: &[u8], wanted: Wanted<'_>) -> Option<Vec<u8>> {
     file.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.starts_with(b"#")).find_map(
         |mut line| {
             let matches = wanted.iter().all(|wanted| {
-                line.starts_with(b"*:") | (take_field(&mut line) == wanted.as_bytes())
+                let is_wildcard = line.starts_with(b"*:");
+                let field = take_field(&mut line);
+                is_wildcard || wanted.iter().any(|value| field == value.as_bytes())
             });
             Some(take_field(&mut line)).filter(|password| matches && !password.is_empty())
         },
@@ -84,7 +89,8 @@ mod tests {
     #[test]
     fn the_first_matching_line_gives_the_password() {
         let file = b"#h:*:*:*:comment\r\nh:1:app:u:other\r\n\\*:*:*:*:star\nh:*:replication:u:a\\:b\\\\ :rest\r\n*:*:*:*:any";
-        let find = |host| super::first_match(file, [host, "1", "replication", "u"]).unwrap();
+        let find =
+            |host| super::first_match(file, [&[host], &["1"], &["replication"], &["u"]]).unwrap();
         assert_eq!([find("h"), find("#h"), find("*")], [&b"a:b\\ "[..], b"any", b"star"]);
     }
 }

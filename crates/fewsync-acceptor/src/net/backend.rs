@@ -32,6 +32,11 @@ impl Wire {
         &mut self,
         mut tls: Option<&Arc<rustls::ServerConfig>>,
     ) -> Result<Startup> {
+        if self.opens_with_tls()? {
+            let config =
+                tls.take().ok_or_else(|| Error::Protocol("this server has no TLS".into()))?;
+            self.shake_hands(super::tls::accept(config)?)?;
+        }
         for _ in [SSL_REQUEST, GSS_REQUEST, PROTOCOL_3] {
             let packet = self.in_startup(0)?[4..].split_first_chunk();
             let (code, rest) =
@@ -41,10 +46,7 @@ impl Wire {
                 SSL_REQUEST if let Some(config) = tls.take() => {
                     self.put_byte(b'S');
                     self.send()?;
-                    let connection = rustls::ServerConnection::new(Arc::clone(config));
-                    self.encrypt(
-                        connection.map_err(|cause| Error::Network(cause.to_string()))?.into(),
-                    )?;
+                    self.encrypt(super::tls::accept(config)?)?;
                 }
                 PROTOCOL_3.. if tls.is_some() && code != GSS_REQUEST => {
                     return Err(Error::Authentication("this server requires TLS".into()));

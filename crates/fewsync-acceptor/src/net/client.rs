@@ -6,15 +6,14 @@ use std::time::Duration;
 
 use fewsync_disk::codec::Decoder;
 use postgres_protocol::authentication::md5_hash;
-use postgres_protocol::authentication::sasl::{ChannelBinding, ScramSha256};
 
 use super::backend::{AUTHENTICATED, SASL, SASL_CONTINUE, SASL_FINAL};
-use super::scram::{BOUND_MECHANISM, MECHANISM};
+use super::scram::{BOUND_MECHANISM, Prover};
 use super::{
     COPY_DATA, PROTOCOL_3, SSL_REQUEST, Socket, Stream, Transport, Wire, put_string, strings,
     timestamp,
 };
-use crate::push::TimelineId;
+use crate::acceptor::push::TimelineId;
 use crate::{Error, Lsn, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -28,6 +27,8 @@ pub struct Client {
     /// What the server has said about itself.
     parameters: Vec<(String, String)>,
     certificate: Option<Vec<u8>>,
+    /// That of the server's process for this connection.
+    pub(crate) pid: u32,
 }
 
 /// How to log in.
@@ -70,7 +71,7 @@ impl Row {
             .ok_or_else(|| Error::Protocol("the server's answer lacks a value".into()))
     }
 
-    fn decode(body: &[u8]) -> Option<Self> {
+    pub(crate) fn decode(body: &[u8]) -> Option<Self> {
         let mut fields = Decoder::new(body);
         let count = u16::from_be_bytes(fields.array()?);
         let value = |_| match usize::try_from(i32::from_be_bytes(fields.array()?)) {
@@ -85,7 +86,7 @@ impl Client {
     pub(crate) fn new(transport: Box<dyn Transport>, timeout: Duration) -> Self {
         let mut wire = Wire::new(transport, timeout);
         wire.limit = MAX_MESSAGE_BYTES;
-        Self { wire, parameters: Vec::new(), certificate: None }
+        Self { wire, parameters: Vec::new(), certificate: None, pid: 0 }
     }
 
     /// Connects to an acceptor over TCP.
@@ -187,13 +188,9 @@ impl Client {
             (MD5, Some(salt), _) => {
                 self.send_password(md5_hash(login.user.as_bytes(), password()?, *salt).as_bytes())
             }
-            (SASL, _, Some(end_point)) if offers_binding => self.prove(
-                password()?,
-                BOUND_MECHANISM,
-                ChannelBinding::tls_server_end_point(end_point),
-            ),
-            (SASL, _, Some(_)) => self.prove(password()?, MECHANISM, ChannelBinding::unrequested()),
-            (SASL, ..) => self.prove(password()?, MECHANISM, ChannelBinding::unsupported()),
+            (SASL, _, end_point) => {
+                self.prove(password()?, &Prover::new(end_point, offers_binding)?)
+            }
             _ => Ok(()),
         }?;
         self.read_result().map(drop)
@@ -214,24 +211,34 @@ impl Client {
         self.wire.send()
     }
 
-    fn prove(&mut self, password: &[u8], mechanism: &str, binding: ChannelBinding) -> Result<()> {
-        let failed =
-            |cause: &dyn std::fmt::Display| Error::Authentication(format!("SCRAM failed: {cause}"));
-        let mut scram = ScramSha256::new(password, binding);
+    fn prove(&mut self, password: &[u8], prover: &Prover) -> Result<()> {
+        let failed = |cause: &str| Error::Authentication(format!("SCRAM failed: {cause}"));
+        let first = prover.first_message();
         self.wire.put(b'p', |out| {
-            put_string(out, mechanism);
-            out.extend((scram.message().len() as u32).to_be_bytes());
-            out.extend(scram.message());
+            put_string(out, prover.mechanism());
+            out.extend((first.len() as u32).to_be_bytes());
+            out.extend(first.bytes());
         });
         let (SASL_CONTINUE, challenge) = self.authentication_step()? else {
-            return Err(failed(&"no challenge came"));
+            return Err(failed("no challenge came"));
         };
-        scram.update(&challenge).map_err(|cause| failed(&cause))?;
-        self.wire.put(b'p', |out| out.extend(scram.message()));
-        let (SASL_FINAL, signature) = self.authentication_step()? else {
-            return Err(failed(&"no signature came"));
-        };
-        scram.finish(&signature).map_err(|cause| failed(&cause))
+        let (last, expected) = prover.answer(password, &challenge)?;
+        self.wire.put(b'p', |out| out.extend(last.bytes()));
+        match self.authentication_step()? {
+            (SASL_FINAL, signature) if signature == expected.as_bytes() => Ok(()),
+            _ => Err(failed("the server did not prove that it knows the password")),
+        }
+    }
+
+    /// Servers before version 14 do not say, and count as primaries.
+    pub(crate) fn is_standby(&self) -> bool {
+        self.parameter("in_hot_standby") == Some("on")
+    }
+
+    /// Sends a command, and leaves its answer to be read.
+    pub(crate) fn send_command(&mut self, command: &str) -> Result<()> {
+        self.wire.put(b'Q', |out| put_string(out, command));
+        self.wire.send()
     }
 
     pub(crate) fn parameter(&self, name: &str) -> Option<&str> {
@@ -250,8 +257,7 @@ impl Client {
 
     /// Runs a command. Gives its row, which is empty if there is none, or `None` if a copy has begun.
     pub(crate) fn run(&mut self, command: &str) -> Result<Option<Row>> {
-        self.wire.put(b'Q', |out| put_string(out, command));
-        self.wire.send()?;
+        self.send_command(command)?;
         self.read_result()
     }
 
@@ -277,6 +283,7 @@ impl Client {
                     let mut texts = strings(body).map(String::from);
                     self.parameters.extend(texts.next().zip(texts.next()));
                 }
+                Ok((b'K', [a, b, c, d, ..])) => self.pid = u32::from_be_bytes([*a, *b, *c, *d]),
                 Ok(_) => {}
                 Err(error) => return outcome.and(Err(error)),
             }

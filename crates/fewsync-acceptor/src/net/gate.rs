@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::http::Token;
 use super::scram::Verifier;
 use super::{Listener, Socket, Startup, Transport, Wire, read_identity, tls};
 use crate::events::Events;
@@ -16,7 +17,8 @@ use crate::{Error, Result};
 pub struct ListenOptions {
     address: String,
     verifier: Option<Verifier>,
-    has_empty_password: bool,
+    /// What an HTTP client must show. It is the password, which peers share.
+    token: Option<Token>,
     tls: Option<(PathBuf, PathBuf)>,
     trusts_network: bool,
     timeout: Duration,
@@ -35,7 +37,7 @@ impl ListenOptions {
         Self {
             address: address.into(),
             verifier: None,
-            has_empty_password: false,
+            token: None,
             tls: None,
             trusts_network: false,
             timeout: Duration::from_secs(60),
@@ -46,7 +48,7 @@ impl ListenOptions {
     /// Makes every client prove this password, by SCRAM-SHA-256, under any user name. It must not be empty.
     pub fn password(self, password: impl AsRef<[u8]>) -> Self {
         let verifier = Some(Verifier::of_password(password.as_ref()));
-        Self { verifier, has_empty_password: password.as_ref().is_empty(), ..self }
+        Self { verifier, token: Some(Token(password.as_ref().into())), ..self }
     }
 
     /// Makes every client use TLS. Both files are in PEM.
@@ -69,13 +71,18 @@ impl ListenOptions {
         Self { max_connections, ..self }
     }
 
+    /// The same rules on another `HOST:PORT`.
+    pub(crate) fn at(&self, address: &str) -> Self {
+        Self { address: address.into(), ..self.clone() }
+    }
+
     pub(crate) fn bind(self) -> Result<Gate> {
         if self.timeout.is_zero() || self.max_connections == 0 {
             return Err(Error::Settings(
                 "the timeout and the limit of connections must be above zero".into(),
             ));
         }
-        if self.has_empty_password {
+        if self.token.as_ref().is_some_and(|token| token.0.is_empty()) {
             return Err(Error::Settings("the password is empty".into()));
         }
         let addresses = Listener::resolve(&self.address)?;
@@ -90,15 +97,17 @@ impl ListenOptions {
             return Err(Error::Settings(message));
         }
         let mut rules =
-            Rules { verifier: self.verifier, timeout: self.timeout, tls: None, end_point: None };
+            Rules { verifier: self.verifier, token: self.token, ..Rules::open(self.timeout) };
         if let Some((certificates, key)) = &self.tls {
             let (identity, certificate) = read_identity(certificates, key)?;
             let builder = rustls::ServerConfig::builder_with_provider(tls::provider())
                 .with_safe_default_protocol_versions();
-            let config = builder
+            let mut config = builder
                 .expect("ring has the default versions")
                 .with_no_client_auth()
                 .with_cert_resolver(identity);
+            // libpq demands the first under `sslnegotiation=direct`.
+            config.alpn_protocols = vec![b"postgresql".into(), b"http/1.1".into()];
             (rules.tls, rules.end_point) = (Some(Arc::new(config)), tls::end_point(&certificate));
         }
         Ok(Gate {
@@ -109,14 +118,22 @@ impl ListenOptions {
     }
 }
 
-struct Rules {
+/// How a client gets in.
+#[derive(Clone)]
+pub(crate) struct Rules {
     verifier: Option<Verifier>,
-    timeout: Duration,
-    tls: Option<Arc<rustls::ServerConfig>>,
+    pub(crate) token: Option<Token>,
+    pub(super) timeout: Duration,
+    pub(crate) tls: Option<Arc<rustls::ServerConfig>>,
     end_point: Option<Vec<u8>>,
 }
 
 impl Rules {
+    /// With no password and no TLS.
+    pub(crate) fn open(timeout: Duration) -> Self {
+        Self { verifier: None, token: None, timeout, tls: None, end_point: None }
+    }
+
     fn admit(
         &self,
         transport: Box<dyn Transport>,
@@ -138,9 +155,9 @@ impl Rules {
 
 /// A port that is bound, and not yet served.
 pub(crate) struct Gate {
-    port: TcpListener,
+    pub(crate) port: TcpListener,
     most: usize,
-    rules: Rules,
+    pub(crate) rules: Rules,
 }
 
 impl Gate {
@@ -171,8 +188,6 @@ impl Gate {
         transport: Box<dyn Transport>,
         serve: impl FnOnce(&mut Wire, &Startup) -> Result<()>,
     ) {
-        let rules =
-            Rules { verifier: None, timeout: Duration::from_secs(60), tls: None, end_point: None };
-        rules.admit(transport, &Events::default(), serve);
+        Rules::open(Duration::from_secs(60)).admit(transport, &Events::default(), serve);
     }
 }

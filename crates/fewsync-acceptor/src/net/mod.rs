@@ -1,9 +1,11 @@
-//! PostgreSQL's wire protocol, as far as replication needs it.
+//! PostgreSQL's wire protocol, as far as replication needs it, and a little HTTP.
 
 mod backend;
 mod client;
 mod gate;
+pub(crate) mod http;
 mod listener;
+mod p521;
 mod pace;
 mod scram;
 mod streaming;
@@ -15,15 +17,15 @@ mod wire;
 pub(crate) use backend::Startup;
 pub use client::Client;
 pub(crate) use client::{Login, Row};
-pub(crate) use gate::Gate;
 pub use gate::ListenOptions;
+pub(crate) use gate::{Gate, Rules};
 pub(crate) use listener::Listener;
 pub(crate) use pace::Pace;
 pub(crate) use streaming::{Fed, Feed, StreamEnd};
 pub(crate) use tls::{Tls, read_identity};
 pub use transport::Transport;
 pub(crate) use transport::{Socket, Stream};
-pub(crate) use trust::{Trust, read_certificates};
+pub(crate) use trust::{Trust, is_untrusted, read_certificates};
 pub(crate) use wire::{COPY_DATA, Wire};
 
 const SSL_REQUEST: u32 = 80_877_103;

@@ -11,6 +11,7 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use sha2::Digest;
+use x509_parser::signature_algorithm::SignatureAlgorithm;
 
 use super::Transport;
 use super::trust::{read_certificates, read_pem};
@@ -33,6 +34,12 @@ pub(crate) struct Tls {
 )]
 pub(super) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// A server's side of a new connection.
+pub(super) fn accept(config: &Arc<rustls::ServerConfig>) -> Result<Connection> {
+    let connection = rustls::ServerConnection::new(Arc::clone(config));
+    connection.map(Connection::from).map_err(|cause| Error::Network(cause.to_string()))
 }
 
 /// One's own certificate chain and key. Version 1 certificates serve too, as PostgreSQL's manual makes them.
@@ -61,29 +68,38 @@ pub(crate) fn read_identity(
 /// What binds SCRAM to a server's certificate (RFC 5929), if its signature names a hash.
 pub(super) fn end_point(certificate: &[u8]) -> Option<Vec<u8>> {
     let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
-    let algorithm = parsed.signature_algorithm.algorithm.to_id_string();
-    let (rsa, ecdsa) =
-        (algorithm.strip_prefix("1.2.840.113549.1.1."), algorithm.strip_prefix("1.2.840.10045.4."));
-    match (rsa, ecdsa) {
-        (Some("4" | "5" | "11"), _) | (_, Some("1" | "3.2")) => {
+    // RSA-PSS names its hash among its parameters.
+    let algorithm = match SignatureAlgorithm::try_from(&parsed.signature_algorithm) {
+        Ok(SignatureAlgorithm::RSASSA_PSS(parameters)) => {
+            parameters.hash_algorithm_oid().to_id_string()
+        }
+        _ => parsed.signature_algorithm.algorithm.to_id_string(),
+    };
+    let [rsa, ecdsa, sha2] = ["1.2.840.113549.1.1.", "1.2.840.10045.4.", "2.16.840.1.101.3.4.2."]
+        .map(|family| algorithm.strip_prefix(family).unwrap_or_default());
+    match (rsa, ecdsa, sha2) {
+        ("4" | "5" | "11", ..) | (_, "1" | "3.2", _) | (.., "1") => {
             Some(sha2::Sha256::digest(certificate).to_vec())
         }
-        (Some("12"), _) | (_, Some("3.3")) => Some(sha2::Sha384::digest(certificate).to_vec()),
-        (Some("13"), _) | (_, Some("3.4")) => Some(sha2::Sha512::digest(certificate).to_vec()),
+        ("12", ..) | (_, "3.3", _) | (.., "2") => Some(sha2::Sha384::digest(certificate).to_vec()),
+        ("13", ..) | (_, "3.4", _) | (.., "3") => Some(sha2::Sha512::digest(certificate).to_vec()),
+        ("14", ..) | (_, "3.1", _) | (.., "4") => Some(sha2::Sha224::digest(certificate).to_vec()),
         _ => None,
     }
 }
 
 impl Tls {
+    /// `received` is what has been read of the handshake already.
     pub(super) fn shake_hands(
         plain: Box<dyn Transport>,
+        received: &[u8],
         connection: Connection,
         time: Duration,
     ) -> Result<Self> {
-        let (mut tls, began) = (
-            Self { plain, connection, buf: vec![0; 4 * RECORD_BYTES], unread: 0..0 },
-            Instant::now(),
-        );
+        let mut buf = received.to_vec();
+        buf.resize(received.len().max(4 * RECORD_BYTES), 0);
+        let mut tls = Self { plain, connection, buf, unread: 0..received.len() };
+        let began = Instant::now();
         let mut shake = || {
             tls.push_out(time)?;
             while tls.connection.is_handshaking() {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::WebPkiSupportedAlgorithms;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName, SignatureVerificationAlgorithm, UnixTime};
 use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use x509_parser::prelude::{GeneralName, X509Certificate, X509Version};
 
@@ -41,15 +41,26 @@ pub(crate) fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'stati
     })
 }
 
+const WRONG_NAME: &str = "the server's certificate is for another host name";
+const WRONG_SIGNER: &str = "the server's certificate is not signed by one in sslrootcert";
+const EXPIRED: &str = "the server's certificate has expired, or is not valid yet";
+
+/// Whether TLS failed on a certificate that libpq would refuse too.
+pub(crate) fn is_untrusted(error: &Error) -> bool {
+    let Error::Authentication(cause) = error else { return false };
+    [WRONG_NAME, WRONG_SIGNER, EXPIRED].iter().any(|known| cause.ends_with(known))
+}
+
 pub(super) fn explain(error: &rustls::Error) -> String {
-    match error {
-        rustls::Error::InvalidCertificate(CertificateError::NotValidForName) => {
-            "the server's certificate is for another host name".into()
-        }
-        rustls::Error::InvalidCertificate(
-            CertificateError::UnknownIssuer | CertificateError::BadSignature,
-        ) => "the server's certificate is not signed by one in sslrootcert".into(),
-        other => other.to_string(),
+    let rustls::Error::InvalidCertificate(flaw) = error else { return error.to_string() };
+    match flaw {
+        CertificateError::NotValidForName => WRONG_NAME.into(),
+        CertificateError::UnknownIssuer | CertificateError::BadSignature => WRONG_SIGNER.into(),
+        CertificateError::Expired
+        | CertificateError::ExpiredContext { .. }
+        | CertificateError::NotValidYet
+        | CertificateError::NotValidYetContext { .. } => EXPIRED.into(),
+        _ => error.to_string(),
     }
 }
 
@@ -62,7 +73,7 @@ pub(crate) struct Trust {
 }
 
 fn algorithms() -> WebPkiSupportedAlgorithms {
-    super::tls::provider().signature_verification_algorithms
+    *super::p521::WITH_RING
 }
 
 fn parse<'a>(certificate: &'a CertificateDer<'_>) -> Verdict<X509Certificate<'a>> {
@@ -75,11 +86,12 @@ impl Trust {
     pub(crate) fn into_config(
         self,
         identity: Option<Arc<rustls::sign::SingleCertAndKey>>,
+        versions: &[&'static rustls::SupportedProtocolVersion],
     ) -> Arc<rustls::ClientConfig> {
         let builder = rustls::ClientConfig::builder_with_provider(super::tls::provider())
-            .with_safe_default_protocol_versions();
+            .with_protocol_versions(versions);
         let builder = builder
-            .expect("ring has the default versions")
+            .expect("ring has both versions")
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(self));
         Arc::new(match identity {
@@ -127,7 +139,7 @@ fn check_signers(
     let has_signed = |signer: &X509Certificate<'_>, signed: &X509Certificate<'_>| {
         matches!(signer.name_constraints(), Ok(None))
             && signer.subject() == signed.issuer()
-            && signed.verify_signature(Some(signer.public_key())).is_ok()
+            && is_signed_by(signer, signed)
     };
     let mut roots: Vec<_> = roots.iter().filter_map(|root| parse(root).ok()).collect();
     roots.retain(|root| root.is_ca() || root.version() == X509Version::V1);
@@ -142,6 +154,15 @@ fn check_signers(
         signed = signer;
     }
     Ok(())
+}
+
+fn is_signed_by(signer: &X509Certificate<'_>, signed: &X509Certificate<'_>) -> bool {
+    let key = signer.public_key();
+    let (content, signature) = (signed.tbs_certificate.as_ref(), &signed.signature_value.data);
+    let by_p521 = |hash: &super::p521::P521| {
+        hash.verify_signature(&key.subject_public_key.data, content, signature).is_ok()
+    };
+    signed.verify_signature(Some(key)).is_ok() || super::p521::ALL.iter().any(by_p521)
 }
 
 /// Whether it is an authority that may have `depth` others below it.

@@ -189,8 +189,24 @@ impl Wire {
     /// Shakes hands, and from then on encrypts. Gives the certificate that the peer showed.
     pub(super) fn encrypt(&mut self, connection: rustls::Connection) -> Result<Option<Vec<u8>>> {
         require!(self.from == self.to, "the peer sent unencrypted data after it asked for TLS");
+        self.shake_hands(connection)
+    }
+
+    /// Whether the peer opens with a TLS handshake, as libpq does under `sslnegotiation=direct`.
+    pub(super) fn opens_with_tls(&mut self) -> Result<bool> {
+        const HANDSHAKE_RECORD: u8 = 0x16;
+        let has_begun = self.fill(0, self.message_time())?.is_some();
+        Ok(has_begun && self.input[self.from] == HANDSHAKE_RECORD)
+    }
+
+    /// What has come and was not yet given out belongs to the handshake.
+    pub(super) fn shake_hands(
+        &mut self,
+        connection: rustls::Connection,
+    ) -> Result<Option<Vec<u8>>> {
         let plain = std::mem::replace(&mut self.transport, Box::new(super::transport::Closed));
-        let tls = super::Tls::shake_hands(plain, connection, self.message_time())?;
+        let received = &self.input[std::mem::replace(&mut self.from, self.to)..self.to];
+        let tls = super::Tls::shake_hands(plain, received, connection, self.message_time())?;
         let certificate = tls.peer_certificate();
         self.transport = Box::new(tls);
         Ok(certificate)

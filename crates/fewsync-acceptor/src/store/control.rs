@@ -47,6 +47,12 @@ impl Control {
         Self { role: Role::Acceptor, ..Self::receiving(layout, 0, Tli::FIRST, Lsn::ZERO, annex) }
     }
 
+    /// Of an acceptor's store whose WAL begins at `start`. Opening it makes its first file.
+    pub(crate) fn beginning_at(layout: Layout, system_id: u64, start: Lsn, annex: Vec<u8>) -> Self {
+        let confirmed = Boundary::first(start);
+        Self { system_id, start, confirmed, is_cutting: true, ..Self::empty(layout, annex) }
+    }
+
     /// Of a store whose WAL begins with the segment at `start`.
     pub(crate) fn receiving(
         layout: Layout,
@@ -147,6 +153,7 @@ impl ControlFile {
         let path = place.dir.join(CONTROL_NAME);
         let slots =
             SlotFile::create(&place.volume, &path, FORMAT, place.policy, &current.encode())?;
+        place.share(&path)?;
         Ok(Self { slots, current })
     }
 

@@ -1,8 +1,11 @@
 //! A store's directory, and the names in it.
 
+use std::fs::Permissions;
 use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fewsync_disk::{
     Access, Error, ErrorKind, File, FilePolicy, Result, SyncPolicy, SyncSite, Volume,
@@ -17,12 +20,18 @@ const MAX_HISTORY_BYTES: u64 = 2 << 20;
 const DRAFT: &str = ".fewsync-draft.";
 pub(crate) const SPARE: &str = ".fewsync-spare.";
 
+/// While a timeline's directory has one of these, its other files count for nothing.
+pub(crate) const PULLING: &str = "fewsync.pulling";
+pub(crate) const DELETING: &str = "fewsync.deleting";
+
 /// Where a store is, and how its files reach the device.
 #[derive(Clone, Debug)]
 pub(crate) struct Place {
     pub(crate) volume: Volume,
     pub(crate) dir: PathBuf,
     pub(crate) policy: FilePolicy,
+    /// Whether new files are for the owner's group to read too, as those of the cluster are.
+    pub(crate) has_group_access: Arc<AtomicBool>,
 }
 
 impl Place {
@@ -30,7 +39,29 @@ impl Place {
     pub(crate) fn new(volume: &Volume, dir: &Path) -> Self {
         let mut policy = FilePolicy::DIRECT;
         policy.permissions = Some(0o600);
-        Self { volume: volume.clone(), dir: dir.into(), policy }
+        Self { volume: volume.clone(), dir: dir.into(), policy, has_group_access: Arc::default() }
+    }
+
+    /// A directory within it.
+    pub(crate) fn child(&self, name: &str) -> Self {
+        Self { dir: self.dir.join(name), ..self.clone() }
+    }
+
+    /// Gives a new file or directory the cluster's group access, whatever the umask is.
+    pub(crate) fn share(&self, path: &Path) -> Result<()> {
+        if !self.has_group_access.load(Relaxed) {
+            return Ok(());
+        }
+        let mode = Permissions::from_mode(if path.is_dir() { 0o750 } else { 0o640 });
+        std::fs::set_permissions(path, mode).map_err(|cause| Error::io("set the mode", path, cause))
+    }
+
+    fn open(&self, name: &str, access: Access, policy: FilePolicy) -> Result<File> {
+        let file = self.volume.open(&self.dir.join(name), access, policy)?;
+        if access == Access::CreateNew {
+            self.share(file.path())?;
+        }
+        Ok(file)
     }
 
     /// The same directory, wherever it is moved to. A failed sync of it is final for this value alone.
@@ -42,7 +73,15 @@ impl Place {
     pub(crate) fn open_buffered(&self, name: &str, access: Access) -> Result<File> {
         let mut policy = self.policy;
         policy.buffering = fewsync_disk::Buffering::On;
-        self.volume.open(&self.dir.join(name), access, policy)
+        self.open(name, access, policy)
+    }
+
+    /// A file's bytes, if there is such a file.
+    pub(crate) fn open_reader(&self, name: &str) -> Result<Option<Box<dyn Read + Send>>> {
+        match self.open_buffered(name, Access::Read) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            opened => Ok(Some(Box::new(FileReader::new(opened?)))),
+        }
     }
 
     /// Makes or replaces a file durably. `fill` is given where to write it.
@@ -80,15 +119,22 @@ impl Place {
 
     /// Whether it has a control file or a segment. With only the latter, the store is damaged.
     pub(crate) fn holds_store(&self) -> Result<bool> {
+        let names = self.names_if_any()?;
+        let is_void = names.iter().any(|name| name == PULLING || name == DELETING);
+        Ok(!is_void && names.iter().any(|name| name == CONTROL_NAME || is_segment(name)))
+    }
+
+    /// None, if there is no such directory.
+    pub(crate) fn names_if_any(&self) -> Result<Vec<String>> {
         match self.volume.list(&self.dir) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-            names => Ok(names?.iter().any(|name| name == CONTROL_NAME || is_segment(name))),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            names => names,
         }
     }
 
     /// Whether it has spares, or if WAL `is_removed` more than one segment.
     pub(crate) fn may_need_upkeep(&self, is_removed: bool) -> Result<bool> {
-        let names = self.volume.list(&self.dir)?;
+        let names = self.names_if_any()?;
         let segments = names.iter().filter(|name| is_segment(name)).count();
         Ok(names.iter().any(|name| name.starts_with(SPARE)) || (is_removed && segments > 1))
     }
@@ -168,17 +214,14 @@ impl Folder {
     }
 
     pub(crate) fn open(&self, name: &str, access: Access) -> Result<File> {
-        self.place.volume.open(&self.path(name), access, self.place.policy)
+        self.place.open(name, access, self.place.policy)
     }
 
     /// A file's bytes as they are stored, if there is such a file.
     pub(crate) fn open_stored(&self, name: &str) -> Result<Option<Box<dyn Read + Send>>> {
-        if let Some(archive) = &self.archive {
-            return archive.get(name).map_err(|cause| self.unreadable(name, cause));
-        }
-        match self.place.open_buffered(name, Access::Read) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            opened => Ok(Some(Box::new(FileReader::new(opened?)))),
+        match &self.archive {
+            Some(archive) => archive.get(name).map_err(|cause| self.unreadable(name, cause)),
+            None => self.place.open_reader(name),
         }
     }
 

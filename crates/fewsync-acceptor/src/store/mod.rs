@@ -24,7 +24,7 @@ use fewsync_disk::sync::{Condvar, FairMutex, Mutex, MutexGuard};
 use fewsync_log::segments::{MAX_PENDING_BYTES, Pending, Pool};
 
 pub(crate) use control::{CONTROL_NAME, Control, NODE_NAME, Role};
-pub(crate) use folder::{FileName, Folder, Place, SPARE};
+pub(crate) use folder::{DELETING, FileName, Folder, PULLING, Place, SPARE};
 pub use packing::Compression;
 pub(crate) use packing::{FileReader, Packing};
 pub(crate) use reader::Reader;

@@ -10,11 +10,13 @@ pub(super) const LONG_HEADER_BYTES: usize = 40;
 /// The flags of a page.
 pub(super) const CONTINUES: u16 = 1;
 pub(super) const IS_LONG: u16 = 2;
-pub(super) const ABANDONS_RECORD: u16 = 8;
 pub(super) const ALL_FLAGS: u16 = 15;
 
 const MAGIC_BY_MAJOR: [(u32, u16); 6] =
     [(13, 0xD106), (14, 0xD10D), (15, 0xD110), (16, 0xD113), (17, 0xD116), (18, 0xD118)];
+
+/// Those of PostgreSQL 10 to 12, which a receiver takes and an acceptor does not.
+const OLDER_MAGICS: [u16; 3] = [0xD097, 0xD098, 0xD101];
 
 /// How one cluster lays out its WAL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +60,25 @@ impl Layout {
 
     pub(crate) fn major_version(self) -> Option<u32> {
         MAGIC_BY_MAJOR.iter().find(|(_, magic)| *magic == self.magic).map(|(major, _)| *major)
+    }
+
+    pub(crate) const NEWEST_MAJOR: u32 = MAGIC_BY_MAJOR[MAGIC_BY_MAJOR.len() - 1].0;
+
+    /// Fails unless it is the page format of a release that this code has been checked against.
+    pub(crate) fn check_known(self) -> Result<()> {
+        if self.major_version().is_some() || OLDER_MAGICS.contains(&self.magic) {
+            return Ok(());
+        }
+        Err(crate::Error::Refused(format!(
+            "the server's WAL has the page format 0x{:04X}, which is not that of PostgreSQL 10 to {}; use a newer fewsync",
+            self.magic,
+            Self::NEWEST_MAJOR
+        )))
+    }
+
+    /// The flag of a page that gives up the record in progress. PostgreSQL 19 moves it.
+    pub(super) fn abandons_record_flag(self) -> u16 {
+        if self.magic >= 0xD120 { 4 } else { 8 }
     }
 
     /// Where the segment that holds `at` begins.

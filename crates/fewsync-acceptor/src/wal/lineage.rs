@@ -88,6 +88,31 @@ impl Lineage {
         self.timelines().filter_map(parents).all(|(own, other)| own == other)
     }
 
+    /// Where its own timeline begins.
+    pub(crate) fn birth(&self) -> Lsn {
+        self.ancestors.last().map_or(Lsn::ZERO, |(_, fork)| *fork)
+    }
+
+    /// How far it follows `timeline`: to a fork, for ever if that is its own, or not at all.
+    pub(crate) fn leaves_at(&self, timeline: Tli) -> Lsn {
+        match self.fork_from(timeline) {
+            Some((fork, _)) => fork,
+            None if timeline == self.timeline => Lsn::MAX,
+            None => Lsn::ZERO,
+        }
+    }
+
+    /// How far the two have the same WAL.
+    pub(crate) fn parts_from(&self, other: &Self) -> Lsn {
+        let shared = self.timelines().rfind(|timeline| other.includes(*timeline));
+        shared.map_or(Lsn::ZERO, |shared| self.leaves_at(shared).min(other.leaves_at(shared)))
+    }
+
+    /// The timeline that wrote the byte at `at`.
+    pub(crate) fn timeline_at(&self, at: Lsn) -> Tli {
+        self.ancestors.iter().find(|(_, fork)| at < *fork).map_or(self.timeline, |own| own.0)
+    }
+
     /// That of one of its timelines.
     pub(crate) fn up_to(&self, timeline: Tli) -> Self {
         Self {

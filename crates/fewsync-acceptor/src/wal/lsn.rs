@@ -13,6 +13,7 @@ pub struct Lsn(u64);
 
 impl Lsn {
     pub(crate) const ZERO: Self = Self(0);
+    pub(crate) const MAX: Self = Self(u64::MAX);
 
     /// The position that is this many bytes into the WAL.
     pub const fn new(bytes: u64) -> Self {

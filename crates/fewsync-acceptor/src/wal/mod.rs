@@ -3,12 +3,14 @@
 mod layout;
 mod lineage;
 mod lsn;
+mod meaning;
 mod parser;
 mod records;
 
 pub use layout::Layout;
 pub use lineage::{Lineage, Tli};
 pub use lsn::Lsn;
+pub(crate) use meaning::{Decoded, Meaning, RecordDecoder};
 pub use parser::{Boundary, Flaw, Parser};
 pub use records::Records;
 
@@ -16,7 +18,7 @@ const RECORD_HEADER_BYTES: usize = 24;
 const RECORD_ALIGNMENT: u64 = 8;
 
 /// The resource manager and the operation of a record.
-type Kind = (u8, u8);
+pub(crate) type Kind = (u8, u8);
 const SWITCH: Kind = (0, 0x40);
 const TRANSACTION_MANAGER: u8 = 1;
 

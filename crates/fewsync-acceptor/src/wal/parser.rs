@@ -1,10 +1,11 @@
 //! Checks WAL as it passes, in pieces of any size, and holds none of it.
 
 use std::fmt;
+use std::ops::Range;
 
-use super::layout::{ABANDONS_RECORD, ALL_FLAGS, CONTINUES, IS_LONG, LONG_HEADER_BYTES};
+use super::layout::{ALL_FLAGS, CONTINUES, IS_LONG, LONG_HEADER_BYTES};
 use super::{
-    Crc, Layout, Lsn, RECORD_ALIGNMENT, RECORD_HEADER_BYTES, SWITCH, TRANSACTION_MANAGER, Tli,
+    Crc, Kind, Layout, Lsn, RECORD_ALIGNMENT, RECORD_HEADER_BYTES, SWITCH, TRANSACTION_MANAGER, Tli,
 };
 
 const HEADER_BYTES: u32 = RECORD_HEADER_BYTES as u32;
@@ -89,6 +90,17 @@ impl PageHeader {
     }
 }
 
+/// Is shown the records that a [`Parser`] checks.
+pub(crate) trait Observer {
+    /// A piece of the body of the record in progress, which has yet to pass its checksum.
+    fn body(&mut self, _kind: Kind, _is_first: bool, _bytes: &[u8]) {}
+
+    /// A record that is whole and sound.
+    fn record(&mut self, _kind: Kind, _wal: Range<Lsn>) {}
+}
+
+impl Observer for () {}
+
 /// Follows a stream of WAL. After a [`Flaw`], only [`whole`](Self::whole) means anything.
 #[derive(Clone, Copy, Debug)]
 pub struct Parser {
@@ -118,6 +130,10 @@ struct Record {
 
 impl Record {
     const NONE: Self = Self { start: None, header: [0; _], seen: 0, total: 0, crc: Crc::EMPTY };
+
+    fn kind(&self) -> Kind {
+        (self.header[17], self.header[16] & 0xF0)
+    }
 }
 
 impl Parser {
@@ -183,7 +199,15 @@ impl Parser {
     }
 
     /// Checks the next bytes.
-    pub fn feed(&mut self, mut bytes: &[u8]) -> Result<(), Flaw> {
+    pub fn feed(&mut self, bytes: &[u8]) -> Result<(), Flaw> {
+        self.feed_observed(bytes, &mut ())
+    }
+
+    pub(crate) fn feed_observed(
+        &mut self,
+        mut bytes: &[u8],
+        observer: &mut impl Observer,
+    ) -> Result<(), Flaw> {
         while !bytes.is_empty() {
             let in_page = self.at.offset_in(self.layout.page_bytes) as usize;
             let header_bytes = self.layout.header_bytes(self.at);
@@ -199,7 +223,8 @@ impl Parser {
                 }
                 piece.len()
             } else {
-                let taken = self.take_record(front(self.layout.page_bytes - in_page as u64));
+                let taken =
+                    self.take_record(front(self.layout.page_bytes - in_page as u64), observer);
                 taken.map_err(|cause| Flaw { at: self.record.start.unwrap_or(self.at), cause })?
             };
             self.at = self.at + used as u64;
@@ -224,7 +249,7 @@ impl Parser {
             *lowest = header.timeline;
         }
         // A primary that crashed inside a record gives it up, and goes on from the next page.
-        if header.flags & ABANDONS_RECORD != 0 {
+        if header.flags & self.layout.abandons_record_flag() != 0 {
             self.record = Record::NONE;
         }
         let continued = if header.flags & CONTINUES == 0 { 0 } else { header.continued };
@@ -242,7 +267,7 @@ impl Parser {
 
     /// Takes what belongs to one record from the front of `bytes`, which lie within one page.
     #[inline]
-    fn take_record(&mut self, bytes: &[u8]) -> Result<usize, String> {
+    fn take_record(&mut self, bytes: &[u8], observer: &mut impl Observer) -> Result<usize, String> {
         let (record, mut used) = (&mut self.record, 0);
         if record.seen < HEADER_BYTES {
             let seen = record.seen as usize;
@@ -264,16 +289,19 @@ impl Parser {
             }
         }
         let body = &bytes[used..bytes.len().min(used + (record.total - record.seen) as usize)];
+        if !body.is_empty() {
+            observer.body(record.kind(), record.seen == HEADER_BYTES, body);
+        }
         record.crc = record.crc.with(body);
         record.seen += body.len() as u32;
         used += body.len();
         if record.seen == record.total {
-            self.end_record(self.at + used as u64)?;
+            self.end_record(self.at + used as u64, observer)?;
         }
         Ok(used)
     }
 
-    fn end_record(&mut self, end: Lsn) -> Result<(), String> {
+    fn end_record(&mut self, end: Lsn, observer: &mut impl Observer) -> Result<(), String> {
         let Record { start, ref header, crc, .. } = self.record;
         if let Some(start) = start {
             if crc.of_record(header) != header[20..] {
@@ -287,9 +315,10 @@ impl Parser {
                 ));
             }
             self.records += 1;
+            observer.record(self.record.kind(), start..end.round_up(RECORD_ALIGNMENT));
         }
         self.whole = Boundary { end: end.round_up(RECORD_ALIGNMENT), last: start };
-        match (header[17], header[16] & 0xF0) {
+        match self.record.kind() {
             SWITCH => self.switch_at(self.whole.end),
             // Commit and prepare, and the end of a prepared transaction.
             (TRANSACTION_MANAGER, operation)

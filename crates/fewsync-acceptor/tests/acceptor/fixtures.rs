@@ -74,23 +74,23 @@ fn write_newest() {
         .rename(&dir.join("000000010000000000000006.partial"), &dir.join(".fewsync-spare.1"))
         .unwrap();
     assert!(!folder(NEWEST).exists());
-    let mut vault = Vault::lock(&volume, &Path::new(ROOT).join("received"), false).unwrap();
+    let mut wal_dir = WalDir::lock(&volume, &Path::new(ROOT).join("received"), false).unwrap();
     let (wal, history) = received();
     for (timeline, history) in [(Tli(1), ""), (Tli(2), &history)] {
-        vault
+        wal_dir
             .begin(
                 Cluster { system_id: 7, layout: layout() },
                 Lineage::parse(timeline, history.as_bytes()).unwrap(),
                 wal.origin,
             )
             .unwrap();
-        vault.append(if history.is_empty() { &wal.bytes[..1000] } else { &wal.bytes }).unwrap();
-        vault.flush().unwrap();
+        wal_dir.append(if history.is_empty() { &wal.bytes[..1000] } else { &wal.bytes }).unwrap();
+        wal_dir.flush().unwrap();
     }
-    vault.put_history(Tli(2), history.as_bytes()).unwrap();
-    vault.shelf().compress("lz4".parse().unwrap(), || true).unwrap();
+    wal_dir.put_history(Tli(2), history.as_bytes()).unwrap();
+    wal_dir.shared().compress("lz4".parse().unwrap(), || true).unwrap();
     fs::create_dir_all(folder(NEWEST).join("archive")).unwrap();
-    vault.shelf().upload_all(Arc::new(Files(folder(NEWEST).join("archive")))).unwrap();
+    wal_dir.shared().upload_all(Arc::new(Files(folder(NEWEST).join("archive")))).unwrap();
     for (path, bytes) in disk.files() {
         let path = folder(NEWEST).join(path.strip_prefix(ROOT).unwrap());
         fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, bytes)).unwrap();
@@ -138,9 +138,9 @@ fn check_received(dir: &Path) {
         }
     }
     assert_eq!(fewsync_acceptor::verify_holdings(&own).unwrap().wal, wal.origin..wal.end());
-    let mut vault = Vault::lock(&Volume::default(), &own, false).unwrap();
-    vault.recover().unwrap();
-    assert_eq!((vault.timeline(), vault.received()), (Some(Tli(2)), Some(wal.end())));
+    let mut wal_dir = WalDir::lock(&Volume::default(), &own, false).unwrap();
+    wal_dir.recover().unwrap();
+    assert_eq!((wal_dir.timeline(), wal_dir.received()), (Some(Tli(2)), Some(wal.end())));
 }
 
 #[test]
@@ -148,12 +148,12 @@ fn an_archive_takes_uploads_only_from_the_directory_that_began_it() {
     let (dir, (wal, history)) = (tempfile::tempdir().unwrap(), received());
     copy_tree(&folder(NEWEST), dir.path());
     let archive = Arc::new(Files(dir.path().join("archive")));
-    let mut own = Vault::lock(&Volume::default(), &dir.path().join("received"), false).unwrap();
-    own.recover().and_then(|()| own.shelf().upload_all(archive.clone())).unwrap();
+    let mut own = WalDir::lock(&Volume::default(), &dir.path().join("received"), false).unwrap();
+    own.recover().and_then(|()| own.shared().upload_all(archive.clone())).unwrap();
 
-    let mut other = Vault::lock(&Volume::default(), &dir.path().join("other"), false).unwrap();
+    let mut other = WalDir::lock(&Volume::default(), &dir.path().join("other"), false).unwrap();
     let lineage = Lineage::parse(Tli(2), history.as_bytes()).unwrap();
     other.begin(Cluster { system_id: 7, layout: layout() }, lineage, wal.origin).unwrap();
-    let refusal = other.shelf().upload_all(archive).unwrap_err();
+    let refusal = other.shared().upload_all(archive).unwrap_err();
     assert!(refusal.to_string().contains("another receiver's directory"), "{refusal}");
 }

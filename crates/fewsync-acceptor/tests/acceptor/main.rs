@@ -1,7 +1,10 @@
 //! The acceptor, on a simulated disk and on the real one.
 
+mod backups;
+mod control;
 mod crashes;
 mod damage;
+mod directory;
 mod fixtures;
 mod panics;
 mod parser;
@@ -10,7 +13,6 @@ mod rules;
 mod server;
 mod simulation;
 mod syncs;
-mod vault;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

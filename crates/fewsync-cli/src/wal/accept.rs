@@ -29,23 +29,38 @@ pub struct Accept {
     /// [default: keep all]
     #[arg(long, value_name = "SIZE", value_parser = units::parse_kept_size)]
     keep_size: Option<usize>,
+    /// Serve Neon's HTTP routes and /metrics on HOST:PORT, with the password as a bearer token
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
+    /// The authorities that sign the certificates of peers that it pulls from [default: the system's]
+    #[arg(long, value_name = "FILE", requires = "http")]
+    peer_ca: Option<PathBuf>,
     #[command(flatten)]
     listening: Listening,
 }
 
 impl Accept {
     pub fn run(self) -> Result {
-        let options =
-            self.id.into_iter().fold(ServerOptions::new().on_event(log), ServerOptions::node_id);
-        let options = self
-            .keep_size
-            .map(|bytes| bytes as u64)
-            .into_iter()
-            .fold(options, ServerOptions::keep_bytes);
+        let mut options = ServerOptions::new().on_event(log);
+        if let Some(id) = self.id {
+            options = options.node_id(id);
+        }
+        if let Some(bytes) = self.keep_size {
+            options = options.keep_bytes(bytes as u64);
+        }
+        if let Some(address) = &self.http {
+            options = options.http(address);
+        }
+        if let Some(path) = &self.peer_ca {
+            options = options.peer_roots(path);
+        }
         let (signal, signalled) = mpsc::channel();
         on_signal(move || _ = signal.send(()))?;
         let server = options.start(&self.dir, self.listening.options(&self.listen)?)?;
         log(&format!("node {} is listening on {}", server.node_id(), server.address()));
+        if let Some(address) = server.http_address() {
+            log(&format!("serving HTTP on {address}"));
+        }
         let _ = signalled.recv();
         Ok(server.stop()?)
     }

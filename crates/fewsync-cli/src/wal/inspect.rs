@@ -11,7 +11,7 @@ use super::holdings;
 use crate::grid::{Grid, printable};
 use crate::{Failure, Result, output, units};
 
-/// Show positions, timelines and gaps
+/// Show positions, timelines, gaps and the recovery window
 #[derive(Args)]
 #[command(after_help = "Example:\n  fewsync wal status -D /var/lib/wal --json")]
 pub struct ShowStatus {
@@ -23,7 +23,7 @@ pub struct ShowStatus {
     json: bool,
 }
 
-/// Check every page and record of the stored WAL
+/// Check every page and record of the stored WAL, and every backup
 #[derive(Args)]
 #[command(after_help = "Example:\n  fewsync wal verify -D /var/lib/wal")]
 pub struct Verify {

@@ -1,17 +1,18 @@
 //! `wal receive`.
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgAction, Args};
 use fewsync_acceptor::{
-    Compression, ConnectOptions, Error, Lsn, ReceiverOptions, create_slot, drop_slot,
+    BackupCompression, Compression, Lsn, ReceiverOptions, create_slot, drop_slot,
 };
 use fewsync_remote::Bucket;
 
+use super::backup::BackupFlags;
 use super::listening::Listening;
-use super::{log, on_signal};
+use super::primary::Primary;
+use super::{log_with_time as log, stop_on_signal};
 use crate::{Failure, Result, units};
 
 /// Be a synchronous standby that only stores WAL, until SIGINT or SIGTERM. It takes pg_receivewal's flags
@@ -20,7 +21,7 @@ use crate::{Failure, Result, units};
     version,
     disable_help_flag = true,
     args_override_self = true,
-    after_help = "Example:\n  fewsync wal receive -D /var/lib/wal -d 'host=db user=wal' --slot fewsync --keep-age 7d"
+    after_help = "Example:\n  fewsync wal receive -D /var/lib/wal -d 'host=db user=wal' --slot fewsync --backup-every 1d --keep-window 7d"
 )]
 pub struct Receive {
     /// Where the WAL is kept; it is made if need be
@@ -62,10 +63,13 @@ pub struct Receive {
     /// If the primary no longer has the WAL from exactly here on, record the gap and go on
     #[arg(long, value_name = "LSN")]
     accept_gap: Option<Lsn>,
-    /// Serve the WAL to standbys and to `wal restore` on HOST:PORT
+    /// Take WAL that the primary no longer has from another archive, as by 'cp /archive/{file} {path}'
+    #[arg(long, value_name = "COMMAND")]
+    other_archive: Option<String>,
+    /// Serve the WAL to standbys, and the backups too to `wal recover`, on HOST:PORT
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// Serve /metrics and /health over HTTP on HOST:PORT
+    /// Serve /metrics, /health and /protected over HTTP on HOST:PORT
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
     /// Also log each segment
@@ -79,43 +83,35 @@ pub struct Receive {
     #[command(flatten)]
     keeping: Keeping,
     #[command(flatten)]
+    schedule: Schedule,
+    #[command(flatten)]
     listening: Listening,
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "The primary, as for libpq, whose environment applies too")]
-struct Primary {
-    /// A connection string or a URI
-    #[arg(
-        short = 'd',
-        long,
-        value_name = "CONNSTR",
-        default_value = "",
-        hide_default_value = true
-    )]
-    dbname: String,
-    /// Its host, or the directory of its socket
-    #[arg(short = 'h', long)]
-    host: Option<String>,
-    /// Its port
-    #[arg(short = 'p', long)]
-    port: Option<String>,
-    /// A role with REPLICATION
-    #[arg(short = 'U', long, value_name = "NAME")]
-    username: Option<String>,
-    /// Never prompt for a password
-    #[arg(short = 'w', long, overrides_with = "password")]
-    no_password: bool,
-    /// Prompt for the password
-    #[arg(short = 'W', long)]
-    password: bool,
+#[command(next_help_heading = "Base backups")]
+struct Schedule {
+    /// Take one whenever the newest is older than this, or there is none
+    #[arg(long, value_name = "TIME", value_parser = units::parse_kept_age)]
+    backup_every: Option<Duration>,
+    /// Compress them: zstd, zstd:LEVEL, lz4, gzip, gzip:LEVEL or none
+    #[arg(long, value_name = "METHOD", default_value = "zstd")]
+    backup_compress: BackupCompression,
+    #[command(flatten)]
+    flags: BackupFlags,
 }
 
 #[derive(Args)]
 #[command(
-    next_help_heading = "Keeping WAL; with any --keep flag, what none of them keeps is removed"
+    next_help_heading = "Keeping; with any --keep flag, WAL that none of them and no backup keeps is removed"
 )]
 struct Keeping {
+    /// Keep this many of the newest backups, and remove the others
+    #[arg(long, value_name = "N")]
+    keep_backups: Option<usize>,
+    /// Keep the backups for a recovery to any moment within this time, and remove the others
+    #[arg(long, value_name = "TIME", value_parser = units::parse_kept_age)]
+    keep_window: Option<Duration>,
     /// Keep the segments that were written within this time
     #[arg(long, value_name = "TIME", value_parser = units::parse_kept_age)]
     keep_age: Option<Duration>,
@@ -128,31 +124,19 @@ struct Keeping {
     /// Keep the WAL from the position or segment that this file names at the time, such as a backup_label
     #[arg(long, value_name = "FILE")]
     keep_from_file: Option<PathBuf>,
-    /// Upload finished segments to s3://BUCKET/PREFIX or file:///DIR, and remove none before that
+    /// Upload finished segments and backups to s3://BUCKET/PREFIX or file:///DIR, and remove no WAL before that
     #[arg(long, value_name = "URL")]
     upload: Option<String>,
 }
 
-impl Primary {
-    fn options(&self) -> Result<ConnectOptions> {
-        let mut given =
-            [("host", &self.host), ("port", &self.port), ("user", &self.username)].into_iter();
-        let set = |options: ConnectOptions, (keyword, value): (_, &Option<String>)| {
-            value.iter().try_fold(options, |options, value| options.set(keyword, value))
-        };
-        let options = given.try_fold(ConnectOptions::parse(&self.dbname)?, set)?;
-        let may_prompt = !self.no_password && std::io::stdin().is_terminal();
-        if !(self.password || (may_prompt && matches!(options.check(), Err(Error::NoPassword)))) {
-            return Ok(options);
-        }
-        let password = rpassword::prompt_password("Password: ")
-            .map_err(|cause| Failure::Other(format!("cannot ask for the password: {cause}")))?;
-        Ok(options.set("password", &password)?)
-    }
-}
-
 impl Keeping {
     fn apply(self, mut options: ReceiverOptions) -> Result<ReceiverOptions> {
+        if let Some(count) = self.keep_backups {
+            options = options.keep_backups(count);
+        }
+        if let Some(window) = self.keep_window {
+            options = options.keep_window(window);
+        }
         options = self.keep_age.into_iter().fold(options, ReceiverOptions::keep_age);
         options = self
             .keep_size
@@ -198,12 +182,17 @@ impl Receive {
         if let Some(address) = &self.listen {
             options = options.listen(self.listening.options(address)?);
         }
+        if let Some(command) = &self.other_archive {
+            options = options.other_archive(command);
+        }
+        if let Schedule { backup_every: Some(period), backup_compress, flags } = &self.schedule {
+            options = options.back_up_every(*period, flags.options(*backup_compress));
+        }
         if self.verbose > 0 {
             options = options.on_detail(log);
         }
         let receiver = self.keeping.apply(options)?.open(dir)?;
-        let stopper = receiver.stopper();
-        on_signal(move || stopper.stop())?;
+        stop_on_signal(receiver.stopper())?;
         receiver.address().iter().for_each(|address| log(&format!("listening on {address}")));
         receiver
             .metrics_address()

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use fewsync_acceptor::{ConnectOptions, Error, Restore};
-use fewsync_remote::Bucket;
+use fewsync_acceptor::Restore;
 
+use super::log;
+use super::sources::{Quorum, Sources};
 use crate::grid::printable;
 use crate::{Failure, Result};
 
@@ -29,28 +30,20 @@ pub fn was_meant(refused: bool) -> bool {
 #[derive(Args)]
 #[command(after_help = "Example:\n  restore_command = 'fewsync wal restore -D /var/lib/wal %f %p'")]
 pub struct RestoreFile {
-    /// A receiver's directory; give one source for each receiver
-    #[arg(short = 'D', long = "directory", value_name = "DIR", required_unless_present = "from")]
-    dirs: Vec<PathBuf>,
-    /// A receiver that listens, as postgres://HOST:PORT, or an object store, as s3://BUCKET/PREFIX
-    #[arg(long, value_name = "URL")]
-    from: Vec<String>,
-    /// Commits waited for K receivers, as under ANY K, so K - 1 sources may be lost [default: 1]
-    #[arg(long, value_name = "K")]
-    any: Option<usize>,
-    /// There were N receivers [default: as many as are given]
-    #[arg(long, value_name = "N")]
-    of: Option<usize>,
-    /// Restore from an object store alone, which lacks the newest commits
-    #[arg(long)]
-    accept_loss: bool,
-    /// Report WAL from before all that is held here as absent. If no other archive has it, the recovery ends early
+    #[command(flatten)]
+    sources: Sources,
+    #[command(flatten)]
+    quorum: Quorum,
+    /// Also draw on another archive, where that has more, as by 'cp /archive/{file} {path}'
+    #[arg(long, value_name = "COMMAND")]
+    other_archive: Option<String>,
+    /// Report WAL from before all that is held here as absent, for a command that follows this one; --other-archive is safer
     #[arg(long)]
     older_elsewhere: bool,
     /// Let the WAL end at a recorded gap, and give up the commits after it
     #[arg(long)]
     stop_at_gap: bool,
-    /// Withhold the unfinished segment. A standby that is promoted with this loses the commits in it
+    /// Report the unfinished segment as absent; a server that is recovering then finds it in pg_wal
     #[arg(long)]
     finished_only: bool,
     /// The file's name: %f
@@ -75,21 +68,14 @@ impl RestoreFile {
     }
 
     fn sources(&self) -> fewsync_acceptor::Result<Restore> {
-        let (mut restore, mut receivers) =
-            (self.dirs.iter().fold(Restore::new(), Restore::directory), self.dirs.len());
-        for url in &self.from {
-            restore = if url.contains("://") && !url.starts_with("postgres") {
-                let unusable = |cause| Error::Settings(format!("--from: {cause}"));
-                restore.archive(Bucket::open(url).map_err(unusable)?)
-            } else {
-                receivers += 1;
-                restore.receiver(ConnectOptions::parse(url)?)
-            };
+        let mut restore = self.sources.open_with(&self.quorum)?;
+        if let Some(command) = &self.other_archive {
+            restore = restore.other_archive(command);
         }
-        if self.any.or(self.of).is_some() {
-            restore = restore.quorum(self.any.unwrap_or(1), self.of.unwrap_or(receivers));
-        }
-        let restore = restore.accept_loss(self.accept_loss).older_elsewhere(self.older_elsewhere);
+        // The lines go to the server's log, among its own.
+        let restore = restore
+            .on_event(|line| log(&format!("fewsync: {line}")))
+            .older_elsewhere(self.older_elsewhere);
         Ok(restore.stop_at_gap(self.stop_at_gap).finished_only(self.finished_only))
     }
 }

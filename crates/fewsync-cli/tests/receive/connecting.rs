@@ -46,7 +46,7 @@ fn each_way_to_log_in_works_and_each_refusal_says_why() {
     };
     site.home.write(
         ".pgpass",
-        format!("# A comment\r\nlocalhost:{port}:replication:by_scram:pä\\:ss\\\\ word\r\n"),
+        format!("# A comment\r\nlocalhost:{port}:replication:by_scram:pä\\:ss\\\\ word\r\n*:*:shop:by_text:text\n"),
     );
     site.home
         .write(".pg_service.conf", "[other]\nuser=nobody\n[wal]\nuser=by_text\npassword=text\n");
@@ -58,6 +58,10 @@ fn each_way_to_log_in_works_and_each_refusal_says_why() {
         "user=by_cert sslcert=client.crt sslkey=client.key",
         "user=by_md5 password=md5 sslmode=disable",
         "service=wal host=/nowhere,localhost target_session_attrs=primary",
+        "service=wal target_session_attrs=prefer-standby max_protocol_version=latest",
+        "user=by_scram ssl_min_protocol_version=TLSv1.3 sslcertmode=disable",
+        "user=by_scram ssl_max_protocol_version=TLSv1.2",
+        "user=by_text dbname=shop",
     ];
     working.into_iter().for_each(|settings| assert_exit(&mut connect(settings), 0, ""));
     let refused = [
@@ -76,6 +80,11 @@ fn each_way_to_log_in_works_and_each_refusal_says_why() {
         ("service=wal channel_binding=require", 1, "refuses the server's method"),
         ("service=wal require_auth=!password", 1, "refuses the server's method"),
         ("service=wal target_session_attrs=standby", 1, "target_session_attrs"),
+        (
+            "user=by_cert sslcert=client.crt sslkey=client.key sslcertmode=disable sslmode=require",
+            1,
+            "certificate",
+        ),
         ("sslmode=maybe", 2, "sslmode"),
         ("sslcrl=list", 2, "not supported"),
         ("colour=blue", 2, "unknown"),
@@ -153,4 +162,63 @@ fn a_chain_as_the_manual_makes_it_is_trusted_over_either_version_of_tls() {
         assert_exit(&mut connect("root"), 0, "");
         assert_exit(&mut connect("other"), 1, "not signed by one in sslrootcert");
     }
+}
+
+#[test]
+fn no_kind_of_certificate_makes_it_fall_to_plain_text() {
+    let site = on_loopback();
+    let connect = |settings: &str| {
+        let mut command = site.bare("wal receive --create-slot --if-not-exists -S s -w -d");
+        command.arg(format!("host=localhost port={} {settings}", site.primary.port));
+        command
+    };
+    let serve = |key: &str| {
+        let request = format!(
+            "req -new -x509 -nodes -keyout server.key -out server.crt -subj /CN=localhost {key}"
+        );
+        output_of(site.home.command("openssl").args(request.split(' ')));
+        site.primary.control(&["restart"]);
+    };
+    for key in
+        ["-newkey ec -pkeyopt ec_paramgen_curve:secp521r1", "-sha384 -sigopt rsa_padding_mode:pss"]
+    {
+        serve(key);
+        let bound = "user=by_scram password='pä:ss\\\\ word' channel_binding=require sslrootcert=server.crt";
+        assert_exit(&mut connect(bound), 0, "");
+    }
+    // libpq would encrypt here, and this client cannot. The role may connect without TLS too.
+    serve("-newkey ed448");
+    assert_exit(&mut connect("user=by_text password=text"), 1, "TLS failed");
+}
+
+#[test]
+#[ignore = "needs conda-forge; scripts/test-extra runs it"]
+fn the_newest_release_may_ask_for_many_iterations_and_open_with_tls() {
+    let site = Site::of(Release::Newest, 1);
+    site.primary
+        .sql("set scram_iterations = 150000; create role slow replication login password 'slow'");
+    site.certificate("server", "localhost", None);
+    let listen = "--listen 127.0.0.1:0 --tls-cert server.crt --tls-key server.key";
+    let receiver = site.spawn(
+        site.fewsync(&format!("wal receive -D wal -U slow {listen}")).env("PGPASSWORD", "slow"),
+    );
+    site.await_position("wal", position(&site.primary));
+    let direct = [("PGSSLNEGOTIATION", "direct"), ("PGSSLMODE", "require")];
+    assert_exit(site.ask(&receiver, "IDENTIFY_SYSTEM").envs(direct), 0, "|1|");
+}
+
+#[test]
+fn an_unknown_page_format_is_refused_by_name() {
+    let site = Site::new();
+    output_of(&mut site.fewsync("wal receive --create-slot -S wal"));
+    let name = site.primary.sql("select pg_walfile_name(restart_lsn) from pg_replication_slots");
+    insert(&site.primary, 1, 2500);
+    // The server sends a finished segment as it finds it.
+    let segment = fs::File::options()
+        .write(true)
+        .open(site.primary.data().join("pg_wal").join(name))
+        .unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&segment, &0xD120u16.to_le_bytes(), 0).unwrap();
+    assert_exit(&mut site.fewsync("wal receive -D wal -S wal"), 1, "page format 0xD120");
+    assert_eq!(segments(&site.path("wal")), [""; 0]);
 }

@@ -174,3 +174,34 @@ fn an_archive_with_a_hole_or_of_another_cluster_is_refused() {
     assert_exit(&mut restore(&names[2]), STOP_RECOVERY, "is missing");
     assert_exit(&mut restore(&segments(&site.path("wal")).pop().unwrap()), 1, "");
 }
+
+#[test]
+fn a_recovery_outlasts_two_seconds_of_a_busy_object_store() {
+    let (site, port) = (Site::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let endpoint = format!("http://{}", port.local_addr().unwrap());
+    // It has no objects, once it answers at all.
+    let store = std::thread::spawn(move || {
+        let mut began = None;
+        for mut socket in port.incoming().map(Result::unwrap) {
+            let lines = std::io::BufRead::lines(std::io::BufReader::new(&socket));
+            lines.map(Result::unwrap).take_while(|line| !line.is_empty()).for_each(drop);
+            let is_busy = began.get_or_insert_with(std::time::Instant::now).elapsed()
+                < Duration::from_secs(2);
+            let status = if is_busy { "503 Slow Down" } else { "404 Not Found" };
+            write!(socket, "HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+                .unwrap();
+            if !is_busy {
+                return;
+            }
+        }
+    });
+    let mut restore =
+        site.bare("wal restore --from s3://bucket/main --accept-loss 00000002.history out");
+    restore.envs([
+        ("AWS_ENDPOINT_URL_S3", &*endpoint),
+        ("AWS_ACCESS_KEY_ID", "wal"),
+        ("AWS_SECRET_ACCESS_KEY", SECRET),
+    ]);
+    assert_exit(&mut restore, STOP_RECOVERY, "no WAL has been uploaded");
+    store.join().unwrap();
+}

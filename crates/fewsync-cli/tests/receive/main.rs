@@ -1,12 +1,18 @@
-//! `wal receive` and `wal restore`, with real PostgreSQL servers.
+//! The receiver and its commands, with real PostgreSQL servers.
 
+mod backups;
 mod connecting;
 mod disasters;
 mod guide;
 mod keeping;
+mod mixing;
 mod operating;
+mod other_archives;
+mod protection;
+mod recovering;
 mod restoring;
 mod serving;
+mod strays;
 mod takeover;
 mod timelines;
 
@@ -21,6 +27,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 const STOP_RECOVERY: i32 = 200;
+const MONITOR: &str = "--metrics 127.0.0.1:0";
 
 /// A primary with a table `t`, and a folder for receivers.
 struct Site {
@@ -81,9 +88,43 @@ fn await_sync(server: &Postgres, count: usize) {
     wait_until("commits wait for the receiver", || server.sql(query) == count.to_string());
 }
 
+fn await_archiver(server: &Postgres) {
+    let waiting = "select count(*) from pg_ls_archive_statusdir() where name like '%.ready'";
+    wait_until("the other archive has caught up", || server.sql(waiting) == "0");
+}
+
 fn wait_for_standbys(server: &Postgres, names: &str) {
     server.configure(&[&format!("synchronous_standby_names='{names}'")]);
     server.control(&["reload"]);
+}
+
+fn standby_of(server: &Postgres) -> Postgres {
+    let standby = server.back_up(&["-R"]);
+    standby.configure(&["synchronous_standby_names=''"]);
+    standby.control(&["start"]);
+    standby
+}
+
+fn await_rows(server: &Postgres, wanted: &str) {
+    wait_until("the standby has the rows", || rows(server) == wanted);
+}
+
+/// Starts a server that is set up to recover, and says whether it came to its end.
+fn run_recovery(server: &Postgres) -> bool {
+    let logged = server.log().len();
+    server.try_control(&["start", "-W"]);
+    let has = |words| server.log()[logged..].contains(words);
+    wait_until("the recovery ends", || {
+        has("ready to accept connections") || has("database system is shut down")
+    });
+    has("ready to accept connections")
+}
+
+/// The flags for a receiver that may stream from any of these.
+fn hosts(servers: &[&Postgres]) -> String {
+    let sockets =
+        Vec::from_iter(servers.iter().map(|server| server.home.path().display().to_string()));
+    format!("-h {} -p 5432", sockets.join(","))
 }
 
 impl Site {
@@ -183,12 +224,52 @@ impl Site {
             "recovery_target_action=promote",
         ]);
         backup.home.write("data/recovery.signal", "");
-        backup.try_control(&["start", "-W"]);
-        let has = |words| backup.log().contains(words);
-        wait_until("the recovery ends", || {
-            has("ready to accept connections") || has("database system is shut down")
-        });
-        has("ready to accept connections")
+        run_recovery(backup)
+    }
+
+    /// Takes a backup into `wal`, and gives its name.
+    fn take_backup(&self, flags: &str) -> String {
+        let taken = output_of(&mut self.fewsync(&format!("wal backup -D wal --json {flags}")));
+        serde_json::from_str::<Value>(&taken).unwrap()["name"].as_str().unwrap().into()
+    }
+
+    /// `wal recover` into the data directory of `server`.
+    fn prepare(&self, server: &Postgres, flags: &str) -> Command {
+        let mut command = self.bare(&format!("wal recover {flags} --pgdata"));
+        command.arg(server.data());
+        command
+    }
+
+    /// A server that has recovered from these sources to this target, and waits for no standby.
+    #[track_caller]
+    fn recovered(&self, flags: &str) -> Postgres {
+        let server = self.primary.without_data();
+        output_of(&mut self.prepare(&server, flags));
+        server.configure(&["synchronous_standby_names=''"]);
+        assert!(run_recovery(&server));
+        server
+    }
+
+    /// The kinds of problem that `wal check` finds.
+    fn problems(&self, flags: &str) -> String {
+        let output = self.fewsync(&format!("wal check -D wal --json {flags}")).output().unwrap();
+        let found: Value = serde_json::from_slice(&output.stdout).unwrap();
+        let kinds = Vec::from_iter(
+            found["problems"].as_array().unwrap().iter().map(|own| own["kind"].as_str().unwrap()),
+        );
+        assert!(
+            output.status.success() == kinds.is_empty() && found["protected"] == kinds.is_empty()
+        );
+        kinds.join(" ")
+    }
+
+    /// Makes the primary archive into `other`, and gives that path.
+    fn archive_elsewhere(&self) -> String {
+        output_of(self.home.command("mkdir").arg("other"));
+        let archive = self.path("other").display().to_string();
+        self.primary.configure(&["archive_mode=on", &format!("archive_command='cp %p {archive}'")]);
+        self.primary.control(&["restart"]);
+        archive
     }
 
     #[track_caller]
@@ -244,6 +325,20 @@ impl Running {
         let found = || Some(self.log().split_once(words)?.1.split_once('\n')?.0.trim().to_owned());
         wait_until(words, || found().is_some());
         found().unwrap()
+    }
+
+    /// Waits until a route of its monitor gives this status, with these words.
+    #[track_caller]
+    fn await_route(&self, route: &str, status: u16, words: &str) {
+        let address = self.await_line("serving metrics on");
+        wait_until(&format!("{route} gives {status} and {words:?}"), || {
+            let answer = operating::get(&address, route);
+            answer.starts_with(&format!("HTTP/1.1 {status}")) && answer.contains(words)
+        });
+    }
+
+    fn metric(&self, name: &str) -> u64 {
+        operating::metric(&self.await_line("serving metrics on"), name)
     }
 
     fn port(&self) -> String {

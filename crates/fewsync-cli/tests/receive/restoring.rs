@@ -131,10 +131,7 @@ fn damage_anywhere_in_a_segment_stops_the_recovery() {
 #[test]
 fn a_target_time_is_found_whatever_the_files_times_and_behind_another_archive() {
     let site = Site::new();
-    output_of(site.home.command("mkdir").arg("other"));
-    let archive = site.path("other").display().to_string();
-    site.primary.configure(&["archive_mode=on", &format!("archive_command='cp %p {archive}'")]);
-    site.primary.control(&["restart"]);
+    let archive = site.archive_elsewhere();
     let backup = site.back_up();
     insert(&site.primary, 1, 2500);
     site.primary.sql("checkpoint");
@@ -142,8 +139,7 @@ fn a_target_time_is_found_whatever_the_files_times_and_behind_another_archive() 
     insert(&site.primary, 2, 1);
     let time = site.primary.sql("select now()");
     insert(&site.primary, 3, 1);
-    let archived = "select count(*) from pg_ls_archive_statusdir() where name like '%.ready'";
-    wait_until("the other archive has caught up", || site.primary.sql(archived) == "0");
+    await_archiver(&site.primary);
     receiver.stop();
     site.destroy_primary();
     for name in segments(&site.path("wal")) {

@@ -2,17 +2,6 @@
 
 use crate::*;
 
-fn standby_of(server: &Postgres) -> Postgres {
-    let standby = server.back_up(&["-R"]);
-    standby.configure(&["synchronous_standby_names=''"]);
-    standby.control(&["start"]);
-    standby
-}
-
-fn await_rows(server: &Postgres, wanted: &str) {
-    wait_until("the standby has the rows", || rows(server) == wanted);
-}
-
 #[test]
 fn a_promotion() {
     a_promotion_is_followed_in_mid_stream(Release::Usual);

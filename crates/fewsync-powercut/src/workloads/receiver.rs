@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use fewsync_acceptor::rig::{
-    Cluster, Lineage, MAX_APPEND_BYTES, Retention, Tli, Vault, read_segment,
+    Cluster, Lineage, MAX_APPEND_BYTES, Retention, Tli, WalDir, read_segment,
 };
 use fewsync_acceptor::{Lsn, holdings};
 use fewsync_disk::Volume;
@@ -44,29 +44,29 @@ fn check_restore(dir: &Path, wal: &mut Primary, setting: &Setting) -> Result {
 pub(super) fn run(setting: &Setting) -> Result {
     let (dir, wal) = (&setting.dir.join("received"), &mut Primary::new()?);
     check_restore(dir, wal, setting)?;
-    let mut vault = Vault::lock(&Volume::default(), dir, true)?;
-    vault.recover()?;
+    let mut wal_dir = WalDir::lock(&Volume::default(), dir, true)?;
+    wal_dir.recover()?;
     check_restore(dir, wal, setting)?;
     if setting.only_checks {
         return Ok(());
     }
 
-    if vault.received().is_none() {
+    if wal_dir.received().is_none() {
         let cluster = Cluster { system_id: SYSTEM_ID, layout: wal.layout };
-        vault.begin(cluster, Lineage::parse(Tli(1), b"")?, ORIGIN)?;
+        wal_dir.begin(cluster, Lineage::parse(Tli(1), b"")?, ORIGIN)?;
     }
     for count in 1..=COMMITS {
-        let received = vault.received().ok_or("the directory takes no WAL")?;
+        let received = wal_dir.received().ok_or("the directory takes no WAL")?;
         catch_up(wal, received + 1);
-        wal.from(received).chunks(MAX_APPEND_BYTES).try_for_each(|piece| vault.append(piece))?;
-        let flushed = vault.flush()?;
+        wal.from(received).chunks(MAX_APPEND_BYTES).try_for_each(|piece| wal_dir.append(piece))?;
+        let flushed = wal_dir.flush()?;
         println!("received {}", flushed.get());
         if count % 60 == 0 {
             let from = Lsn::new(flushed.get() - 3 * SEGMENT);
             println!("released {}", from.get());
-            vault.shelf().remove_old(&Retention { from: Some(from), ..Retention::default() })?;
-            vault.shelf().compress("lz4".parse()?, || true)?;
+            wal_dir.shared().remove_old(&Retention { from: Some(from), ..Retention::default() })?;
+            wal_dir.shared().compress("lz4".parse()?, || true)?;
         }
     }
-    Ok(vault.close()?)
+    Ok(wal_dir.close()?)
 }

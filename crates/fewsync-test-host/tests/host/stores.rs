@@ -5,7 +5,7 @@ use std::path::Path;
 
 use fewsync::{Database, Options};
 use fewsync_acceptor::Lsn;
-use fewsync_acceptor::rig::{Boundary, Cluster, Layout, Lineage, Records, Tli, Vault};
+use fewsync_acceptor::rig::{Boundary, Cluster, Layout, Lineage, Records, Tli, WalDir};
 use fewsync_disk::Volume;
 use fewsync_log::{Durability, Log, LogOptions};
 use fewsync_openraft::LogStore;
@@ -108,7 +108,7 @@ impl Store for Raft {
 
 /// A receiver's directory, which is recovered after each failure as the receiver does.
 pub struct Wal {
-    vault: Vault,
+    wal_dir: WalDir,
     has_failed: bool,
 }
 
@@ -131,24 +131,24 @@ pub fn wal_of(count: u32) -> Vec<u8> {
 impl Wal {
     fn try_to_add(&mut self, n: u32) -> Result<()> {
         if self.has_failed {
-            self.vault.recover()?;
+            self.wal_dir.recover()?;
         }
-        if self.vault.received().is_none() {
+        if self.wal_dir.received().is_none() {
             let cluster = Cluster { system_id: 7, layout: layout() };
-            self.vault.begin(cluster, Lineage::parse(Tli(1), b"")?, WAL_START)?;
+            self.wal_dir.begin(cluster, Lineage::parse(Tli(1), b"")?, WAL_START)?;
         }
-        let (wal, held) = (wal_of(n + 1), self.vault.received().unwrap() - WAL_START);
-        self.vault.append(&wal[held as usize..])?;
-        assert_eq!(self.vault.flush()?, WAL_START + wal.len() as u64);
+        let (wal, held) = (wal_of(n + 1), self.wal_dir.received().unwrap() - WAL_START);
+        self.wal_dir.append(&wal[held as usize..])?;
+        assert_eq!(self.wal_dir.flush()?, WAL_START + wal.len() as u64);
         Ok(())
     }
 }
 
 impl Store for Wal {
     fn open(dir: &Path) -> Result<Self> {
-        let mut vault = Vault::lock(&Volume::default(), dir, true)?;
-        vault.recover()?;
-        Ok(Self { vault, has_failed: false })
+        let mut wal_dir = WalDir::lock(&Volume::default(), dir, true)?;
+        wal_dir.recover()?;
+        Ok(Self { wal_dir, has_failed: false })
     }
 
     fn add(&mut self, n: u32) -> Result<()> {
@@ -159,7 +159,7 @@ impl Store for Wal {
 
     /// Recovery has checked the records.
     fn count(&mut self) -> Result<u32> {
-        let held = (self.vault.received().unwrap() - WAL_START) as usize;
+        let held = (self.wal_dir.received().unwrap() - WAL_START) as usize;
         let count = (0..=held / ENTRY_BYTES).rfind(|count| wal_of(*count as u32).len() == held);
         Ok(count.expect("the WAL ends with a whole entry") as u32)
     }

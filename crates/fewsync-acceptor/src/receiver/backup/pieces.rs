@@ -1,0 +1,169 @@
+//! A tar archive as compressed files of bounded size, written and read on several threads.
+
+use std::io::{self, Read};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread;
+
+use fewsync_disk::sync::Mutex;
+
+use super::codec::BackupCompression;
+use super::manifest::crc32c;
+use super::record::Piece;
+use crate::error::io_error;
+use crate::store::Place;
+use crate::{Error, Result};
+
+/// What one thread compresses at a time.
+const CHUNK_BYTES: usize = 1 << 20;
+const MOST_THREADS: usize = 4;
+
+/// Each is synced and uploaded alone. A larger one would hold up the commits on the same disk.
+const PIECE_BYTES: u64 = 64 << 20;
+
+type Chunk = io::Result<Vec<u8>>;
+
+/// Runs `work` on a thread of `scope`.
+pub(super) fn spawn<'scope, T: Send + 'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> Result<thread::ScopedJoinHandle<'scope, T>> {
+    let builder = thread::Builder::new().name("fewsync-backup".into());
+    builder.spawn_scoped(scope, work).map_err(io_error("start a thread", "".as_ref()))
+}
+
+/// Passes on what is read from `input`, and has it compressed and stored meanwhile.
+pub(super) struct Tee<'a> {
+    input: &'a mut dyn Read,
+    chunk: Vec<u8>,
+    pub(super) bytes: u64,
+    work: mpsc::Sender<(Vec<u8>, SyncSender<Chunk>)>,
+    /// Where each chunk will appear, in their order. Its bound is what limits the memory.
+    order: SyncSender<Receiver<Chunk>>,
+}
+
+impl Tee<'_> {
+    fn submit(&mut self) -> io::Result<()> {
+        let chunk = std::mem::replace(&mut self.chunk, Vec::with_capacity(CHUNK_BYTES));
+        let (done, compressed) = mpsc::sync_channel(1);
+        // Only the thread that stores can have ended, and its error is the one that is reported.
+        let is_sent = self.order.send(compressed).is_ok() && self.work.send((chunk, done)).is_ok();
+        if is_sent { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
+    }
+
+    /// Takes in the rest of the input.
+    pub(super) fn finish(&mut self) -> io::Result<()> {
+        io::copy(self, &mut io::sink())?;
+        if self.chunk.is_empty() { Ok(()) } else { self.submit() }
+    }
+}
+
+impl Read for Tee<'_> {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        let room = buf.len().min(CHUNK_BYTES - self.chunk.len());
+        let count = self.input.read(&mut buf[..room])?;
+        self.chunk.extend_from_slice(&buf[..count]);
+        self.bytes += count as u64;
+        if self.chunk.len() == CHUNK_BYTES {
+            self.submit()?;
+        }
+        Ok(count)
+    }
+}
+
+/// Stores `input` durably, while `inspect` reads it. `name` gives each piece's by its number.
+pub(super) fn store<T>(
+    place: &Place,
+    name: impl Fn(usize) -> String + Send,
+    compression: BackupCompression,
+    input: &mut dyn Read,
+    inspect: impl FnOnce(&mut Tee<'_>) -> Result<T>,
+) -> Result<(T, Vec<Piece>)> {
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let (work, queue) = mpsc::channel::<(Vec<u8>, SyncSender<Chunk>)>();
+    let (order, in_order) = mpsc::sync_channel(12);
+    let queue = Mutex::new(queue);
+    thread::scope(|scope| {
+        let mut tee = Tee { input, chunk: Vec::new(), bytes: 0, work, order };
+        let next = || queue.lock().recv();
+        for _ in 0..threads {
+            spawn(scope, move || {
+                while let Ok((chunk, done)) = next() {
+                    // Nobody listens after a failure to store.
+                    let _ = done.send(compression.compress(chunk));
+                }
+            })?;
+        }
+        let storing = spawn(scope, move || store_in_order(place, name, in_order))?;
+        let inspected = inspect(&mut tee);
+        drop(tee);
+        let pieces = storing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        Ok((inspected?, pieces))
+    })
+}
+
+fn store_in_order(
+    place: &Place,
+    name: impl Fn(usize) -> String,
+    in_order: Receiver<Receiver<Chunk>>,
+) -> Result<Vec<Piece>> {
+    let (mut chunks, mut pieces) = (in_order.into_iter().peekable(), Vec::new());
+    while chunks.peek().is_some() {
+        let (mut bytes, mut crc) = (0, crc32c());
+        place.put_file(&name(pieces.len()), |write| {
+            while bytes < PIECE_BYTES
+                && let Some(compressed) = chunks.next()
+            {
+                let chunk = compressed.recv().map_err(io::Error::other).flatten();
+                let chunk = chunk.map_err(io_error("compress", &place.dir))?;
+                crc.update(&chunk);
+                write(&chunk)?;
+                bytes += chunk.len() as u64;
+            }
+            Ok::<_, Error>(())
+        })?;
+        pieces.push(Piece { bytes, crc32c: crc.finalize() as u32 });
+    }
+    Ok(pieces)
+}
+
+/// Reads what another thread has read ahead.
+pub(crate) struct ReadAhead {
+    chunks: Receiver<Chunk>,
+    chunk: io::Cursor<Vec<u8>>,
+}
+
+impl ReadAhead {
+    /// Runs `consume` on this thread, with what `open` gives on another.
+    pub(super) fn run<'a, T>(
+        open: impl FnOnce() -> io::Result<Box<dyn Read + 'a>> + Send,
+        consume: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let (sender, chunks) = mpsc::sync_channel(8);
+        let read_all = |sender: &SyncSender<Chunk>| {
+            let mut input = open()?;
+            loop {
+                let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+                let count = (&mut input).take(CHUNK_BYTES as u64).read_to_end(&mut chunk)?;
+                if count == 0 || sender.send(Ok(chunk)).is_err() {
+                    return Ok(());
+                }
+            }
+        };
+        thread::scope(|scope| {
+            // A consumer that has ended has an error of its own.
+            spawn(scope, move || read_all(&sender).map_err(|cause| sender.send(Err(cause))))?;
+            consume(&mut Self { chunks, chunk: io::Cursor::default() })
+        })
+    }
+}
+
+impl Read for ReadAhead {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        if self.chunk.position() == self.chunk.get_ref().len() as u64
+            && let Ok(next) = self.chunks.recv()
+        {
+            self.chunk = io::Cursor::new(next?);
+        }
+        self.chunk.read(buf)
+    }
+}
