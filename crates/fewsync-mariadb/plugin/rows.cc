@@ -227,8 +227,9 @@ int ha_fewsync::multi_range_read_init(RANGE_SEQ_IF* ranges, void* context, uint 
         keys.append(reinterpret_cast<const char*>(range.start_key.key), ref_length);
       }
     }
-    if (int error = error_of(ha_thd(), fewsync_prefetch(handler_, bytes_of(keys), ref_length))) {
-      return error;
+    if (!keys.empty()) {
+      const Status status = fewsync_prefetch(handler_, bytes_of(keys), ref_length);
+      if (int error = error_of(ha_thd(), status)) return error;
     }
   }
   return handler::multi_range_read_init(ranges, context, count, mode, buffer);

@@ -62,7 +62,7 @@ fn table_of_trigger(file: &[u8]) -> Option<Vec<u8>> {
 impl Cut {
     /// Does the slow preparations, before anybody is held back.
     pub(crate) fn begin(catalog: &Catalog, to: &Path) -> Result<Self> {
-        if catalog.db.snapshot().tree(RESTORED_TREE).is_err() {
+        if crate::restore::restored_tree(&catalog.db)?.is_none() {
             catalog
                 .transact(Durability::Buffered, |txn| Ok(txn.tree(RESTORED_TREE).map(drop)?))?;
         }

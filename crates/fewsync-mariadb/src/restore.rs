@@ -20,7 +20,7 @@ use crate::sortable::prefix_end;
 /// The stored ids of the server's own two-phase commits begin with their parts' sizes and this word.
 const INTERNAL_XID: &[u8] = b"\x18\x00MySQLXid";
 
-fn restored_tree(db: &Database) -> Result<Option<Tree>> {
+pub(crate) fn restored_tree(db: &Database) -> Result<Option<Tree>> {
     match db.snapshot().tree(RESTORED_TREE) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         tree => Ok(Some(tree?)),

@@ -242,8 +242,9 @@ impl Session {
 
     /// Whether DDL may change the tables that the transaction has used, which it may if that has locked no row.
     pub(crate) fn lets_tables_go(&mut self) -> bool {
-        self.holds_garbage = true;
-        !self.may_hold_locks && !self.has_changes()
+        let lets_go = !self.may_hold_locks && !self.has_changes();
+        self.holds_garbage |= lets_go;
+        lets_go
     }
 
     pub(crate) fn release_savepoint(&mut self, savepoint: SavepointId) {

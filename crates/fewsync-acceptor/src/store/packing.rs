@@ -75,7 +75,7 @@ impl FromStr for Compression {
 
 /// Compresses a segment into memory, a piece at a time.
 pub(crate) enum Packer {
-    Gzip(flate2::write::GzEncoder<Vec<u8>>),
+    Gzip(Box<flate2::write::GzEncoder<Vec<u8>>>),
     Lz4(Box<lz4_flex::frame::FrameEncoder<Vec<u8>>>),
 }
 
@@ -83,10 +83,10 @@ impl Compression {
     pub(crate) fn packer(self) -> Option<Packer> {
         use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
         self.packing.map(|packing| match packing {
-            Packing::Gzip => Packer::Gzip(flate2::write::GzEncoder::new(
+            Packing::Gzip => Packer::Gzip(Box::new(flate2::write::GzEncoder::new(
                 Vec::new(),
                 flate2::Compression::new(self.level),
-            )),
+            ))),
             Packing::Lz4 => {
                 let frame = FrameInfo::new().block_size(BlockSize::Max256KB).content_checksum(true);
                 Packer::Lz4(Box::new(FrameEncoder::with_frame_info(frame, Vec::new())))

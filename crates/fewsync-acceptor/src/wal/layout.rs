@@ -45,7 +45,7 @@ impl Layout {
         let [(oldest, _), .., (newest, _)] = MAGIC_BY_MAJOR;
         require!(
             known.is_some(),
-            "PostgreSQL version {pg_version} is not one of {oldest} to {newest}"
+            "PostgreSQL version {pg_version} is not one of {oldest} to {newest}, written as {newest}0000"
         );
         Self::new(known.map_or(0, |known| known.1), 8192, segment_bytes)
     }

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use super::parser::Observer;
 use super::{Kind, Lsn, TRANSACTION_MANAGER};
 
+const PARAMETER_CHANGE: Kind = (0, 0x60);
 const RESTORE_POINT: Kind = (0, 0x70);
 const CREATE_TABLESPACE: Kind = (5, 0x00);
 
@@ -25,6 +26,8 @@ pub(crate) enum Meaning {
     Abort(Timestamp),
     RestorePoint(Vec<u8>),
     CreateTablespace(PathBuf),
+    /// The server was started with other values of the settings that a standby must match.
+    SettingsChange,
     Other,
 }
 
@@ -43,7 +46,7 @@ pub(crate) struct RecordDecoder {
 }
 
 fn is_of_interest(kind: Kind) -> bool {
-    matches!(kind, (TRANSACTION_MANAGER, _) | RESTORE_POINT | CREATE_TABLESPACE)
+    matches!(kind, (TRANSACTION_MANAGER, _) | PARAMETER_CHANGE | RESTORE_POINT | CREATE_TABLESPACE)
 }
 
 /// None of these records names a block, so at most an origin and a parent precede their data.
@@ -79,6 +82,7 @@ fn decode(kind: Kind, body: &[u8]) -> Option<Meaning> {
             0x20 | 0x40 => time_after(0).map(Meaning::Abort),
             _ => None,
         },
+        PARAMETER_CHANGE => Some(Meaning::SettingsChange),
         RESTORE_POINT => {
             fields.take(8)?;
             text(&fields).map(Meaning::RestorePoint)

@@ -322,3 +322,25 @@ fn a_pull_and_a_deletion_are_whole_or_not_at_all() {
         );
     }
 }
+
+#[test]
+fn a_pull_that_breaks_off_forgets_no_vote() {
+    let options = AcceptorOptions { keep_bytes: Some(0), ..Default::default() };
+    let (donor, disk, mut wal) =
+        (open_with(&SimDisk::new(1), options).unwrap(), SimDisk::new(2), Wal::new(ORIGIN));
+    wal.message(1, 100_000);
+    wal.message(1, 100);
+    Caller::lead(&donor).commit(&wal);
+    assert!(donor.maintain(true).is_empty());
+    let (acceptor, snapshot) = (open(&disk), donor.snapshot(id()).unwrap());
+    Caller::greet(&acceptor).unwrap().vote(10).unwrap();
+    assert_fails(
+        acceptor.pull(id(), &mut &snapshot[..snapshot.len() - 1], Term(1), None),
+        "broke off",
+    );
+    disk.cut_power();
+    let acceptor = open(&disk);
+    assert_fails(Caller::greet(&acceptor), "pull it again");
+    assert!(acceptor.pull(id(), &mut &*snapshot, Term(1), None).unwrap());
+    assert_eq!(Caller::greet(&acceptor).unwrap().term, 10);
+}

@@ -85,7 +85,7 @@ impl Abandon {
         let end = abandon(&self.dir, self.timeline)?;
         Ok(writeln!(
             io::stdout(),
-            "gave up the commits that only timeline {} has, up to {end}",
+            "gave up any commits that only timeline {} has, up to {end}",
             self.timeline
         )?)
     }

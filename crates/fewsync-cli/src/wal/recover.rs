@@ -89,15 +89,18 @@ fn parse_mapping(text: &str) -> std::result::Result<(PathBuf, PathBuf), String> 
 }
 
 impl Goal {
-    fn recovery(&self) -> Result<Recovery> {
-        let target = match (self.target_time, self.target_lsn, &self.target_name) {
+    fn target(&self) -> RecoveryTarget {
+        match (self.target_time, self.target_lsn, &self.target_name) {
             (Some(time), ..) => RecoveryTarget::Time(time),
             (_, Some(position), _) => RecoveryTarget::Lsn(position),
             (.., Some(name)) => RecoveryTarget::Name(name.clone()),
             _ => RecoveryTarget::End,
-        };
-        let mut recovery =
-            Recovery::new(self.sources.open_with(&self.quorum)?.on_event(log)).target(target);
+        }
+    }
+
+    fn recovery(&self) -> Result<Recovery> {
+        let mut recovery = Recovery::new(self.sources.open_with(&self.quorum)?.on_event(log))
+            .target(self.target());
         if let Some(timeline) = self.timeline {
             recovery = recovery.timeline(timeline);
         }
@@ -152,13 +155,18 @@ impl Recover {
         let Some(pgdata) = self.pgdata.filter(|_| !self.dry_run) else {
             return Ok(goal.report(&plan, "a recovery would end at")?);
         };
-        let restore_command = goal.sources.restore_command(&goal.quorum)?;
+        let has_target = goal.target() != RecoveryTarget::End;
+        let restore_command =
+            goal.sources.restore_command(&goal.quorum, has_target.then_some(plan.end_lsn))?;
         let end_command = server_command(&["end-recovery".into()])?;
         spin("restoring the backup", || plan.prepare(&pgdata, &restore_command, &end_command))?;
         if !pgdata.join("postgresql.conf").exists() {
             log(
                 "warning: the backup has no postgresql.conf; the cluster keeps its settings elsewhere, as on Debian",
             );
+        }
+        for warning in goal.sources.secret_warnings() {
+            log(&format!("warning: {warning}"));
         }
         if rustix::process::geteuid().is_root() {
             log("warning: the files are root's; give them to the user that runs PostgreSQL");
@@ -183,8 +191,8 @@ impl Drill {
             ));
         }
         let (goal, scratch) = (&self.goal, self.scratch.unwrap_or_else(std::env::temp_dir));
-        let (plan, restore_command) =
-            (plan(goal.recovery()?)?, goal.sources.restore_command(&goal.quorum)?);
+        let plan = plan(goal.recovery()?)?;
+        let restore_command = goal.sources.restore_command(&goal.quorum, Some(plan.end_lsn))?;
         spin("replaying the backup", || {
             plan.drill(&scratch, self.pg_bin.as_deref(), &restore_command)
         })?;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use fewsync_acceptor::Restore;
+use fewsync_acceptor::{Lsn, Restore};
 
 use super::log;
 use super::sources::{Quorum, Sources};
@@ -46,6 +46,9 @@ pub struct RestoreFile {
     /// Report the unfinished segment as absent; a server that is recovering then finds it in pg_wal
     #[arg(long)]
     finished_only: bool,
+    /// End the WAL with the record that ends here, as `wal recover` does for its target
+    #[arg(long, value_name = "LSN", conflicts_with = "other_archive")]
+    until: Option<Lsn>,
     /// The file's name: %f
     name: String,
     /// Where to put it: %p
@@ -71,6 +74,9 @@ impl RestoreFile {
         let mut restore = self.sources.open_with(&self.quorum)?;
         if let Some(command) = &self.other_archive {
             restore = restore.other_archive(command);
+        }
+        if let Some(end) = self.until {
+            restore = restore.until(end);
         }
         // The lines go to the server's log, among its own.
         let restore = restore

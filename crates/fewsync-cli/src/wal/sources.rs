@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use fewsync_acceptor::{ConnectOptions, Error, Restore};
+use fewsync_acceptor::{ConnectOptions, Error, Lsn, Restore};
 use fewsync_remote::Bucket;
 
 use crate::{Failure, Result};
@@ -27,7 +27,7 @@ pub struct Quorum {
     /// There were N receivers [default: as many as are given]
     #[arg(long, value_name = "N")]
     of: Option<usize>,
-    /// Restore from an object store alone, which lacks the newest commits
+    /// Do with sources that may lack the newest commits, such as an object store alone
     #[arg(long)]
     accept_loss: bool,
 }
@@ -62,8 +62,33 @@ impl Sources {
         Ok(restore.quorum(quorum.any.unwrap_or(1), quorum.of.unwrap_or(receivers)))
     }
 
+    /// What the operator must know of the secrets that the server's `restore_command` needs.
+    pub fn secret_warnings(&self) -> Vec<&'static str> {
+        let (stores, receivers): (Vec<_>, Vec<_>) =
+            self.from.iter().partition(|url| is_object_store(url));
+        let has_password = |url: &&String| {
+            url.contains("password=")
+                || url.split_once('@').is_some_and(|(login, _)| login.matches(':').count() > 1)
+        };
+        let cases = [
+            (
+                receivers.iter().any(has_password),
+                "the password in --from is now in postgresql.auto.conf; .pgpass is a better place",
+            ),
+            (
+                !receivers.is_empty() && std::env::var_os("PGPASSWORD").is_some(),
+                "start the server with PGPASSWORD too, or put the password in its user's .pgpass",
+            ),
+            (
+                stores.iter().any(|url| url.starts_with("s3:")),
+                "start the server with the same AWS_ settings in its environment",
+            ),
+        ];
+        cases.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning).collect()
+    }
+
     /// The `restore_command` that draws on the same sources.
-    pub fn restore_command(&self, quorum: &Quorum) -> Result<String> {
+    pub fn restore_command(&self, quorum: &Quorum, until: Option<Lsn>) -> Result<String> {
         let mut words = vec!["restore".to_owned()];
         for dir in &self.dirs {
             words.extend(["-D".into(), text_of(std::path::absolute(dir))?]);
@@ -72,6 +97,7 @@ impl Sources {
         words.extend(quorum.any.map(|any| format!("--any={any}")));
         words.extend(quorum.of.map(|of| format!("--of={of}")));
         words.extend(quorum.accept_loss.then(|| "--accept-loss".into()));
+        words.extend(until.map(|end| format!("--until={end}")));
         Ok(server_command(&words)? + " %f %p")
     }
 }

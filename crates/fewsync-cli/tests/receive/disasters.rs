@@ -82,6 +82,7 @@ fn of_several_receivers_the_longest_counts_and_enough_must_answer() {
     wait_for_standbys(&site.primary, "any 2 (a, b, c)");
     await_sync(&site.primary, 3);
     let backups = [(); 2].map(|()| site.back_up());
+    output_of(&mut site.fewsync("wal backup -D a"));
     insert(&site.primary, 1, 10);
     site.await_position("a", position(&site.primary));
     drop(a);
@@ -104,6 +105,8 @@ fn of_several_receivers_the_longest_counts_and_enough_must_answer() {
     );
     site.recover(&backups[1], "-D ~/a -D ~/b -D ~/c --any 2");
     assert_eq!(rows(&backups[1]), "1 2");
+    assert_exit(&mut site.bare("wal recover -D a --dry-run"), 1, "only 2 receivers together");
+    assert_eq!(rows(&site.recovered("-D a -D b")), "1 2");
 }
 
 #[test]

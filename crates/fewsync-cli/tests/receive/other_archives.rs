@@ -169,7 +169,11 @@ fn a_standby_outlives_the_receiver_and_is_promoted_with_every_commit() {
         standby.configure(&["wal_retrieve_retry_interval=1h"]);
         standby.control(&["reload"]);
     }
+    standbys[0].control(&["promote", "-W"]);
+    wait_until("it stops", || !standbys[0].try_control(&["status"]));
+    assert!(standbys[0].log().contains("still a standby"));
     let _receiver = site.receive(&listen);
+    standbys[0].control(&["start"]);
     insert(&site.primary, 1, 1);
     site.destroy_primary();
     for standby in &standbys {

@@ -18,9 +18,13 @@ fn each_way_to_be_unprotected_is_named() {
         ("synchronous_standby_names='other'", "not_synchronous commits_hang", 503),
         ("synchronous_standby_names='any 2 (other, FewSync)'", "commits_hang", 503),
         ("synchronous_standby_names='other, fewsync'", "", 200),
-        ("synchronous_commit=remote_apply", "commits_hang", 503),
+        (
+            "synchronous_standby_names='any 1 (other, fewsync)'\nsynchronous_commit=remote_apply",
+            "commits_hang",
+            503,
+        ),
         ("synchronous_commit=local", "not_synchronous", 200),
-        ("synchronous_commit=on", "", 200),
+        ("synchronous_standby_names='other, fewsync'\nsynchronous_commit=on", "", 200),
     ];
     for (setting, problems, health) in settings {
         site.primary.configure(&[setting]);
@@ -29,6 +33,11 @@ fn each_way_to_be_unprotected_is_named() {
         receiver.await_route("/protected", if problems.is_empty() { 200 } else { 503 }, "");
         receiver.await_route("/health", health, "");
     }
+    site.primary.sql("alter database template1 set synchronous_commit = off");
+    assert_eq!(site.problems("--quick"), "not_synchronous");
+    site.primary.sql(&format!("alter database template1 reset all; alter role {USER} set synchronous_commit = remote_apply"));
+    assert_eq!(site.problems("--quick"), "");
+    site.primary.sql(&format!("set synchronous_commit = on; alter role {USER} reset all"));
     for (name, problem, health) in
         [("other", "not_synchronous", 200), ("fewsync", "shared_name", 503)]
     {
@@ -54,7 +63,8 @@ fn each_way_to_be_unprotected_is_named() {
     let names = segments(&site.path("wal"));
     fs::remove_file(site.path("wal").join(&names[names.len() - 2])).unwrap();
     receiver.await_route("/health", 503, &names[names.len() - 2]);
-    assert_eq!((receiver.metric("gaps"), site.problems("")), (1, "missing_wal".into()));
+    assert!(receiver.metric("gaps") == 1 && !site.problems("").is_empty());
+    wait_until("the end is saved", || site.problems("") == "missing_wal");
     assert!(site.status("wal")["recovery_window"].is_null());
     drop(receiver);
     assert_eq!(site.problems(""), "not_streaming missing_wal");

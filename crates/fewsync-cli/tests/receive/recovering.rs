@@ -61,7 +61,8 @@ fn each_target_is_met_from_the_backup_before_it() {
     let mut bytes = fs::read(&path).unwrap();
     bytes[70] ^= 1;
     fs::write(path, bytes).unwrap();
-    assert_exit(&mut site.bare("wal recover -D wal --dry-run"), 1, "is not whole");
+    let (_, refusal) = outcome(&mut site.bare("wal recover -D wal --dry-run"));
+    assert!(refusal.contains("is not whole"), "{refusal}");
     assert_eq!(plan(&format!("--target-time {time}"))["backup"]["name"], first);
 }
 
@@ -91,8 +92,11 @@ fn the_receiver_follows_recoveries_back_and_forth() {
     }
     assert_eq!(site.problems(""), "");
     again("", 7, "1 2 4 6 7");
-    receiver.stop();
     output_of(&mut site.bare("wal verify -D wal"));
+    fs::remove_file(site.path("wal/00000002.history")).unwrap();
+    assert_eq!(site.problems("--quick"), "damage");
+    assert_exit(&mut site.bare("wal recover -D wal --dry-run"), 1, "00000002.history");
+    receiver.stop();
 }
 
 #[test]
@@ -134,4 +138,24 @@ fn a_restore_serves_only_its_own_cluster_and_one_history() {
         !site.try_recover(&backup, "-D ~/wal -D ~/second")
             && backup.log().contains("hold different WAL")
     );
+}
+
+#[test]
+fn what_comes_before_damage_is_recovered_as_the_refusal_says() {
+    let site = Site::new();
+    let receiver = site.receive("");
+    site.take_backup("");
+    // A server that took queries would pause here.
+    site.primary.configure(&["max_connections=150"]);
+    site.primary.control(&["restart"]);
+    insert(&site.primary, 1, 1);
+    let (name, offset) =
+        (segments(&site.path("wal")).pop().unwrap(), position(&site.primary).get() % (1 << 20));
+    insert(&site.primary, 2, 2500);
+    receiver.stop();
+    let segment = fs::File::options().write(true).open(site.path("wal").join(&name[..24])).unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&segment, b"damage", offset + 2000).unwrap();
+    let (_, refusal) = outcome(&mut site.bare("wal recover -D wal --dry-run"));
+    let target = refusal.split_once("--target-lsn ").unwrap().1.split(' ').next().unwrap();
+    assert_eq!(rows(&site.recovered(&format!("-D wal --target-lsn {target}"))), "1");
 }

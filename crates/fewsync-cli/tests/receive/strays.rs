@@ -20,7 +20,7 @@ fn a_stray_promotion_is_reported_and_then_left_again() {
     let stray = standby_of(&site.primary);
     let url = format!("file://{}", site.path("archive").display());
     let flags = format!("{} {MONITOR} -Z lz4 --upload {url}", hosts(&[&stray, &site.primary]));
-    let (receiver, backups) = (site.receive(&flags), [(); 2].map(|()| site.back_up()));
+    let (receiver, backups) = (site.receive(&flags), [(); 3].map(|()| site.back_up()));
     site.take_backup("");
     insert(&site.primary, 1, 1);
     await_rows(&stray, "1");
@@ -58,6 +58,17 @@ fn a_stray_promotion_is_reported_and_then_left_again() {
     let _receiver = site.receive(&flags);
     insert(&site.primary, 4, 1);
     assert_eq!(rows(&site.recovered("-D wal")), "1 2 3 4");
+
+    // A standby neither follows the stray's timeline, nor takes its number.
+    let standby = &backups[2];
+    standby.configure(&[&format!("restore_command='{}'", site.restore_command("-D ~/wal"))]);
+    standby.home.write("data/standby.signal", "");
+    standby.control(&["start"]);
+    wait_until("it has looked for a new timeline", || standby.log().contains("is not a child"));
+    standby.control(&["restart"]);
+    standby.control(&["promote"]);
+    assert_eq!(rows(standby), "1 2 3 4");
+    assert!(standby.log().contains("selected new timeline ID: 3"));
 }
 
 #[test]
@@ -76,4 +87,30 @@ fn an_old_primary_is_refused_until_the_new_one_is_given_up() {
     output_of(&mut site.bare("wal abandon -D wal --timeline 2"));
     insert(&site.primary, 2, 1);
     receiver.await_route("/health", 200, "ok");
+}
+
+#[test]
+fn commits_on_another_receivers_timeline_count_and_keep_their_backup() {
+    let site = Site::new();
+    let receiver = site.receive("--keep-backups 1");
+    site.take_backup("");
+    let (backup, stray) = (site.back_up(), standby_of(&site.primary));
+    insert(&site.primary, 1, 1);
+    await_rows(&stray, "1");
+    let _second = site.receive_from(&stray, "second", "");
+    stray.control(&["promote"]);
+    insert(&site.primary, 2, 2500);
+    site.await_position("second", position(&stray));
+    assert!(
+        !site.try_recover(&backup, "-D ~/second -D ~/wal")
+            && backup.log().contains("has none of its own")
+    );
+
+    receiver.stop();
+    let receiver = site.receive_from(&stray, "wal", "--keep-backups 1");
+    output_of(stray.point_at(&mut site.bare("wal backup -D wal")));
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    assert_exit(&mut site.bare("wal recover -D wal --dry-run --timeline 1"), 0, "on timeline 1");
+    output_of(&mut site.bare("wal abandon -D wal --timeline 1"));
+    receiver.await_line("has expired");
 }

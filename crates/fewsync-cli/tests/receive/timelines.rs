@@ -135,6 +135,7 @@ fn another_cluster_is_refused() {
     let (site, other) = (Site::new(), Site::new());
     site.receive("").stop();
     let before = site.status("wal");
+    assert_exit(site.fewsync("wal receive -D").arg(site.primary.data()), 2, "data directory");
     assert_exit(
         other.primary.point_at(&mut site.bare("wal receive -D wal -S wal")),
         1,

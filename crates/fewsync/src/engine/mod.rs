@@ -52,6 +52,9 @@ impl Engine {
         let files = open::open_files(dir, options, budget)?;
         let (resources, root) =
             (Resources::new(Arc::clone(&files.store)), files.root.root().clone());
+        if root.uses_prefix_filters {
+            resources.filter_hints.note_prefixes();
+        }
         let mut version = Version {
             base: Base { directory: files.root.directory().clone(), ..Base::default() }.into_cell(),
             log_end: root.log_start,

@@ -26,6 +26,11 @@ impl FilterHints {
         hints.by_tree.insert(tree, filtered);
     }
 
+    /// The root says that an earlier opening wrote such filters.
+    pub(crate) fn note_prefixes(&self) {
+        self.0.lock().has_had_prefixes = true;
+    }
+
     pub(crate) fn remove(&self, tree: TreeId) {
         self.0.lock().by_tree.remove(&tree);
     }

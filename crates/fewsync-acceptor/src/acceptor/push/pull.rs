@@ -4,6 +4,8 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
+use fewsync_disk::checksum;
+
 use super::admin::{Absence, Refusal, Verdict, clear, remove_directory, unmark};
 use super::message::Membership;
 use super::{Acceptor, State, Term, Timeline, TimelineId};
@@ -36,7 +38,7 @@ impl Snapshot {
         let positions = [self.wal.start, self.wal.end].map(|at| at.get().to_le_bytes());
         let head = [&MAGIC, sizes.as_flattened(), positions.as_flattened(), &bytes].concat();
         sink(&head)?;
-        sink(&fewsync_disk::checksum(0, &head).to_le_bytes())?;
+        sink(&checksum(0, &head).to_le_bytes())?;
         while self.reader.position() < self.wal.end {
             self.reader.read(self.wal.end, &mut bytes)?;
             sink(&bytes)?;
@@ -65,12 +67,31 @@ fn read_head(input: &mut dyn Read) -> Result<(State, Range<Lsn>)> {
     head.resize(32 + len as usize + 4, 0);
     read_bytes(input, &mut head[32..])?;
     let (head, sum) = head.split_at(head.len() - 4);
-    let state =
-        State::decode(&head[32..]).filter(|_| fewsync_disk::checksum(0, head).to_le_bytes() == sum);
+    let state = State::decode(&head[32..]).filter(|_| checksum(0, head).to_le_bytes() == sum);
     Ok((
         state.ok_or_else(|| Error::Protocol("the peer's snapshot fails its checksum".into()))?,
         wal,
     ))
+}
+
+/// A pull removes the copy that was here, so its marker keeps the term that this node has promised.
+fn term_of_earlier_pull(place: &Place) -> Result<Option<Term>> {
+    let (Some(mut marker), mut bytes) = (place.open_reader(PULLING)?, [0; 16]) else {
+        return Ok(None);
+    };
+    let read = marker.read_exact(&mut bytes);
+    let mut fields = fewsync_disk::codec::Decoder::new(&bytes);
+    match (read, fields.u32(), fields.u64(), fields.u32()) {
+        (Ok(()), Some(FORMAT_VERSION), Some(term), Some(sum))
+            if sum == checksum(0, &bytes[..12]) =>
+        {
+            Ok(Some(Term(term)))
+        }
+        _ => {
+            Err(fewsync_disk::Error::damaged(&place.dir.join(PULLING), 0, "it fails its checksum")
+                .into())
+        }
+    }
 }
 
 /// Lets others make and delete the timeline again, when it is dropped.
@@ -134,7 +155,9 @@ impl Acceptor {
         let mut open = slot.lock();
         self.check_tombstone(id, state.membership.generation)?;
         self.fill(&mut open, id, None)?;
-        let had_votes = open.is_some() || place.names_if_any()?.iter().any(|name| name == PULLING);
+        let earlier_term = term_of_earlier_pull(&place)?;
+        let had_votes = open.is_some() || earlier_term.is_some();
+        state.term = state.term.max(earlier_term.unwrap_or_default());
         if let Some(timeline) = &*open {
             // All that comes before the peer's WAL is settled, so the snapshot stands for it.
             let is_hopeless = |own: &State, end: Lsn| {
@@ -145,7 +168,10 @@ impl Acceptor {
         }
         *open = None;
         self.make_directory(&place)?;
-        place.put_file::<Error>(PULLING, |_| Ok(()))?;
+        let marker = [&FORMAT_VERSION.to_le_bytes()[..], &state.term.0.to_le_bytes()].concat();
+        place.put_file(PULLING, |write| {
+            write(&marker).and_then(|()| write(&checksum(0, &marker).to_le_bytes()))
+        })?;
         self.absent.lock().insert(id, Absence::BeingPulled);
         let _pulling = Pulling(self, id);
         drop(open);

@@ -18,7 +18,7 @@ pub use codec::BackupCompression;
 pub(crate) use manifest::FileSum;
 pub(crate) use record::{Record, Tablespace};
 pub(crate) use retention::{BackupRetention, mirror};
-pub(crate) use store::{BackupStore, FILE_PREFIX};
+pub(crate) use store::{BackupStore, FILE_PREFIX, find_all};
 pub use take::BackupOptions;
 pub use writer::BackupWriter;
 
@@ -62,7 +62,11 @@ pub fn backups(sources: &Restore) -> Result<Vec<Backup>> {
     let sources = sources.open_any()?;
     let lineage = &sources[0].catalog.lineage;
     let path = WalPath::new(&sources, lineage);
-    let found = store::find_all(&sources)?.into_iter();
+    let mut failures = Vec::new();
+    let found = find_all(&sources, &mut failures).into_iter();
+    if let Some(failure) = failures.pop() {
+        return Err(failure);
+    }
     Ok(found.map(|(record, _)| record.to_backup(record.is_usable(&path))).collect())
 }
 
@@ -85,8 +89,6 @@ pub fn verify_backup(dir: impl AsRef<Path>, name: &str) -> Result<()> {
     let record = store.records()?.into_iter().find(|record| record.name == name);
     store.verify(&record.ok_or_else(|| no_such_backup(name))?)
 }
-
-pub(crate) use store::find_all;
 
 pub(crate) fn no_such_backup(name: &str) -> Error {
     Error::Settings(format!("there is no backup {}", crate::error::quoted(name)))

@@ -23,6 +23,8 @@ pub(crate) struct Record {
     pub(super) timeline: u32,
     /// Microseconds since 1970.
     pub(super) finished: i64,
+    /// The server's `synchronous_standby_names` at the time.
+    pub(crate) standby_names: String,
     pub(super) codec: Codec,
     pub(crate) archives: Vec<TarArchive>,
     pub(super) manifest: Piece,

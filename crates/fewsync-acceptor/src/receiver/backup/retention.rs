@@ -35,7 +35,16 @@ impl BackupRetention {
     pub(crate) fn apply(self, files: &WalFiles) -> Result<Vec<String>> {
         let store = BackupStore::of(files);
         let mut records = store.records()?;
-        let kept = records.split_off(self.expired(&records, files));
+        let mut expired = self.expired(&records, files);
+        if expired > 0 {
+            // Commits that nobody has given up keep the backup from which they can be recovered.
+            for left in files.abandoned(&files.catalog.lineage)? {
+                let path = WalPath::of(files, &files.lineage_of(left.timeline)?);
+                expired = expired
+                    .min(records.iter().rposition(|record| record.is_on(&path)).unwrap_or(expired));
+            }
+        }
+        let kept = records.split_off(expired);
         if records.is_empty() {
             return Ok(Vec::new());
         }

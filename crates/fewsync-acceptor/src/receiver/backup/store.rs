@@ -27,16 +27,25 @@ pub(crate) struct BackupStore {
     archive: Option<Arc<dyn Archive>>,
 }
 
-/// The backups of all these sources, oldest first, each with the stores that have it.
-pub(crate) fn find_all(sources: &[WalFiles]) -> Result<Vec<(Record, Vec<BackupStore>)>> {
+/// The backups of all these sources, oldest first, each with the stores that have it. What cannot be
+/// read goes to `failures`, so that it hides no other backup.
+pub(crate) fn find_all(
+    sources: &[WalFiles],
+    failures: &mut Vec<Error>,
+) -> Vec<(Record, Vec<BackupStore>)> {
     let mut found = BTreeMap::<_, (Record, Vec<_>)>::new();
     for store in sources.iter().map(BackupStore::of) {
-        for record in store.records()? {
-            let key = (record.name.clone(), record.start, record.manifest.crc32c);
-            found.entry(key).or_insert((record, Vec::new())).1.push(store.clone());
+        for record in store.each_record().unwrap_or_else(|error| vec![Err(error)]) {
+            match record {
+                Ok(record) => {
+                    let key = (record.name.clone(), record.start, record.manifest.crc32c);
+                    found.entry(key).or_insert((record, Vec::new())).1.push(store.clone());
+                }
+                Err(error) => failures.push(error),
+            }
         }
     }
-    Ok(found.into_values().collect())
+    found.into_values().collect()
 }
 
 /// The name of the backup that a file belongs to.
@@ -96,31 +105,27 @@ impl BackupStore {
 
     /// Oldest first.
     pub(crate) fn records(&self) -> Result<Vec<Record>> {
-        let mut records = Vec::new();
-        for name in self.file_names()?.iter().filter(|name| name.ends_with(RECORD_SUFFIX)) {
-            // It may have expired meanwhile.
-            let Some(stored) = self.open(name)? else { continue };
-            let mut bytes = Vec::new();
-            let read = stored.take(MAX_RECORD_BYTES).read_to_end(&mut bytes);
-            read.map_err(|cause| self.failed("read", name, cause))?;
-            match Record::decode(&bytes) {
-                Ok(record) if record.file_name(RECORD_SUFFIX) == *name => records.push(record),
-                Err(Unreadable::Newer(found)) => {
-                    let path = self.place.dir.join(name);
-                    return Err(fewsync_disk::Error::unsupported_version(
-                        &path,
-                        found,
-                        FORMAT_VERSION,
-                    )
-                    .into());
-                }
-                _ => {
-                    let cause = "it fails its checksum; remove it to give that backup up";
-                    return Err(self.damaged(name, cause));
-                }
+        self.each_record()?.into_iter().collect()
+    }
+
+    fn each_record(&self) -> Result<Vec<Result<Record>>> {
+        let names = self.file_names()?.into_iter().filter(|name| name.ends_with(RECORD_SUFFIX));
+        Ok(names.filter_map(|name| self.read_record(&name).transpose()).collect())
+    }
+
+    /// `None` if it has expired meanwhile.
+    fn read_record(&self, name: &str) -> Result<Option<Record>> {
+        let (Some(stored), mut bytes) = (self.open(name)?, Vec::new()) else { return Ok(None) };
+        let read = stored.take(MAX_RECORD_BYTES).read_to_end(&mut bytes);
+        read.map_err(|cause| self.failed("read", name, cause))?;
+        match Record::decode(&bytes) {
+            Ok(record) if record.file_name(RECORD_SUFFIX) == name => Ok(Some(record)),
+            Err(Unreadable::Newer(found)) => {
+                let path = self.place.dir.join(name);
+                Err(fewsync_disk::Error::unsupported_version(&path, found, FORMAT_VERSION).into())
             }
+            _ => Err(self.damaged(name, "it fails its checksum; remove it to give that backup up")),
         }
-        Ok(records)
     }
 
     /// Whoever adds or removes a directory's backups holds this. `None` if somebody else does.

@@ -98,6 +98,7 @@ impl BackupOptions {
         files.place.has_group_access.store(primary.has_group_access()?, Relaxed);
         let mut writer =
             BackupWriter::begin(&files.place, server.identity.system_id, self.compression)?;
+        writer.note_standby_names(primary.show("synchronous_standby_names")?);
 
         let Primary(mut client) = primary;
         let rate =

@@ -93,11 +93,16 @@ impl BackupWriter {
             end: 0,
             timeline: 0,
             finished: 0,
+            standby_names: String::new(),
             codec: compression.codec,
             archives: Vec::new(),
             manifest: Piece::default(),
         };
         Ok(Self { store, compression, record, files: FileSum::default(), _lock: lock })
+    }
+
+    pub(super) fn note_standby_names(&mut self, setting: String) {
+        self.record.standby_names = setting;
     }
 
     pub(super) fn name(&self) -> &str {
@@ -161,7 +166,9 @@ impl BackupWriter {
         crate::error::require!(record.manifest.bytes > 0, "the server sent no manifest");
         (record.timeline, record.start, record.end) = (timeline.0, wal.start.get(), wal.end.get());
         let finished = Timestamp::try_from(finished).unwrap_or_default().as_microsecond();
-        record.finished = record.finished.max(finished);
+        // The server's time is in whole seconds. If it is ahead, the end of that second is safe.
+        record.finished =
+            if record.finished > finished { record.finished + 1_000_000 } else { finished };
         let (name, text) = (record.file_name(RECORD_SUFFIX), record.encode());
         self.store.place.put_file(&name, |write| write(text.as_bytes()))?;
         Ok(self.record.to_backup(true))

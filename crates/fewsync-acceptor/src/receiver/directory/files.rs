@@ -128,6 +128,48 @@ impl WalFiles {
         Ok(self.history(timeline)?.or_else(|| is_skipped.then(placeholder)))
     }
 
+    /// Fails unless some source has each history that a recovery along `lineage` from `at` reads.
+    pub(crate) fn check_histories(sources: &[Self], lineage: &Lineage, at: Lsn) -> Result<()> {
+        let first = lineage.timeline_at(at).max(Tli(2));
+        for timeline in lineage.timelines().filter(|timeline| *timeline >= first) {
+            if !sources.iter().any(|files| matches!(files.history(timeline), Ok(Some(_)))) {
+                sources[0].history(timeline)?;
+                let path = sources[0].place.dir.join(timeline.history_name());
+                return Err(fewsync_disk::Error::new(ErrorKind::NotFound, &path, "")
+                    .missing_is_damage()
+                    .into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Of several receivers, one may have missed the last change of timeline.
+    pub(crate) fn newest(sources: &[Self]) -> &Self {
+        let leads = |files: &&Self| {
+            sources
+                .iter()
+                .all(|other| files.catalog.lineage.includes(other.catalog.lineage.timeline))
+        };
+        sources.iter().find(leads).unwrap_or(&sources[0])
+    }
+
+    /// Without the uploads of earlier ones, which hold no more and do not know what has been given up.
+    pub(crate) fn distinct(sources: &[Self]) -> impl Iterator<Item = &Self> {
+        let is_upload = |at: usize| {
+            let catalog = &sources[at].catalog;
+            sources[at].archive.is_some()
+                && sources[..at].iter().any(|earlier| earlier.catalog.is_of_same_directory(catalog))
+        };
+        (0..sources.len()).filter(move |at| !is_upload(*at)).map(|at| &sources[at])
+    }
+
+    /// Forgets the WAL from `end` on.
+    pub(crate) fn clip(&mut self, end: Lsn) {
+        for Stretch { wal, .. } in &mut self.catalog.stretches {
+            wal.end = wal.end.min(end).max(wal.start);
+        }
+    }
+
     /// The stretches that a directory should hold, and whose files are not there.
     pub(crate) fn missing(&self) -> Result<Vec<Stretch>> {
         let (layout, names) = (self.catalog.layout(), self.place.volume.list(&self.place.dir)?);

@@ -65,19 +65,20 @@ pub(crate) fn judge_chain(files: &WalFiles, depth: Depth) -> Result<Protection> 
         let cause = format!("the WAL from the newest backup, {}, has a gap at {end}", newest.name);
         found.add(ProblemKind::MissingWal, cause, TAKE_A_BACKUP);
     } else if !newest.needs_any(&missing, &catalog.lineage)
-        && let Err(error) = check_files(&store, newest, &path, depth)
+        && let Err(error) = check_files(files, newest, &path, depth)
     {
-        found.add(ProblemKind::Damage, error, TAKE_A_BACKUP);
+        found.add(
+            ProblemKind::Damage,
+            error,
+            format!("put a sound copy in its place, or {TAKE_A_BACKUP}"),
+        );
     }
     Ok(found)
 }
 
-fn check_files(
-    store: &BackupStore,
-    record: &Record,
-    path: &WalPath<'_>,
-    depth: Depth,
-) -> Result<()> {
+fn check_files(files: &WalFiles, record: &Record, path: &WalPath<'_>, depth: Depth) -> Result<()> {
+    let store = BackupStore::of(files);
+    WalFiles::check_histories(std::slice::from_ref(files), path.lineage(), record.start_lsn())?;
     store.check_sizes(record)?;
     if depth == Depth::Contents {
         store.check_checksums(record)?;

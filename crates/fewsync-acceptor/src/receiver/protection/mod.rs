@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use fewsync_disk::{ErrorKind, Volume};
 
 pub(crate) use chain::{Depth, judge_chain, with_fresh_files};
+pub(crate) use standby_names::StandbyNames;
 pub(crate) use stream_file::{StreamFile, StreamInfo};
 pub(crate) use synchrony::PrimaryView;
 
@@ -162,16 +163,16 @@ pub fn check(
     let open = || WalFiles::of_directory(&Volume::default(), dir, None);
     let depth = if is_quick { Depth::Names } else { Depth::Contents };
     let stream = await_some(|| StreamFile::read(dir))?;
-    let judged = with_fresh_files(open, |files| {
+    let judge_files = |files: &WalFiles| {
         let mut found = judge_chain(files, depth)?;
         files.abandoned(&files.catalog.lineage)?.iter().for_each(|left| found.add_abandoned(left));
         Ok(found)
-    });
-    match judged {
-        Ok(chain) => {
-            judge_hosts(&dialer, stream.as_ref(), &open, &mut found)?;
-            found.problems.extend(chain.problems);
-        }
+    };
+    // The files come second, so that they are judged up to where the primary was when it was asked.
+    match judge_hosts(&dialer, stream.as_ref(), &open, &mut found)
+        .and_then(|()| with_fresh_files(open, judge_files))
+    {
+        Ok(chain) => found.problems.extend(chain.problems),
         Err(Error::Store(error)) if error.kind() == ErrorKind::NotFound => {
             found.add(ProblemKind::NotStreaming, error, "start `fewsync wal receive`");
         }
@@ -205,7 +206,7 @@ fn judge_hosts(
         None => found.add(
             ProblemKind::NotStreaming,
             "no receiver is streaming into this directory",
-            "start `fewsync wal receive`, or see its log",
+            "if `fewsync wal receive` is running, its log has the reason; otherwise start it",
         ),
         Some(stream) if stream.is_from_standby => found.add_standby(stream),
         Some(_) => {}

@@ -2,7 +2,7 @@
 
 /// The standbys that commits wait for.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct StandbyNames {
+pub(crate) struct StandbyNames {
     /// Whether any `count` of them will do, or only the first that are connected.
     pub(super) is_quorum: bool,
     pub(super) count: usize,
@@ -36,7 +36,7 @@ fn words(text: &str) -> Vec<(String, bool)> {
 
 impl StandbyNames {
     /// The server has checked the text already.
-    pub(super) fn parse(text: &str) -> Self {
+    pub(crate) fn parse(text: &str) -> Self {
         let words = words(text);
         let is = |word: &(String, bool), mark: &str| !word.1 && word.0.eq_ignore_ascii_case(mark);
         let (head, list) = words.split_at(words.iter().position(|word| is(word, "(")).unwrap_or(0));
@@ -46,6 +46,12 @@ impl StandbyNames {
             count: head.last().and_then(|word| word.0.parse().ok()).unwrap_or(1),
             names: names.map(|word| word.0.clone()).collect(),
         }
+    }
+
+    /// How many of the standbys it takes to be sure of every commit, if that is more than one.
+    pub(crate) fn needed_for_recovery(&self) -> Option<usize> {
+        Some((self.names.len() + 1).saturating_sub(self.count))
+            .filter(|needed| self.is_quorum && *needed > 1)
     }
 
     /// The first place in the list that a standby of this name takes.

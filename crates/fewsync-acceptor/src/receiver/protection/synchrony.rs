@@ -15,7 +15,9 @@ select current_setting('synchronous_standby_names'), current_setting('synchronou
   (select coalesce(json_agg(sender), '[]') from
     (select pid, application_name, state, sync_state from pg_stat_replication) sender),
   (select count(*) from pg_db_role_setting, unnest(setconfig) setting
-    where setting ~* '^synchronous_commit=(local|off|false|no|0)$')";
+    where setting ~* '^synchronous_commit=(local|off|false|no|0)$'),
+  (select source in ('default', 'configuration file', 'command line') from pg_settings
+    where name = 'synchronous_commit')";
 
 #[derive(Debug, Deserialize)]
 struct Sender {
@@ -60,12 +62,14 @@ impl PrimaryView {
         let senders = senders.map_err(|cause| {
             Error::Protocol(format!("the list of standbys is malformed: {cause}"))
         })?;
-        Ok(Self {
-            names: row.get(0)?,
-            level: row.get(1)?,
-            senders: Ok(senders),
-            exceptions: row.get(3)?,
-        })
+        let mut level = row.get(1)?;
+        // This role or database has a level of its own, which a replication connection does not get.
+        if row.get::<String>(4)? != "t" {
+            let mut primary = Primary(host.connect(stopper)?);
+            level = primary.show("synchronous_commit")?;
+            primary.0.say_goodbye();
+        }
+        Ok(Self { names: row.get(0)?, level, senders: Ok(senders), exceptions: row.get(3)? })
     }
 
     /// Whether the server will not have an ordinary connection of this role.
@@ -109,10 +113,11 @@ impl PrimaryView {
             )),
         }
         if self.exceptions > 0 {
-            found.notes.push(format!(
-                "{} roles or databases set synchronous_commit to local or off, and their commits do not wait",
-                self.exceptions
-            ));
+            found.add(
+                ProblemKind::NotSynchronous,
+                "a role or a database sets synchronous_commit to local or off, so its commits do not wait",
+                "reset it, as psql's \\drds shows it; a session that can afford a loss may set it for itself",
+            );
         }
     }
 
@@ -170,7 +175,8 @@ impl PrimaryView {
                 names.count,
                 listed - names.count + 1
             ));
-        } else if self.level == "remote_apply" && !stream.reports_apply {
+        }
+        if self.level == "remote_apply" && !stream.reports_apply {
             let cause = "commits hang: synchronous_commit is remote_apply, and this receiver applies nothing";
             found.add(ProblemKind::CommitsHang, cause, "give it --report-apply");
         }

@@ -36,14 +36,16 @@ impl Course {
         if server.is_standby {
             return Ok(if goes_back { Self::Refused } else { Self::Standby });
         }
-        let loses_commits = files.first_commit_off(&server.lineage)?.is_some();
+        // WAL that cannot be read may hold commits, and must not hold up a failover.
+        let loses_commits = !matches!(files.first_commit_off(&server.lineage), Ok(None));
         if !goes_back {
             return Ok(if loses_commits { Self::Forks } else { Self::Continues });
         }
         // After a sound failover the old primary must find no standby, or there would be two.
         let left = files.abandoned(&catalog.lineage)?;
-        let was_mistake =
-            left.iter().any(|left| server.lineage.leaves_at(left.timeline) >= left.first.end);
+        let was_mistake = left.iter().any(|left| {
+            !left.is_deliberate && server.lineage.leaves_at(left.timeline) >= left.first.end
+        });
         let is_given_up = files.given_up()?.contains_key(&catalog.lineage.timeline);
         Ok(if !loses_commits && (was_mistake || is_given_up) {
             Self::Returns

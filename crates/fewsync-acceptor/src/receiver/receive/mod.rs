@@ -84,6 +84,12 @@ impl Receiver {
         options.retention.from_file = options.retention.from_file.as_deref().map(crate::absolute);
         options.retention.for_backups = options.backup_retention.has_rule();
         options.check()?;
+        if dir.join("PG_VERSION").exists() {
+            let dir = dir.display();
+            return Err(Error::Settings(format!(
+                "{dir}: this is a data directory of PostgreSQL's; give the receiver its own"
+            )));
+        }
         let (dialer, gate) = (
             options.primary.resolve()?,
             options.listen.clone().map(ListenOptions::bind).transpose()?,

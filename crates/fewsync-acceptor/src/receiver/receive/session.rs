@@ -122,6 +122,22 @@ impl Session<'_> {
         }
         catalog.layout().check_known()?;
         let (timeline, own) = (server.identity.timeline, catalog.lineage.timeline);
+        let is_held = |timeline: &Tli| {
+            catalog.lineage.includes(*timeline) || catalog.end_of(*timeline).is_some()
+        };
+        let shared = server.lineage.timelines().rfind(is_held).unwrap_or(Tli::FIRST);
+        if !is_held(&shared)
+            || !server.lineage.agrees_with(&catalog.lineage)
+            || !server.lineage.agrees_with(&files.lineage_of(shared)?)
+        {
+            let cause = "the server has another history for a timeline that is stored here; use a new directory";
+            // One that is recovering may yet take another number.
+            return Err(if server.is_standby {
+                Error::Network(cause.into())
+            } else {
+                Error::Refused(cause.into())
+            });
+        }
         if goes_back(catalog, server) && Course::of(files, server)? != Course::Returns {
             let remedy = match server.is_standby {
                 true => "the server is recovering".into(),
@@ -133,16 +149,6 @@ impl Session<'_> {
                 "the server is on timeline {timeline}, and this WAL is already on {own}; {remedy}"
             )));
         }
-        let is_held = |timeline: &Tli| {
-            catalog.lineage.includes(*timeline) || catalog.end_of(*timeline).is_some()
-        };
-        let shared = server.lineage.timelines().rfind(is_held).unwrap_or(Tli::FIRST);
-        if !is_held(&shared)
-            || !server.lineage.agrees_with(&catalog.lineage)
-            || !server.lineage.agrees_with(&files.lineage_of(shared)?)
-        {
-            return Err(Error::Refused("the server has another history for a timeline that is stored here; use a new directory".into()));
-        }
         let stored =
             if timeline == own { self.wal_dir.received() } else { catalog.end_of(timeline) };
         match (server.identity.end, stored) {
@@ -151,7 +157,7 @@ impl Session<'_> {
                 Error::Network(format!("{dialer} is recovering, and has yet to reach {stored}")),
             ),
             (end, Some(stored)) if end < stored => Err(Error::Refused(format!(
-                "the server has lost WAL: its own ends at {end}, and that stored here at {stored}"
+                "the server has lost WAL: its own ends at {end}, and that stored here at {stored}; `fewsync wal recover` has those commits. To give them up, use a new directory"
             ))),
             _ => Ok(shared),
         }

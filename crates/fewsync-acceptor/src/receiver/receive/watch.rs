@@ -274,7 +274,14 @@ impl Watch {
             {
                 continue;
             }
-            found.add_other_primary(host, &server, &files.catalog);
+            if server.lineage == files.catalog.lineage {
+                let cause = format!(
+                    "commits may hang: {host} is the primary, and the receiver streams from a standby"
+                );
+                found.add(ProblemKind::CommitsHang, cause, "it is about to change over");
+            } else {
+                found.add_other_primary(host, &server, &files.catalog);
+            }
             let now = if stream.is_from_standby { Course::Standby } else { Course::Continues };
             match Course::of(&files, &server) {
                 Ok(course) if course > now => self.metrics.suggest_host(stream, host.to_string()),

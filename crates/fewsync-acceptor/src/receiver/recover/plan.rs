@@ -37,6 +37,8 @@ pub struct RecoveryPlan {
     pub(super) last_record: Lsn,
     /// The replay makes these, in the places that they had on the primary.
     pub(super) new_tablespaces: Vec<PathBuf>,
+    /// Whether settings such as `max_connections` change on the way.
+    pub(super) changes_settings: bool,
 }
 
 /// What a replay from one backup comes across.
@@ -45,6 +47,7 @@ struct Replay {
     last: Range<Lsn>,
     last_commit: Option<Commit>,
     new_tablespaces: Vec<PathBuf>,
+    changes_settings: bool,
     has_met_target: bool,
 }
 
@@ -65,6 +68,7 @@ impl Replay {
         };
         if !is_beyond {
             self.last_commit = Commit::of(&record).or(self.last_commit);
+            self.changes_settings |= record.meaning == Meaning::SettingsChange;
             if let Meaning::CreateTablespace(location) = record.meaning {
                 // One without a location lies in the data directory.
                 self.new_tablespaces.extend(Some(location).filter(|path| path.is_absolute()));
@@ -83,14 +87,8 @@ fn time_text(time: SystemTime) -> String {
 impl Recovery {
     /// The timeline to follow, and what there is to say of the commits on others.
     fn choose_timeline(&self, sources: &[WalFiles]) -> Result<(Lineage, Vec<String>)> {
-        // Of several receivers, one may have missed the last change of timeline.
-        let leads = |files: &&WalFiles| {
-            sources
-                .iter()
-                .all(|other| files.catalog.lineage.includes(other.catalog.lineage.timeline))
-        };
         let lineage = match self.timeline.map(Tli) {
-            None => sources.iter().find(leads).unwrap_or(&sources[0]).catalog.lineage.clone(),
+            None => WalFiles::newest(sources).catalog.lineage.clone(),
             Some(timeline) => {
                 let knows = |files: &&WalFiles| {
                     files.catalog.lineage.includes(timeline)
@@ -102,15 +100,21 @@ impl Recovery {
             }
         };
         let mut warnings = Vec::new();
-        for (at, files) in sources.iter().enumerate() {
-            // An upload has no more than its directory, and does not know what has been given up.
-            if sources[..at]
-                .iter()
-                .any(|earlier| earlier.catalog.is_of_same_directory(&files.catalog))
-            {
-                continue;
-            }
-            for left in files.abandoned(&lineage)? {
+        for files in WalFiles::distinct(sources) {
+            let abandoned = match files.abandoned(&lineage) {
+                Ok(abandoned) => abandoned,
+                Err(error) if self.timeline.is_some() => {
+                    warnings.push(format!("abandoned WAL cannot be read: {error}"));
+                    continue;
+                }
+                Err(error) => {
+                    return Err(Error::Refused(format!(
+                        "abandoned WAL may hold commits, and cannot be read: {error}; give --timeline {} to go on",
+                        lineage.timeline
+                    )));
+                }
+            };
+            for left in abandoned {
                 if self.timeline.is_none() && !left.is_deliberate {
                     return Err(Error::Refused(format!(
                         "{left}; give --timeline {} to recover them, or --timeline {} to leave them behind",
@@ -132,6 +136,17 @@ impl Recovery {
             RecoveryTarget::Time(time) => SystemTime::from(record.finished()) <= time,
             RecoveryTarget::Lsn(position) => record.end_lsn() <= position,
             RecoveryTarget::End | RecoveryTarget::Name(_) => true,
+        }
+    }
+
+    /// How far to read the WAL of a timeline that ends at `end`.
+    fn limit(&self, timeline: Tli, end: Lsn) -> Result<Lsn> {
+        match self.target {
+            RecoveryTarget::Lsn(position) if position > end => Err(Error::Refused(format!(
+                "the WAL of timeline {timeline} ends at {end}, before {position}"
+            ))),
+            RecoveryTarget::Lsn(position) => Ok(position),
+            _ => Ok(end),
         }
     }
 
@@ -194,22 +209,16 @@ impl RecoveryPlan {
     pub(super) fn make(recovery: Recovery) -> Result<Self> {
         let sources = recovery.sources.open()?;
         let (lineage, mut warnings) = recovery.choose_timeline(&sources)?;
-        let (path, mut backups) = (WalPath::new(&sources, &lineage), find_all(&sources)?);
+        let (path, mut unread) = (WalPath::new(&sources, &lineage), Vec::new());
+        let mut backups = find_all(&sources, &mut unread);
+        warnings.extend(unread.iter().map(|error| format!("a backup is passed over: {error}")));
         if let Some(name) = &recovery.backup {
             backups.retain(|(record, _)| record.name == *name);
-            backups.first().ok_or_else(|| no_such_backup(name))?;
+            backups.first().ok_or_else(|| unread.pop().unwrap_or(no_such_backup(name)))?;
         }
         backups.retain(|(record, _)| record.is_on(&path));
         let (timeline, end) = (lineage.timeline, path.end());
-        let mut limit = match recovery.target {
-            RecoveryTarget::Lsn(position) if position > end => {
-                return Err(Error::Refused(format!(
-                    "the WAL of timeline {timeline} ends at {end}, before {position}"
-                )));
-            }
-            RecoveryTarget::Lsn(position) => position,
-            _ => end,
-        };
+        let mut limit = recovery.limit(timeline, end)?;
         for (record, stores) in
             backups.iter().rev().filter(|(record, _)| recovery.may_begin_with(record))
         {
@@ -222,6 +231,10 @@ impl RecoveryPlan {
                 // What follows this backup has been searched.
                 limit = limit.min(record.end_lsn());
                 continue;
+            }
+            WalFiles::check_histories(&sources, &lineage, record.start_lsn())?;
+            if let Some((newest, _)) = backups.last().filter(|_| !replay.has_met_target) {
+                recovery.sources.check_covers(&newest.standby_names)?;
             }
             if let (RecoveryTarget::Time(time), false) = (&recovery.target, replay.has_met_target) {
                 warnings.push(format!(
@@ -240,10 +253,12 @@ impl RecoveryPlan {
                 layout: sources[0].catalog.layout(),
                 last_record: replay.last.start,
                 new_tablespaces: replay.new_tablespaces,
+                changes_settings: replay.changes_settings,
                 lineage,
                 recovery,
             });
         }
-        Err(recovery.unreachable(backups.first().map(|(record, _)| record), timeline))
+        let oldest = backups.first().map(|(record, _)| record);
+        Err(unread.pop().unwrap_or_else(|| recovery.unreachable(oldest, timeline)))
     }
 }

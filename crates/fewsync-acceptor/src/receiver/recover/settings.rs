@@ -36,7 +36,9 @@ impl RecoveryPlan {
             ("recovery_target_action", action),
             ("recovery_min_apply_delay", "0"),
         ];
-        settings.map(|(name, value)| line(name, value)).concat()
+        // A server that takes queries pauses for good where the WAL outgrows its own settings.
+        let queries = self.changes_settings.then(|| line("hot_standby", "off"));
+        settings.map(|(name, value)| line(name, value)).concat() + &queries.unwrap_or_default()
     }
 }
 

@@ -174,10 +174,10 @@ fn start_writeback(_: &File, _: Range<u64>) {}
 
 impl Drop for Destination {
     fn drop(&mut self) {
-        let made = self.claimed.iter().rev().filter(|(_, was_there)| !was_there);
+        let mut made = self.claimed.iter().rev().filter(|(_, was_there)| !was_there);
         let remove =
             |(dir, _): &(PathBuf, bool)| fs::remove_dir(dir).map_err(io_error("remove", dir));
-        if let Err(error) = self.empty().and_then(|()| made.map(remove).collect::<Result<()>>()) {
+        if let Err(error) = self.empty().and_then(|()| made.try_for_each(remove)) {
             tracing::warn!(%error, "the files of an unfinished recovery were left behind");
         }
     }
@@ -188,7 +188,7 @@ impl RecoveryPlan {
     /// then promoted. It is durable when this returns, and after a failure it is empty again.
     ///
     /// `restore_command` must give the plan's sources to [`Restore::fetch`](crate::Restore::fetch),
-    /// and `end_command` should call [`end_recovery`](crate::end_recovery).
+    /// with [`until`](crate::Restore::until) the plan's end if it has a target. `end_command` should call [`end_recovery`](crate::end_recovery).
     pub fn prepare(
         &self,
         data_dir: impl AsRef<Path>,
@@ -295,7 +295,7 @@ impl RecoveryPlan {
             let last_byte = self.layout.segment_end(segment).min(self.backup.end_lsn).back(1);
             let name = self.layout.name(self.lineage.timeline_at(last_byte), segment);
             let path = destination.data.join("pg_wal").join(&name);
-            if !self.recovery.sources.clone().on_event(|_| {}).fetch(&name, &path)? {
+            if !self.recovery.sources.clone().until(self.end_lsn).fetch(&name, &path)? {
                 return Err(Error::Refused(format!("{name} has been removed meanwhile")));
             }
             destination.set_mode(&path)?;

@@ -9,7 +9,7 @@ use crate::events::spawn;
 use crate::receiver::directory::{Availability, Catalog};
 use crate::receiver::other_archive::OtherArchive;
 use crate::wal::{Lineage, Tli};
-use crate::{Error, Result};
+use crate::{Error, Restore, Result};
 
 pub(super) struct Answer {
     pub(super) source: Source,
@@ -36,12 +36,13 @@ pub(super) struct Answers {
 }
 
 impl Answers {
-    pub(super) fn begin(sources: &[Source], name: &str, system_id: Option<u64>) -> Result<Self> {
+    pub(super) fn begin(restore: &Restore, name: &str, system_id: Option<u64>) -> Result<Self> {
         let (sender, incoming) = mpsc::channel();
-        for source in sources {
+        let until = restore.until;
+        for source in &restore.sources {
             let (source, name, sender) = (source.clone(), name.to_owned(), sender.clone());
             spawn("fewsync-ask", move || {
-                let asked = catch_panic("".as_ref(), "a source", || source.ask(&name));
+                let asked = catch_panic("".as_ref(), "a source", || source.ask(&name, until));
                 let answer = asked.map_err(Error::from).flatten();
                 // Nobody listens once the others have answered well enough.
                 let _ = sender.send((source, answer));

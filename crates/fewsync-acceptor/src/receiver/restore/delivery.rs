@@ -34,7 +34,7 @@ impl PgWal {
         Self(Place::new(&Volume::default(), dir.unwrap_or(Path::new("."))))
     }
 
-    fn has(&self, name: &str) -> Result<bool> {
+    pub(super) fn has(&self, name: &str) -> Result<bool> {
         let path = self.0.dir.join(name);
         match path.metadata() {
             Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(false),

@@ -92,18 +92,14 @@ pub(super) fn check(restore: &Restore, server: &RecoveringServer, pg_wal: &PgWal
         "latest" | "" => None,
         setting => Some(setting.parse().map_or(replayed.lineage.timeline, Tli)),
     };
-    // Of several receivers, one may have missed the last change of timeline.
-    let newest = sources.iter().find(|files| {
-        sources.iter().all(|other| files.catalog.lineage.includes(other.catalog.lineage.timeline))
-    });
-    let files = newest.unwrap_or(&sources[0]);
+    let files = WalFiles::newest(&sources);
     let wanted = match chosen {
         None => files.catalog.lineage.clone(),
         Some(timeline) if timeline == replayed.lineage.timeline => replayed.lineage.clone(),
         Some(timeline) => files.lineage_of(timeline)?,
     };
     check_path(restore, &sources, &replayed, &wanted)?;
-    check_abandoned(restore, files, &replayed, chosen.is_some())?;
+    check_abandoned(restore, &sources, &replayed, chosen.is_some())?;
     let Replayed { lineage, end, .. } = replayed;
     restore
         .events
@@ -151,22 +147,30 @@ fn check_path(
 /// Looks for commits on timelines that the receiver has left.
 fn check_abandoned(
     restore: &Restore,
-    files: &WalFiles,
+    sources: &[WalFiles],
     replayed: &Replayed,
     is_chosen: bool,
 ) -> Result<()> {
-    for left in files.abandoned(&replayed.lineage)? {
-        let path = WalPath::of(files, &replayed.lineage);
-        let fork = files.lineage_of(left.timeline)?.parts_from(&replayed.lineage);
-        // A timeline that nobody has committed on is a stray promotion's.
-        if !is_chosen && !left.is_deliberate && path.first_commit(fork)?.is_none() {
-            return Err(Error::Refused(format!(
-                "{left}, and timeline {own} has none of its own; restore the backup again with recovery_target_timeline = {}, or set it to {own} to give those commits up",
-                left.timeline,
-                own = replayed.lineage.timeline
-            )));
+    let path = WalPath::new(sources, &replayed.lineage);
+    for files in WalFiles::distinct(sources) {
+        let abandoned = files.abandoned(&replayed.lineage).unwrap_or_else(|error| {
+            restore.events.tell(format_args!(
+                "warning: abandoned WAL may hold commits, and cannot be read: {error}"
+            ));
+            Vec::new()
+        });
+        for left in abandoned {
+            let fork = files.lineage_of(left.timeline)?.parts_from(&replayed.lineage);
+            // A timeline that nobody has committed on is a stray promotion's.
+            if !is_chosen && !left.is_deliberate && path.first_commit(fork)?.is_none() {
+                return Err(Error::Refused(format!(
+                    "{left}, and timeline {own} has none of its own; restore the backup again with recovery_target_timeline = {}, or set it to {own} to give those commits up",
+                    left.timeline,
+                    own = replayed.lineage.timeline
+                )));
+            }
+            restore.events.tell(format_args!("warning: {left}; this recovery leaves them behind"));
         }
-        restore.events.tell(format_args!("warning: {left}; this recovery leaves them behind"));
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ mod ending;
 mod remote;
 mod server;
 mod source;
+mod standby;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -13,10 +14,11 @@ use std::sync::Arc;
 
 use super::directory::{Availability, WalFiles};
 use super::other_archive::OtherArchive;
+use super::protection::StandbyNames;
 use crate::error::quoted;
 use crate::events::Events;
 use crate::wal::Tli;
-use crate::{Archive, ConnectOptions, Error, Result};
+use crate::{Archive, ConnectOptions, Error, Lsn, Result};
 use answers::{Answer, Answers};
 use delivery::PgWal;
 use server::{Mode, RecoveringServer};
@@ -32,6 +34,7 @@ pub struct Restore {
     has_older_elsewhere: bool,
     stops_at_gap: bool,
     is_finished_only: bool,
+    until: Option<Lsn>,
     other_archive: Option<OtherArchive>,
     pub(crate) events: Events,
 }
@@ -90,6 +93,12 @@ impl Restore {
         Self { is_finished_only, ..self }
     }
 
+    /// Ends the WAL with the record that ends at `end`, for a recovery whose target that is.
+    /// PostgreSQL reads ahead, so a gap or damage beyond its target would otherwise stop it.
+    pub fn until(self, end: Lsn) -> Self {
+        Self { until: Some(end), ..self }
+    }
+
     /// Also draws on another tool's archive, where that has more of a file. In the shell `command`,
     /// `{file}` stands for the file's name and `{path}` for where to put it.
     pub fn other_archive(self, command: impl Into<String>) -> Self {
@@ -125,6 +134,22 @@ impl Restore {
             return Ok(receivers + 1 - any);
         };
         Err(Error::Settings(problem))
+    }
+
+    /// Fails if `synchronous_standby_names` called for more receivers, unless the caller has said
+    /// how many there were, or accepts a loss.
+    pub(crate) fn check_covers(&self, standby_names: &str) -> Result<()> {
+        let given = self.sources.iter().filter(|source| source.is_receiver()).count();
+        match StandbyNames::parse(standby_names).needed_for_recovery() {
+            Some(needed) if given < needed && self.quorum.is_none() && !self.accepts_loss => {
+                Err(Error::Refused(format!(
+                    "at the newest backup, synchronous_standby_names was {}, so only {needed} receivers together are sure to have every commit; \
+                 give the others too, or --accept-loss",
+                    quoted(standby_names)
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// What each source holds, receivers first. Enough of those must answer to have every commit.
@@ -173,7 +198,7 @@ impl Restore {
     ///
     /// If `target` lies in a data directory's `pg_wal`, the WAL must be that cluster's, and a
     /// recovery that is about to leave commits behind gets an error. A standby gets warnings in
-    /// place of most errors, since it asks again and would otherwise shut down.
+    /// place of most errors, since it asks again, but it cannot be promoted meanwhile.
     pub fn fetch(&self, name: &str, target: impl AsRef<Path>) -> Result<bool> {
         let (needed, target) = (self.needed()?, target.as_ref());
         if !(1..=64).contains(&name.len())
@@ -187,13 +212,14 @@ impl Restore {
         let server = RecoveringServer::beside(target)?;
         let request =
             Request { restore: self, name, target, server: &server, pg_wal: PgWal::of(target) };
-        match request.answer(needed) {
-            Err(Error::Refused(cause)) if server.mode == Mode::Standby => {
-                self.events.tell(format_args!(
-                    "warning: {cause}; the standby goes on, and a promotion now may lose commits"
-                ));
-                Ok(false)
+        match server.mode {
+            Mode::Standby => return standby::answer(&request, needed),
+            Mode::Promoting if Tli::of_history(name).is_some() => {
+                return standby::answer_promotion(&request, needed);
             }
+            _ => {}
+        }
+        match request.answer(needed) {
             Ok(false) if Tli::of_history(name) > Some(Tli::FIRST) && server.is_ending()? => {
                 ending::check(self, &server, &request.pg_wal).map(|()| false)
             }
@@ -217,8 +243,9 @@ impl Request<'_> {
     }
 
     fn answer(&self, needed: usize) -> Result<bool> {
-        let mut asked = Answers::begin(&self.restore.sources, self.name, self.server.system_id)?;
-        let mut other_archive = self.restore.other_archive.as_ref();
+        let mut asked = Answers::begin(self.restore, self.name, self.server.system_id)?;
+        let mut other_archive =
+            self.restore.other_archive.as_ref().filter(|_| self.restore.until.is_none());
         loop {
             asked.listen(needed)?;
             if asked.receivers < needed {
@@ -241,6 +268,11 @@ impl Request<'_> {
             else {
                 return Err(self.refused(&asked.failures));
             };
+            if self.server.mode == Mode::Standby
+                && let Some(is_given) = standby::answer_history(self, &best, &asked.answers)?
+            {
+                return Ok(is_given);
+            }
             if self.is_absent(&best, &asked)? {
                 return Ok(false);
             }
@@ -282,7 +314,7 @@ impl Request<'_> {
         if self.server.mode == Mode::Recovery {
             ending::note_end(&self.pg_wal, timeline, segment + held.held)?;
         }
-        if held.held == 0 || (restore.is_finished_only && self.server.mode == Mode::Other) {
+        if held.held == 0 || (restore.is_finished_only && !self.places_unfinished()) {
             return Ok(true);
         }
         // PostgreSQL would put our copy in the place of its own.
@@ -296,7 +328,7 @@ impl Request<'_> {
         match self.server.mode {
             Mode::Standby => true,
             Mode::Recovery => self.restore.is_finished_only || self.restore.has_older_elsewhere,
-            Mode::Other => false,
+            Mode::Promoting | Mode::Other => false,
         }
     }
 
@@ -304,9 +336,11 @@ impl Request<'_> {
         let segment = held.cluster.layout.parse_name(self.name).filter(|_| held.held < held.size);
         if let Some((timeline, segment)) = segment {
             let end = segment + held.held;
-            self.restore
-                .events
-                .tell(format_args!("the stored WAL of timeline {timeline} ends at {end}"));
+            if self.restore.until.is_none() {
+                self.restore
+                    .events
+                    .tell(format_args!("the stored WAL of timeline {timeline} ends at {end}"));
+            }
             if self.places_unfinished() {
                 return draft.install(self.name).map(|()| false);
             }

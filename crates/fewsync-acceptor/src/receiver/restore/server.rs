@@ -5,9 +5,13 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use fewsync_disk::Volume;
+
 use crate::error::io_error;
+use crate::store::Place;
 use crate::{Error, Result};
 
+const STANDBY_SIGNAL: &str = "standby.signal";
 const CONTROL: &str = "global/pg_control";
 
 /// The server's command line, which it writes as it starts.
@@ -27,6 +31,8 @@ pub(super) enum Mode {
     Recovery,
     /// It asks again until it is promoted.
     Standby,
+    /// It has removed its signal file, and asks only for its old timeline's history.
+    Promoting,
     /// `pg_rewind`, or a person.
     Other,
 }
@@ -55,14 +61,21 @@ impl RecoveringServer {
         let read = fs::File::open(&control).and_then(|mut file| file.read_exact(&mut id));
         server.system_id = unless_missing(read, &control)?.map(|()| u64::from_le_bytes(id));
         // PostgreSQL too lets the first of these win.
-        for (signal, mode) in
-            [("standby.signal", Mode::Standby), ("recovery.signal", Mode::Recovery)]
-        {
-            if server.modified(signal)?.is_some() && server.modified("postmaster.pid")?.is_some() {
-                return Ok(Self { mode, ..server });
-            }
-        }
+        server.mode = if server.modified("postmaster.pid")?.is_none() {
+            Mode::Other
+        } else if server.modified(STANDBY_SIGNAL)?.is_some() {
+            Mode::Standby
+        } else if server.modified("recovery.signal")?.is_some() {
+            Mode::Recovery
+        } else {
+            Mode::Promoting
+        };
         Ok(server)
+    }
+
+    /// Makes it a standby again at its next start.
+    pub(super) fn restore_standby_signal(&self) -> Result<()> {
+        Place::new(&Volume::default(), &self.data).put_file(STANDBY_SIGNAL, |_| Ok(()))
     }
 
     fn modified(&self, name: &str) -> Result<Option<std::time::SystemTime>> {
@@ -75,12 +88,13 @@ impl RecoveringServer {
         Ok(String::from_utf8_lossy(&fs::read(&path).map_err(io_error("read", &path))?).into())
     }
 
-    /// A recovery asks for histories before its replay, and then only after it, to choose a new
-    /// timeline. In between it writes its control file, and as a rule changes its status.
+    /// A recovery asks for histories before its replay, and then only after it, to choose a new timeline.
     pub(super) fn is_ending(&self) -> Result<bool> {
-        if self.mode != Mode::Recovery {
-            return Ok(false);
-        }
+        Ok(self.mode == Mode::Recovery && self.has_begun_replay()?)
+    }
+
+    /// It writes its control file as it begins, and as a rule changes its status soon after.
+    pub(super) fn has_begun_replay(&self) -> Result<bool> {
         let status =
             self.read("postmaster.pid")?.lines().nth(7).unwrap_or_default().trim().to_owned();
         let has_written = matches!((self.modified(CONTROL)?, self.modified(OPTIONS)?), (Some(control), Some(began)) if control > began);

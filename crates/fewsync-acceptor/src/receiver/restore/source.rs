@@ -14,7 +14,7 @@ use crate::net::Client;
 use crate::receiver::directory::{Catalog, WalFiles};
 use crate::receiver::other_archive::{Fetched, OtherArchive};
 use crate::store::copy::{Sink, copy_segment};
-use crate::{Archive, ConnectOptions, Error, Result};
+use crate::{Archive, ConnectOptions, Error, Lsn, Result};
 
 #[derive(Clone, Debug)]
 pub(super) enum Source {
@@ -83,14 +83,22 @@ impl Source {
         }
     }
 
-    pub(super) fn ask(&self, name: &str) -> Result<Answer> {
-        let (availability, catalog, opened) = if let Self::Receiver(remote) = self {
+    pub(super) fn ask(&self, name: &str, until: Option<Lsn>) -> Result<Answer> {
+        let (availability, catalog, opened) = if let (Self::Receiver(remote), None) = (self, until)
+        {
             let mut client = remote.connect()?;
             let availability = RemoteReceiver::availability(&mut client, name)?;
             (availability, remote.catalog(&mut client)?, Opened::Client(client.into()))
         } else {
-            let files = self.open_for(Some(name))?;
-            (files.availability(name)?, Some(files.catalog.clone()), Opened::Files(files.into()))
+            let mut files = self.open_for(Some(name))?;
+            files.clip(until.unwrap_or(Lsn::MAX));
+            let mut availability = files.availability(name)?;
+            if let (Some(end), Some((_, segment))) =
+                (until, files.catalog.layout().parse_name(name))
+            {
+                availability.known = availability.known.min(end - segment);
+            }
+            (availability, Some(files.catalog.clone()), Opened::Files(files.into()))
         };
         Ok(Answer { source: self.clone(), availability, opened, catalog })
     }
