@@ -31,6 +31,15 @@ pub(super) fn spawn<'scope, T: Send + 'scope>(
     builder.spawn_scoped(scope, work).map_err(io_error("start a thread", "".as_ref()))
 }
 
+/// The server stalls whenever the thread that reads its socket waits for a core, and a receiver's
+/// commits would too. On Linux a thread has a priority of its own.
+fn yield_to_others() {
+    #[cfg(target_os = "linux")]
+    if let Err(error) = rustix::process::nice(10) {
+        tracing::debug!(%error, "compression keeps its priority");
+    }
+}
+
 /// Passes on what is read from `input`, and has it compressed and stored meanwhile.
 pub(super) struct Tee<'a> {
     input: &'a mut dyn Read,
@@ -87,6 +96,7 @@ pub(super) fn store<T>(
         let next = || queue.lock().recv();
         for _ in 0..threads {
             spawn(scope, move || {
+                yield_to_others();
                 while let Ok((chunk, done)) = next() {
                     // Nobody listens after a failure to store.
                     let _ = done.send(compression.compress(chunk));
