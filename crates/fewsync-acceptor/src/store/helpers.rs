@@ -21,13 +21,20 @@ impl Helper {
     pub(super) fn has_work(self, state: &State) -> bool {
         state.failure.is_none()
             && match self {
-                Self::Writer => state.pending.is_stream(),
+                Self::Writer => state.wants_write || state.pending.is_stream(),
                 Self::Syncer => state.wants_flush || state.wants_spares || !state.full.is_empty(),
             }
     }
 }
 
 impl Shared {
+    /// Has what is pending written while more comes in, if that is at least `bytes`.
+    pub(crate) fn write_ahead(self: &Arc<Self>, bytes: u64) -> Result<()> {
+        let mut state = self.state.lock();
+        state.wants_write |= state.pending.bytes() >= bytes;
+        self.delegate(Helper::Writer, &mut state)
+    }
+
     /// Asks for a flush, and does not wait for it.
     pub(crate) fn flush_soon(self: &Arc<Self>) -> Result<()> {
         let mut state = self.state.lock();
@@ -83,7 +90,8 @@ impl Shared {
 
     fn step(self: &Arc<Self>, helper: Helper) -> Result<()> {
         if let Helper::Writer = helper {
-            return self.write_out(false).map(drop);
+            let all = std::mem::take(&mut self.state.lock().wants_write);
+            return self.write_out(all).map(drop);
         }
         let mut state = self.state.lock();
         let wanted =

@@ -108,6 +108,11 @@ impl Store {
         self.parser.at()
     }
 
+    /// The store has added the padding of the last record itself, so a new stream need not send that.
+    pub(crate) fn skip_padding(&mut self) {
+        self.parser.skip_padding();
+    }
+
     pub(crate) fn last_commit(&self) -> Lsn {
         self.parser.last_commit()
     }

@@ -56,6 +56,7 @@ pub(super) struct State {
     pub(super) full: VecDeque<Full>,
     /// The best one last.
     pub(super) spares: Vec<Spare>,
+    pub(super) wants_write: bool,
     pub(super) wants_flush: bool,
     pub(super) wants_spares: bool,
     /// What was written since the store last rested, and when.
@@ -78,6 +79,7 @@ impl State {
             segment_ends: VecDeque::new(),
             full: VecDeque::new(),
             spares: Vec::new(),
+            wants_write: false,
             wants_flush: false,
             wants_spares: false,
             busy_bytes: 0,

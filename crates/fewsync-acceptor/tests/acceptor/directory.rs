@@ -260,3 +260,17 @@ fn a_compressed_segment_outlasts_its_plain_name_coming_back_on_other_bytes() {
         wal_dir.recover().unwrap();
     }
 }
+
+#[test]
+fn a_stream_that_broke_off_in_a_switchs_padding_goes_on_with_the_next_segment() {
+    let (volume, mut wal) = (Volume::new(SimDisk::new(1)), Wal::new(START));
+    let mut wal_dir = WalDir::lock(&volume, Path::new(DIR), false).unwrap();
+    let cluster = Cluster { system_id: 7, layout: layout() };
+    wal_dir.begin(cluster, Lineage::parse(Tli(1), b"").unwrap(), START).unwrap();
+    let (next, end) = (wal.add(Records::switch), wal.message(1, 100));
+    wal_dir.append(&wal.bytes[..5000]).unwrap();
+    wal_dir.skip_padding();
+    assert_eq!(wal_dir.received(), Some(next));
+    wal_dir.append(wal.between(next, end)).unwrap();
+    assert_eq!(wal_dir.flush().unwrap(), end);
+}

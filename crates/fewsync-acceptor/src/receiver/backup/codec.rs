@@ -60,6 +60,11 @@ impl FromStr for BackupCompression {
 }
 
 impl BackupCompression {
+    /// What one thread compresses at a time. Only zstd gains from more than fits in a core's cache.
+    pub(super) fn frame_bytes(self) -> usize {
+        if self.codec == Codec::Zstd { 1 << 20 } else { 256 << 10 }
+    }
+
     pub(super) fn compress(self, plain: Vec<u8>) -> io::Result<Vec<u8>> {
         use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
         match self.codec {

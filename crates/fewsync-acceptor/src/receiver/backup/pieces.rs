@@ -13,12 +13,15 @@ use crate::error::io_error;
 use crate::store::Place;
 use crate::{Error, Result};
 
-/// What one thread compresses at a time.
+/// What is read ahead at a time.
 const CHUNK_BYTES: usize = 1 << 20;
 const MOST_THREADS: usize = 4;
 
-/// Each is synced and uploaded alone. A larger one would hold up the commits on the same disk.
-const PIECE_BYTES: u64 = 64 << 20;
+/// Each is synced and uploaded alone. A small one holds up the commits on the same disk less, and
+/// a large backup should not take very many.
+fn piece_bytes(number: usize) -> u64 {
+    (16 + number as u64).min(128) << 20
+}
 
 type Chunk = io::Result<Vec<u8>>;
 
@@ -44,6 +47,7 @@ fn yield_to_others() {
 pub(super) struct Tee<'a> {
     input: &'a mut dyn Read,
     chunk: Vec<u8>,
+    chunk_bytes: usize,
     pub(super) bytes: u64,
     work: mpsc::Sender<(Vec<u8>, SyncSender<Chunk>)>,
     /// Where each chunk will appear, in their order. Its bound is what limits the memory.
@@ -52,7 +56,7 @@ pub(super) struct Tee<'a> {
 
 impl Tee<'_> {
     fn submit(&mut self) -> io::Result<()> {
-        let chunk = std::mem::replace(&mut self.chunk, Vec::with_capacity(CHUNK_BYTES));
+        let chunk = std::mem::replace(&mut self.chunk, Vec::with_capacity(self.chunk_bytes));
         let (done, compressed) = mpsc::sync_channel(1);
         // Only the thread that stores can have ended, and its error is the one that is reported.
         let is_sent = self.order.send(compressed).is_ok() && self.work.send((chunk, done)).is_ok();
@@ -68,11 +72,11 @@ impl Tee<'_> {
 
 impl Read for Tee<'_> {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
-        let room = buf.len().min(CHUNK_BYTES - self.chunk.len());
+        let room = buf.len().min(self.chunk_bytes - self.chunk.len());
         let count = self.input.read(&mut buf[..room])?;
         self.chunk.extend_from_slice(&buf[..count]);
         self.bytes += count as u64;
-        if self.chunk.len() == CHUNK_BYTES {
+        if self.chunk.len() == self.chunk_bytes {
             self.submit()?;
         }
         Ok(count)
@@ -92,7 +96,14 @@ pub(super) fn store<T>(
     let (order, in_order) = mpsc::sync_channel(12);
     let queue = Mutex::new(queue);
     thread::scope(|scope| {
-        let mut tee = Tee { input, chunk: Vec::new(), bytes: 0, work, order };
+        let mut tee = Tee {
+            input,
+            chunk: Vec::new(),
+            chunk_bytes: compression.frame_bytes(),
+            bytes: 0,
+            work,
+            order,
+        };
         let next = || queue.lock().recv();
         for _ in 0..threads {
             spawn(scope, move || {
@@ -106,34 +117,49 @@ pub(super) fn store<T>(
         let storing = spawn(scope, move || store_in_order(place, name, in_order))?;
         let inspected = inspect(&mut tee);
         drop(tee);
-        let pieces = storing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let pieces = join(storing)?;
         Ok((inspected?, pieces))
     })
 }
 
+/// Each piece has a thread of its own, so that the next is written while it is synced.
 fn store_in_order(
     place: &Place,
     name: impl Fn(usize) -> String,
     in_order: Receiver<Receiver<Chunk>>,
 ) -> Result<Vec<Piece>> {
     let (mut chunks, mut pieces) = (in_order.into_iter().peekable(), Vec::new());
-    while chunks.peek().is_some() {
-        let (mut bytes, mut crc) = (0, crc32c());
-        place.put_file(&name(pieces.len()), |write| {
-            while bytes < PIECE_BYTES
+    thread::scope(|scope| {
+        let mut syncing = None;
+        while chunks.peek().is_some() {
+            let (name, (sender, own)) = (name(pieces.len()), mpsc::sync_channel::<Vec<u8>>(1));
+            let writing = spawn(scope, move || {
+                place.put_file(&name, |write| own.iter().try_for_each(|chunk| write(&chunk)))
+            })?;
+            let (mut bytes, mut crc) = (0, crc32c());
+            while bytes < piece_bytes(pieces.len())
                 && let Some(compressed) = chunks.next()
             {
                 let chunk = compressed.recv().map_err(io::Error::other).flatten();
                 let chunk = chunk.map_err(io_error("compress", &place.dir))?;
                 crc.update(&chunk);
-                write(&chunk)?;
                 bytes += chunk.len() as u64;
+                if sender.send(chunk).is_err() {
+                    join(writing)?;
+                    unreachable!("a piece's thread takes every chunk unless it fails");
+                }
             }
-            Ok::<_, Error>(())
-        })?;
-        pieces.push(Piece { bytes, crc32c: crc.finalize() as u32 });
-    }
+            drop(sender);
+            pieces.push(Piece { bytes, crc32c: crc.finalize() as u32 });
+            syncing.replace(writing).map(join).transpose()?;
+        }
+        Ok::<_, Error>(syncing.map_or(Ok(()), join)?)
+    })?;
     Ok(pieces)
+}
+
+fn join<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// Reads what another thread has read ahead.

@@ -258,6 +258,13 @@ impl WalDir {
         self.store.as_ref().map(Store::received)
     }
 
+    /// Goes on after a switch that was cut off in its padding. The server may have removed that segment.
+    pub fn skip_padding(&mut self) {
+        if let Some(store) = &mut self.store {
+            store.skip_padding();
+        }
+    }
+
     pub(crate) fn last_commit(&self) -> Lsn {
         self.store.as_ref().map_or(Lsn::ZERO, Store::last_commit)
     }
@@ -266,6 +273,10 @@ impl WalDir {
     pub fn append(&mut self, wal: &[u8]) -> Result<()> {
         self.store()?;
         self.store.iter_mut().try_for_each(|store| store.append(wal).map(drop))
+    }
+
+    pub(crate) fn write_ahead(&self, bytes: u64) -> Result<()> {
+        Ok(self.store()?.shared().write_ahead(bytes)?)
     }
 
     pub(crate) fn flush_soon(&self) -> Result<()> {

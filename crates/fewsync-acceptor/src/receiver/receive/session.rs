@@ -42,6 +42,7 @@ impl Session<'_> {
         }
         loop {
             let server = self.primary.describe()?;
+            self.wal_dir.skip_padding();
             let ending = match self.wal_dir.shared().catalog() {
                 None => self.begin_afresh(&server)?,
                 Some(catalog) => self.go_on(&server, &self.wal_dir.shared().files_of(catalog))?,

@@ -23,6 +23,10 @@ const EXPECTED_WAIT: Duration = Duration::from_millis(100);
 const FAR_BEHIND_BYTES: u64 = 16 << 20;
 const CATCH_UP_DELAY: Duration = Duration::from_secs(1);
 
+/// With more than this still to come, the store writes on another thread anyway.
+const LARGE_REST_BYTES: std::ops::Range<u64> = 128 << 10..2 << 20;
+const WRITE_AHEAD_BYTES: u64 = 512 << 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Ending {
     /// The receiver has stopped, or reached its end.
@@ -163,6 +167,10 @@ impl Session<'_> {
                 (progress.received, progress.server_end) = (end, server_end);
                 progress.has_caught_up |= progress.received >= progress.server_end;
                 progress.is_flushed = false;
+                // The rest of a large commit is on its way, and need not wait for this part's write.
+                if LARGE_REST_BYTES.contains(&(server_end - end)) {
+                    self.wal_dir.write_ahead(WRITE_AHEAD_BYTES)?;
+                }
                 progress.pace.received(wal.len());
             }
             (COPY_DATA, body @ [b'k', ..]) if body.len() >= 18 => {
