@@ -86,8 +86,8 @@ fn every_page_with_examples_has_a_test() {
         "evidence",
         "log",
         "mariadb",
-        "postgres",
         "postgres-runbooks",
+        "postgres",
     ];
     assert_eq!(pages, tried.map(|page| format!("{page}.md")));
 }

@@ -1,6 +1,7 @@
 //! `BASE_BACKUP`, as PostgreSQL has spoken it since version 15.
 
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
@@ -85,6 +86,12 @@ impl BackupOptions {
 
     pub(crate) fn take_from(&self, dialer: &Dialer, dir: &Path) -> Result<Backup> {
         self.check()?;
+        if dir.metadata().is_ok_and(|dir| dir.uid() != rustix::process::geteuid().as_raw()) {
+            return Err(Error::Refused(format!(
+                "{}: it is another user's, whose receiver could not read this user's backup; take it as that user",
+                dir.display()
+            )));
+        }
         let client = dialer.for_purpose("backup").connect_to_primary(Some(&self.stopper))?;
         let mut primary = Primary(client);
         if primary.major_version() < Some(OLDEST_MAJOR) {

@@ -278,7 +278,9 @@ impl Session<'_> {
         if silence >= timeout && progress.has_asked {
             return Err(Wire::silence(timeout));
         }
-        let asks = silence >= timeout / 2 && !std::mem::replace(&mut progress.has_asked, true);
+        // With no WAL to send, the server says where its WAL ends only when it is asked.
+        let wants_answer = silence >= timeout / 2 || !progress.has_caught_up;
+        let asks = wants_answer && !std::mem::replace(&mut progress.has_asked, true);
         let is_due = progress.began.elapsed() < EAGER_TIME
             || (!interval.is_zero() && progress.last_report.elapsed() >= interval);
         if self.wal_dir.received().is_some() {
