@@ -59,7 +59,7 @@ mod tools;
 pub use api::{Cursor, Database, Entry, Snapshot, Transaction, Tree, TreeMut, Unsynced, ValueRef};
 #[doc(hidden)]
 pub use api::{Filler, PrefixRule, TreeFilter, TreeToFill, TreeToken};
-pub use catalog::{Column, ColumnType, Index, Schema, Timestamp, Value};
+pub use catalog::{Column, ColumnType, Date, Decimal, Index, Schema, Timestamp, Value};
 pub use commit::Savepoint;
 pub use error::{Error, ErrorKind, Result};
 pub use fewsync_disk::{Archive, ArchivedFile, FlushMethod, FlushSettings, IoCounts, UnknownName};
@@ -77,6 +77,7 @@ const FORMAT_VERSION: u32 = 1;
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/library.md")]
+#[doc = include_str!("../../../docs/types.md")]
 #[doc = include_str!("../../../docs/transactions.md")]
 #[doc = include_str!("../../../docs/backup.md")]
 #[doc = include_str!("../../../docs/feed.md")]

@@ -26,6 +26,12 @@ pub const MAX_INDEXES: usize = 256;
 /// The most columns in a primary key or an index.
 pub const MAX_KEY_COLUMNS: usize = 64;
 
+/// The most digits in a [`Decimal`](crate::Decimal), not counting zeros that lead its whole part.
+pub const MAX_DECIMAL_DIGITS: usize = 38;
+
+/// The most levels of arrays and objects in a JSON value.
+pub const MAX_JSON_DEPTH: usize = 100;
+
 /// The most that [`Options::feed_bytes`](crate::Options::feed_bytes) can keep.
 pub const MAX_FEED_BYTES: u64 = 256 << 30;
 

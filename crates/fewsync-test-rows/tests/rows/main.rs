@@ -2,6 +2,8 @@
 
 mod byte_lists;
 mod errors;
+mod json;
+mod orders;
 mod round_trip;
 mod shapes;
 mod uuid_keys;

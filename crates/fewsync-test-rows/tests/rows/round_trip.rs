@@ -6,14 +6,16 @@ use std::net::Ipv4Addr;
 use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
-use fewsync::ColumnType::{self, Boolean, Bytes, Float, Integer, Text, Timestamp};
-use fewsync::{Index, Result, Row, Scan, Schema, TableMut};
+use fewsync::ColumnType::{
+    self, Boolean, Bytes, Date, Decimal, Float, Integer, Json, Text, Timestamp, Unsigned,
+};
+use fewsync::{Index, Result, Row, Scan, Schema, TableMut, Value};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::{assert_blames, rows, with_table};
+use crate::{assert_blames, rows, stored, with_table};
 
 const VALUES_PER_FORM: usize = 12;
 
@@ -52,20 +54,17 @@ enum Tagged<T> {
     With { v: T },
 }
 
-/// `fits` are the types of column that take every value of `make`. The others must take none.
+/// `fits` are the types of column that take every value of `make`. The others must take none,
+/// except JSON, which takes any that serde can write.
 fn check<T: Form>(fits: &[ColumnType], make: impl Fn(&mut Rng) -> T) {
-    for &kind in ColumnType::ALL {
+    check_json(&make);
+    for &kind in ColumnType::ALL.iter().filter(|kind| **kind != Json) {
         let schema = Schema::new().column("v", kind).nullable("tag", Text).key(["v"]);
         let mut rng = Rng::with_seed(7);
         with_table(schema.index(Index::new("by_v", ["v"])), |table| {
             for _ in 0..VALUES_PER_FORM {
                 let (v, fits) = (make(&mut rng), fits.contains(&kind));
-                check_row(table, fits, (v.clone(),));
-                check_row(table, fits, Plain { v: v.clone() });
-                check_row(table, fits, Aliased { v: Some(Newtype(v.clone())) });
-                check_row(table, fits, Flattened { inner: Plain { v: v.clone() } });
-                check_row(table, fits, Optional { inner: Some(Plain { v: v.clone() }) });
-                check_row(table, fits, Tagged::With { v: v.clone() });
+                check_shapes(table, fits, &v);
                 if fits {
                     check_key(table, &v);
                 } else {
@@ -74,7 +73,38 @@ fn check<T: Form>(fits: &[ColumnType], make: impl Fn(&mut Rng) -> T) {
                 }
             }
         });
+        if fits.contains(&kind) {
+            check_default(kind, &make(&mut rng));
+        }
     }
+}
+
+fn check_json<T: Form>(make: impl Fn(&mut Rng) -> T) {
+    let mut rng = Rng::with_seed(7);
+    with_table(Schema::new().column("v", Json).nullable("tag", Text).key(["tag"]), |table| {
+        for v in (0..VALUES_PER_FORM).map(|_| make(&mut rng)) {
+            check_shapes(table, serde_json::to_string(&v).is_ok(), &v);
+        }
+    });
+    let v = make(&mut rng);
+    if serde_json::to_string(&v).is_ok() {
+        check_default(Json, &v);
+    }
+}
+
+fn check_shapes<T: Form>(table: &mut TableMut<'_>, fits: bool, v: &T) {
+    check_row(table, fits, (v.clone(),));
+    check_row(table, fits, Plain { v: v.clone() });
+    check_row(table, fits, Aliased { v: Some(Newtype(v.clone())) });
+    check_row(table, fits, Flattened { inner: Plain { v: v.clone() } });
+    check_row(table, fits, Optional { inner: Some(Plain { v: v.clone() }) });
+    check_row(table, fits, Tagged::With { v: v.clone() });
+}
+
+fn check_default<T: Form>(kind: ColumnType, v: &T) {
+    let default = Value::of_type(kind, v).unwrap();
+    let row = stored(Schema::new().column("id", Integer).defaulted("v", kind, default), (1,));
+    assert_eq!(&row.get::<T>("v").unwrap(), v, "{kind}");
 }
 
 fn check_row<R: Form>(table: &mut TableMut<'_>, fits: bool, row: R) {
@@ -134,16 +164,22 @@ fn bytes(rng: &mut Rng) -> Vec<u8> {
 }
 
 const ANY_TIME: &[ColumnType] = &[Text, Bytes, Timestamp];
+const ANY_DATE: &[ColumnType] = &[Text, Bytes, Timestamp, Date];
 
 #[test]
 fn numbers() {
-    check(&[Integer, Float], |rng| rng.i64(-1 << 53..1 << 53));
-    check(&[Integer, Float], |rng| rng.u16(..));
-    check(&[Float], |rng| f64::from(rng.i8(..)) / 2.0);
-    check(&[Float], Rng::f32);
+    check(&[Integer, Float, Decimal], |rng| rng.i64(-1 << 53..0));
+    check(&[Integer, Float, Decimal, Unsigned], |rng| rng.i64(0..1 << 53));
+    check(&[Integer, Float, Decimal, Unsigned], |rng| rng.u16(..));
+    check(&[Float, Decimal], |rng| f64::from(rng.i8(..)) / 2.0);
+    check(&[Float, Decimal], Rng::f32);
+    check(&[Float, Decimal], Rng::f64);
     check(&[Boolean], Rng::bool);
-    check(&[Text, Bytes], |rng| rust_decimal::Decimal::new(rng.i64(..), rng.u32(..9)));
-    check(&[], |rng| rng.u64(1 << 63..));
+    check(&[Text, Bytes, Decimal], |rng| rust_decimal::Decimal::new(rng.i64(..), rng.u32(..9)));
+    check(&[Unsigned, Decimal], |rng| rng.u64(1 << 63..));
+    check(&[Text, Bytes, Decimal], |rng| {
+        fewsync::Decimal::new(rng.i128(..) / 2, rng.u32(..=38)).unwrap()
+    });
 }
 
 #[test]
@@ -153,7 +189,7 @@ fn text() {
         Red,
         Green,
     }
-    check(&[Text, Bytes], |rng| String::from_utf8_lossy(&bytes(rng)).into_owned());
+    check(&[Text, Bytes], |rng| String::from_utf8_lossy(&bytes(rng)).replace(char::is_numeric, ""));
     check(&[Text, Bytes], |rng| rng.char(..));
     check(&[Text, Bytes], |rng| if rng.bool() { Colour::Red } else { Colour::Green });
     check(&[Text, Bytes], |rng| Ipv4Addr::from(rng.u32(..)));
@@ -172,8 +208,25 @@ fn uuids() {
     #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
     struct Compact(#[serde(with = "uuid::serde::compact")] Uuid);
     let uuid = |rng: &mut Rng| Uuid::from_u128(rng.u128(..) >> rng.u32(..128));
-    check(&[Text, Bytes], uuid);
-    check(&[Bytes], |rng| Compact(uuid(rng)));
+    check(&[Text, Bytes, ColumnType::Uuid], uuid);
+    check(&[Text, Bytes, ColumnType::Uuid], |rng| uuid(rng).braced());
+    check(&[Bytes, ColumnType::Uuid], |rng| Compact(uuid(rng)));
+}
+
+#[test]
+fn nested_values() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    enum Shape {
+        Named(String),
+        Pair(u64, f64),
+        Group { parts: Vec<Plain<Option<bool>>> },
+    }
+    check(&[], |rng| match rng.u8(..3) {
+        0 => Shape::Named(rng.char(..).into()),
+        1 => Shape::Pair(rng.u64(..), rng.f64() * 1e-200),
+        _ => Shape::Group { parts: vec![Plain { v: rng.bool().then_some(true) }] },
+    });
+    check_json(|rng| json!({ "a": [rng.i64(..), null, { "b": rng.f64() }] }));
 }
 
 #[test]
@@ -195,7 +248,7 @@ fn chrono_times() {
     check(ANY_TIME, utc);
     check(ANY_TIME, |rng| utc(rng).with_timezone(&zone(rng)));
     check(ANY_TIME, |rng| utc(rng).naive_utc());
-    check(ANY_TIME, |rng| utc(rng).date_naive());
+    check(ANY_DATE, |rng| utc(rng).date_naive());
     check(&[Text, Bytes], |rng| utc(rng).time());
 }
 
@@ -205,7 +258,7 @@ fn jiff_times() {
     let zoned = |rng: &mut Rng| utc(rng).to_zoned(jiff::tz::TimeZone::fixed(jiff::tz::offset(2)));
     check(ANY_TIME, utc);
     check(ANY_TIME, |rng| zoned(rng).datetime());
-    check(ANY_TIME, |rng| zoned(rng).date());
+    check(ANY_DATE, |rng| zoned(rng).date());
     check(&[Text, Bytes], zoned);
 }
 
@@ -218,7 +271,7 @@ fn time_crate_times() {
         time::OffsetDateTime::UNIX_EPOCH + Duration::new(at.seconds() as u64, at.nanos())
     };
     check(ANY_TIME, |rng| Rfc3339(utc(rng)));
-    check(ANY_TIME, |rng| utc(rng).date());
+    check(ANY_DATE, |rng| utc(rng).date());
     check(ANY_TIME, |rng| {
         let at = utc(rng);
         at.date().with_time(at.time())

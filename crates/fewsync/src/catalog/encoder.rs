@@ -34,6 +34,8 @@ pub(crate) struct Encoder {
 struct Receiver<'a> {
     table: &'a TableDef,
     key_only: bool,
+    /// Whether the table has a JSON column, once a named field has raised the question.
+    has_json: Option<bool>,
     encoder: &'a mut Encoder,
 }
 
@@ -65,11 +67,26 @@ impl Sink for Receiver<'_> {
 
     #[inline(always)]
     fn takes_byte_list(&self) -> bool {
-        self.key_only && self.table.types[self.table.key[0]] == ColumnType::Bytes
+        self.key_only && self.table.types[self.table.key[0]].takes_bytes()
+    }
+
+    #[inline(always)]
+    fn takes_json(&mut self, position: usize, name: Option<&str>) -> bool {
+        match name {
+            None => self.table.types.get(position) == Some(&ColumnType::Json) && !self.key_only,
+            Some(name) => self.is_json_column(name),
+        }
     }
 }
 
 impl Receiver<'_> {
+    #[inline(never)]
+    fn is_json_column(&mut self, name: &str) -> bool {
+        let table = self.table;
+        *self.has_json.get_or_insert_with(|| table.types.contains(&ColumnType::Json))
+            && table.column(name).is_ok_and(|column| table.types[column] == ColumnType::Json)
+    }
+
     #[inline(never)]
     fn learn(&mut self, position: usize, name: &'static str) -> bool {
         let column = self.table.schema.columns.get(position);
@@ -118,7 +135,7 @@ impl Receiver<'_> {
     #[inline(always)]
     fn put_field(&mut self, column: usize, value: &ValueRef<'_>) -> Result<()> {
         let len = match value {
-            ValueRef::Text(text) => text.len(),
+            ValueRef::Text(text) | ValueRef::Json(text) => text.len(),
             ValueRef::Bytes(bytes) => bytes.len(),
             _ => 0,
         };
@@ -183,7 +200,7 @@ impl Encoder {
         self.fields.reserve(128);
         self.spans.resize(table.types.len(), 0..0);
         self.spans.fill(0..0);
-        let mut receiver = Receiver { table, key_only, encoder: self };
+        let mut receiver = Receiver { table, key_only, has_json: None, encoder: self };
         ser::serialize(value, &mut receiver).map_err(|error| receiver.locate(error))
     }
 

@@ -1,19 +1,28 @@
 //! What tables there are, and how their rows and index entries become bytes. Nothing here does I/O.
 
+mod cast;
 mod codec;
+mod date;
 pub(crate) mod de;
+mod decimal;
+mod decimal_encoding;
 pub(crate) mod definition;
 mod description;
 pub(crate) mod encoder;
 pub(crate) mod encoding;
 mod index_keys;
+mod json;
 mod names;
 pub(crate) mod ser;
+mod text_serde;
 mod timestamp;
+mod uuid;
 pub(crate) mod uuid_key;
 pub(crate) mod value;
 
 pub(crate) use codec::decode_schema;
+pub use date::Date;
+pub use decimal::Decimal;
 pub(crate) use definition::TableDef;
 pub use description::{Column, Index, Schema};
 pub(crate) use index_keys::{IndexKeys, UniqueCheck};

@@ -7,10 +7,10 @@ use std::str::FromStr;
 use fewsync_disk::UnknownName;
 use serde::{Serialize, Serializer};
 
-use super::Timestamp;
+use super::{Date, Decimal, Timestamp, json, uuid};
 use crate::{Error, Result};
 
-/// What a column holds. Each type can be part of a key or an index, where null comes first.
+/// What a column holds. Each type but JSON can be part of a key or an index, where null comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ColumnType {
@@ -26,12 +26,33 @@ pub enum ColumnType {
     Boolean,
     /// A [`Timestamp`].
     Timestamp,
+    /// A UUID, ordered by its 16 bytes.
+    Uuid,
+    /// A [`Decimal`], ordered by value. In a key it drops the zeros that end its fraction.
+    Decimal,
+    /// An unsigned 64-bit integer.
+    Unsigned,
+    /// A [`Date`].
+    Date,
+    /// Any value that serde can write as JSON, such as a struct, a list or an enum with data.
+    Json,
 }
 
 impl ColumnType {
     /// Every type. A type's place in this list is its code in a stored schema.
-    pub const ALL: &[Self] =
-        &[Self::Integer, Self::Float, Self::Text, Self::Bytes, Self::Boolean, Self::Timestamp];
+    pub const ALL: &[Self] = &[
+        Self::Integer,
+        Self::Float,
+        Self::Text,
+        Self::Bytes,
+        Self::Boolean,
+        Self::Timestamp,
+        Self::Uuid,
+        Self::Decimal,
+        Self::Unsigned,
+        Self::Date,
+        Self::Json,
+    ];
 
     /// The name that [`FromStr`] reads.
     pub fn name(self) -> &'static str {
@@ -42,7 +63,18 @@ impl ColumnType {
             Self::Bytes => "bytes",
             Self::Boolean => "boolean",
             Self::Timestamp => "timestamp",
+            Self::Uuid => "uuid",
+            Self::Decimal => "decimal",
+            Self::Unsigned => "unsigned",
+            Self::Date => "date",
+            Self::Json => "json",
         }
+    }
+
+    /// Whether a bare list of `u8` is one value of this type, and not a number for each column.
+    #[inline(always)]
+    pub(crate) fn takes_bytes(self) -> bool {
+        matches!(self, Self::Bytes | Self::Uuid)
     }
 }
 
@@ -79,6 +111,16 @@ pub enum Value {
     Boolean(bool),
     /// See [`ColumnType::Timestamp`].
     Timestamp(Timestamp),
+    /// See [`ColumnType::Uuid`].
+    Uuid([u8; 16]),
+    /// See [`ColumnType::Decimal`].
+    Decimal(Decimal),
+    /// See [`ColumnType::Unsigned`].
+    Unsigned(u64),
+    /// See [`ColumnType::Date`].
+    Date(Date),
+    /// The text of a JSON value, which is checked when it is stored. See [`ColumnType::Json`].
+    Json(String),
 }
 
 macro_rules! value_from {
@@ -98,6 +140,9 @@ value_from! {
     Bytes: Vec<u8>, &[u8];
     Boolean: bool;
     Timestamp: Timestamp;
+    Decimal: Decimal;
+    Unsigned: u64;
+    Date: Date;
 }
 
 impl<T: Into<Self>> From<Option<T>> for Value {
@@ -116,6 +161,11 @@ impl Serialize for Value {
             Self::Bytes(bytes) => serializer.serialize_bytes(bytes),
             Self::Boolean(truth) => serializer.serialize_bool(*truth),
             Self::Timestamp(instant) => instant.serialize(serializer),
+            Self::Uuid(bytes) => serializer.serialize_str(&uuid::hyphenated(bytes)),
+            Self::Decimal(number) => number.serialize(serializer),
+            Self::Unsigned(number) => serializer.serialize_u64(*number),
+            Self::Date(date) => date.serialize(serializer),
+            Self::Json(text) => json::serialize(text, serializer),
         }
     }
 }
@@ -130,7 +180,15 @@ pub(crate) enum ValueRef<'a> {
     Bytes(Cow<'a, [u8]>),
     Boolean(bool),
     Timestamp(Timestamp),
+    Uuid([u8; 16]),
+    Decimal(Decimal),
+    Unsigned(u64),
+    Date(Date),
+    Json(Cow<'a, str>),
 }
+
+// Every field that is written or read passes through one of these.
+const _: () = assert!(size_of::<ValueRef<'_>>() <= 32 && size_of::<Value>() <= 32);
 
 impl ValueRef<'_> {
     pub(crate) fn into_owned(self) -> Value {
@@ -142,21 +200,44 @@ impl ValueRef<'_> {
             Self::Bytes(bytes) => Value::Bytes(bytes.into()),
             Self::Boolean(truth) => Value::Boolean(truth),
             Self::Timestamp(instant) => Value::Timestamp(instant),
+            Self::Uuid(bytes) => Value::Uuid(bytes),
+            Self::Decimal(number) => Value::Decimal(number),
+            Self::Unsigned(number) => Value::Unsigned(number),
+            Self::Date(date) => Value::Date(date),
+            Self::Json(text) => Value::Json(text.into()),
         }
     }
 
-    /// Whether a column of type `wanted` holds it as it is.
+    /// `number` in the first type that holds it, of integer, unsigned and decimal.
+    #[inline]
+    pub(crate) fn whole(number: i128) -> Option<Self> {
+        let narrow = number.try_into().map(Self::Integer).or(number.try_into().map(Self::Unsigned));
+        narrow.ok().or_else(|| Decimal::new(number, 0).map(Self::Decimal))
+    }
+
+    /// Null has none.
+    #[inline(always)]
+    pub(crate) fn column_type(&self) -> Option<ColumnType> {
+        Some(match self {
+            Self::Null => return None,
+            Self::Integer(_) => ColumnType::Integer,
+            Self::Float(_) => ColumnType::Float,
+            Self::Text(_) => ColumnType::Text,
+            Self::Bytes(_) => ColumnType::Bytes,
+            Self::Boolean(_) => ColumnType::Boolean,
+            Self::Timestamp(_) => ColumnType::Timestamp,
+            Self::Uuid(_) => ColumnType::Uuid,
+            Self::Decimal(_) => ColumnType::Decimal,
+            Self::Unsigned(_) => ColumnType::Unsigned,
+            Self::Date(_) => ColumnType::Date,
+            Self::Json(_) => ColumnType::Json,
+        })
+    }
+
+    /// Whether a column of type `wanted` holds it as it is. JSON text has to be checked first.
     #[inline(always)]
     pub(crate) fn fits(&self, wanted: ColumnType) -> bool {
-        match self {
-            Self::Null => true,
-            Self::Integer(_) => wanted == ColumnType::Integer,
-            Self::Float(_) => wanted == ColumnType::Float,
-            Self::Text(_) => wanted == ColumnType::Text,
-            Self::Bytes(_) => wanted == ColumnType::Bytes,
-            Self::Boolean(_) => wanted == ColumnType::Boolean,
-            Self::Timestamp(_) => wanted == ColumnType::Timestamp,
-        }
+        self.column_type().is_none_or(|own| own == wanted && own != ColumnType::Json)
     }
 
     /// The same value in a column of type `wanted`, if nothing is lost.
@@ -176,6 +257,27 @@ impl ValueRef<'_> {
             (Self::Text(text), Type::Bytes) => {
                 Ok(Self::Bytes(text.into_owned().into_bytes().into()))
             }
+            (Self::Text(text), Type::Uuid) => uuid::parse(&text).map(Self::Uuid),
+            (Self::Bytes(bytes), Type::Uuid) if let Ok(bytes) = bytes[..].try_into() => {
+                Ok(Self::Uuid(bytes))
+            }
+            (Self::Text(text), Type::Decimal) => text.parse().map(Self::Decimal),
+            (Self::Float(number), Type::Decimal) => Decimal::from_float(number).map(Self::Decimal),
+            (whole @ (Self::Integer(_) | Self::Unsigned(_)), Type::Decimal) => whole.cast(wanted),
+            (Self::Integer(number @ 0..), Type::Unsigned) => Ok(Self::Unsigned(number as u64)),
+            (Self::Unsigned(number), Type::Integer | Type::Float)
+                if let Ok(number) = number.try_into() =>
+            {
+                Self::Integer(number).convert(wanted)
+            }
+            (Self::Text(text), Type::Date) => text.parse().map(Self::Date),
+            (Self::Date(date), Type::Timestamp) => Ok(Self::Timestamp(date.start())),
+            (Self::Json(text), Type::Json) => json::normalize(text).map(Self::Json),
+            (Self::Text(text), Type::Json) => Ok(Self::Json(json::string(&text).into())),
+            (
+                scalar @ (Self::Integer(_) | Self::Unsigned(_) | Self::Float(_) | Self::Boolean(_)),
+                Type::Json,
+            ) => scalar.cast(wanted),
             (other, _) => Err(Error::invalid(format!("{other} does not fit the type {wanted}"))),
         }
     }
@@ -195,6 +297,11 @@ impl fmt::Display for ValueRef<'_> {
             Self::Bytes(bytes) => write!(f, "b\"{}\"", bytes.escape_ascii()),
             Self::Boolean(truth) => truth.fmt(f),
             Self::Timestamp(instant) => instant.fmt(f),
+            Self::Uuid(bytes) => f.write_str(&uuid::hyphenated(bytes)),
+            Self::Decimal(number) => number.fmt(f),
+            Self::Unsigned(number) => number.fmt(f),
+            Self::Date(date) => date.fmt(f),
+            Self::Json(text) => write!(f, "the JSON {}", quoted(text)),
         }
     }
 }
@@ -216,6 +323,11 @@ impl<'a> From<&'a Value> for ValueRef<'a> {
             Value::Bytes(bytes) => Self::Bytes(bytes.into()),
             Value::Boolean(truth) => Self::Boolean(*truth),
             Value::Timestamp(instant) => Self::Timestamp(*instant),
+            Value::Uuid(bytes) => Self::Uuid(*bytes),
+            Value::Decimal(number) => Self::Decimal(*number),
+            Value::Unsigned(number) => Self::Unsigned(*number),
+            Value::Date(date) => Self::Date(*date),
+            Value::Json(text) => Self::Json(text.into()),
         }
     }
 }

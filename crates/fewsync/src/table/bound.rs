@@ -73,7 +73,7 @@ impl Bound {
             [Value::Bytes(numbers)]
                 if self.is_byte_list
                     && !numbers.is_empty()
-                    && table.types[order.column(0)?] != ColumnType::Bytes =>
+                    && !table.types[order.column(0)?].takes_bytes() =>
             {
                 for (position, &number) in numbers.iter().enumerate() {
                     order.put(&mut key, position, ValueRef::Integer(number.into()))?;

@@ -12,18 +12,31 @@ use serde::forward_to_deserialize_any;
 
 use super::FieldDeserializer;
 use crate::Result;
+use crate::catalog::uuid;
 use crate::catalog::value::ValueRef;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Form {
-    /// As the column holds it. A timestamp is RFC 3339 text.
+    /// As the column holds it. A timestamp is RFC 3339 text, and a UUID, decimal or date is text too.
     Stored,
     /// Not there at all, as a field that was skipped.
     Absent,
-    /// A whole float as an integer.
+    /// JSON's null as `None`.
+    Null,
+    /// A whole float or decimal as an integer.
     Integer,
-    /// Bytes as a list of numbers.
+    /// A decimal as the float whose shortest text it is.
+    Float,
+    /// Bytes or a UUID as a list of numbers.
     List,
+    /// A UUID as bytes.
+    Bytes,
+    /// A UUID without hyphens.
+    Simple,
+    /// A UUID in braces.
+    Braced,
+    /// A UUID after `urn:uuid:`.
+    Urn,
     /// Bytes as text.
     Text,
     /// `2026-01-31T08:15:00`
@@ -51,6 +64,9 @@ impl Form {
                 &[Stored, NoZone, Date, SystemTime, Spaced, SpacedWithFraction]
             }
             ValueRef::Timestamp(_) => &[Stored, NoZone, SystemTime, Spaced, SpacedWithFraction],
+            ValueRef::Uuid(_) => &[Stored, List, Bytes, Simple, Braced, Urn],
+            ValueRef::Decimal(_) => &[Stored, Integer, Float],
+            ValueRef::Json(text) if text == "null" => &[Stored, Null],
             _ => &[Stored],
         }
     }
@@ -70,6 +86,9 @@ impl Form {
             (Self::List, ValueRef::Bytes(bytes)) => {
                 seed.deserialize(Present(SeqDeserializer::new(bytes.iter().copied())))
             }
+            (Self::List, ValueRef::Uuid(bytes)) => {
+                seed.deserialize(Present(SeqDeserializer::new(bytes.iter().copied())))
+            }
             (Self::SystemTime, ValueRef::Timestamp(instant)) => {
                 let fields = [
                     ("secs_since_epoch", instant.seconds()),
@@ -81,9 +100,23 @@ impl Form {
         }
     }
 
+    /// A value that this form cannot hold stays as it is stored.
     fn scalar<'de>(self, value: &ValueRef<'de>) -> ValueRef<'de> {
         let text = match (self, value) {
             (Self::Integer, ValueRef::Float(number)) => return ValueRef::Integer(*number as i64),
+            (Self::Integer, ValueRef::Decimal(number))
+                if let Some(whole) = number.to_whole().and_then(ValueRef::whole) =>
+            {
+                return whole;
+            }
+            (Self::Float, ValueRef::Decimal(number)) if let Some(float) = number.to_float() => {
+                return ValueRef::Float(float);
+            }
+            (Self::Null, _) => return ValueRef::Null,
+            (Self::Bytes, ValueRef::Uuid(bytes)) => return ValueRef::Bytes(bytes.to_vec().into()),
+            (Self::Simple, ValueRef::Uuid(bytes)) => uuid::simple(bytes),
+            (Self::Braced, ValueRef::Uuid(_)) => format!("{{{value}}}"),
+            (Self::Urn, ValueRef::Uuid(_)) => format!("urn:uuid:{value}"),
             (Self::Text, ValueRef::Bytes(Cow::Borrowed(bytes))) => {
                 return ValueRef::Text(String::from_utf8_lossy(bytes));
             }

@@ -5,23 +5,21 @@
 
 mod aliases;
 mod attempt;
+mod field;
 mod form;
 mod hidden;
 mod retry;
 mod search;
 
-use std::borrow::Cow;
-
-use serde::de::value::{
-    BorrowedStrDeserializer, CowStrDeserializer, SeqDeserializer, U8Deserializer,
-};
+use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{self, DeserializeSeed, Visitor};
 use serde::forward_to_deserialize_any;
 
+use self::field::FieldDeserializer;
 pub(crate) use self::retry::Unmatched;
 use super::definition::listed;
 use super::value::ValueRef;
-use super::{ColumnType, TableDef, encoding, timestamp};
+use super::{ColumnType, TableDef, encoding};
 use crate::{Error, Result};
 
 pub(crate) struct RowDeserializer<'a, 'de> {
@@ -171,119 +169,5 @@ impl<'de> de::MapAccess<'de> for RowDeserializer<'_, 'de> {
     fn next_value_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<T::Value> {
         de::SeqAccess::next_element_seed(self, seed)?
             .ok_or_else(|| Error::invalid("the row has no more columns"))
-    }
-}
-
-/// The bytes that are still to come. It is quicker than serde's `SeqDeserializer`.
-struct ByteList<'a>(&'a [u8]);
-
-impl<'de> de::SeqAccess<'de> for ByteList<'_> {
-    type Error = Error;
-
-    #[inline(always)]
-    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
-        let Some(&byte) = self.0.split_off_first() else { return Ok(None) };
-        seed.deserialize(U8Deserializer::new(byte)).map(Some)
-    }
-
-    fn size_hint(&self) -> Option<usize> {
-        Some(self.0.len())
-    }
-}
-
-struct FieldDeserializer<'de>(ValueRef<'de>);
-
-impl<'de> de::Deserializer<'de> for FieldDeserializer<'de> {
-    type Error = Error;
-
-    #[inline(always)]
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        match self.0 {
-            ValueRef::Null => visitor.visit_unit(),
-            ValueRef::Integer(number) => visitor.visit_i64(number),
-            ValueRef::Float(number) => visitor.visit_f64(number),
-            ValueRef::Text(Cow::Borrowed(text)) => visitor.visit_borrowed_str(text),
-            ValueRef::Text(Cow::Owned(text)) => visitor.visit_string(text),
-            ValueRef::Bytes(Cow::Borrowed(bytes)) => visitor.visit_borrowed_bytes(bytes),
-            ValueRef::Bytes(Cow::Owned(bytes)) => visitor.visit_byte_buf(bytes),
-            ValueRef::Boolean(truth) => visitor.visit_bool(truth),
-            ValueRef::Timestamp(instant) => visitor.visit_string(instant.to_string()),
-        }
-    }
-
-    #[inline]
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        if matches!(self.0, ValueRef::Null) {
-            visitor.visit_none()
-        } else {
-            visitor.visit_some(self)
-        }
-    }
-
-    fn deserialize_newtype_struct<V: Visitor<'de>>(
-        self,
-        name: &'static str,
-        visitor: V,
-    ) -> Result<V::Value> {
-        match self.0 {
-            ValueRef::Timestamp(instant) if name == timestamp::SERDE_NAME => {
-                visitor.visit_i128(instant.total_nanos())
-            }
-            _ => visitor.visit_newtype_struct(self),
-        }
-    }
-
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        match &self.0 {
-            ValueRef::Bytes(bytes) => {
-                let mut rest = ByteList(bytes);
-                let list = visitor.visit_seq(&mut rest)?;
-                match rest.0 {
-                    [] => Ok(list),
-                    _ => Err(de::Error::invalid_length(bytes.len(), &"fewer bytes")),
-                }
-            }
-            _ => self.deserialize_any(visitor),
-        }
-    }
-
-    fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
-        self.deserialize_seq(visitor)
-    }
-
-    fn deserialize_struct<V: Visitor<'de>>(
-        self,
-        name: &'static str,
-        _: &'static [&'static str],
-        visitor: V,
-    ) -> Result<V::Value> {
-        match self.0 {
-            ValueRef::Timestamp(instant) if name == "SystemTime" => {
-                SeqDeserializer::new([instant.seconds(), instant.nanos().into()].into_iter())
-                    .deserialize_any(visitor)
-            }
-            _ => self.deserialize_any(visitor),
-        }
-    }
-
-    fn deserialize_enum<V: Visitor<'de>>(
-        self,
-        _: &'static str,
-        _: &'static [&'static str],
-        visitor: V,
-    ) -> Result<V::Value> {
-        match self.0 {
-            ValueRef::Text(variant) => visitor.visit_enum(CowStrDeserializer::new(variant)),
-            _ => self.deserialize_any(visitor),
-        }
-    }
-
-    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        visitor.visit_unit()
-    }
-
-    forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf
-        unit unit_struct tuple_struct map identifier
     }
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::ser::{self, Serialize};
 
 use super::byte_list::{is_json, is_u8};
-use super::{Level, Serializer, Sink, blame};
+use super::{Level, Serializer, Sink, blame, put_json};
 use crate::catalog::Timestamp;
 use crate::catalog::value::ValueRef;
 use crate::{Error, Result};
@@ -128,6 +128,9 @@ impl<'a, S: Sink> Compound<'a, S> {
         value: &T,
     ) -> Result<()> {
         let sink = &mut *self.outer.sink;
+        if sink.takes_json(position, name) {
+            return put_json(sink, position, name, value);
+        }
         match value.serialize(Serializer { sink, position, name, level: Level::Field }) {
             Ok(()) => Ok(()),
             Err(error) => Err(blame(self.outer.sink, position, name, error)),

@@ -3,12 +3,15 @@
 
 mod byte_list;
 mod compound;
+mod json;
+mod single;
 
 use std::borrow::Cow;
 
 use serde::ser::{self, Impossible, Serialize};
 
 use self::compound::{Compound, Kind};
+pub(crate) use self::json::to_json;
 use super::value::ValueRef;
 use super::{Timestamp, timestamp};
 use crate::{Error, Result};
@@ -26,6 +29,12 @@ pub(crate) trait Sink {
         name: Option<&str>,
         value: Result<ValueRef<'_>>,
     ) -> Result<()>;
+
+    /// Whether a field is for a JSON column. It then comes as JSON text, whatever its type.
+    #[inline(always)]
+    fn takes_json(&mut self, _position: usize, _name: Option<&str>) -> bool {
+        false
+    }
 
     /// Takes a `u8` that is directly in a list.
     fn put_byte(&mut self, position: usize, byte: u8) -> Result<()> {
@@ -83,10 +92,10 @@ impl<'a, S: Sink> Serializer<'a, S> {
         Self { level, ..self }
     }
 
-    fn put_wide(self, number: impl TryInto<i64>) -> Result<()> {
-        match number.try_into() {
-            Ok(number) => self.put(ValueRef::Integer(number)),
-            Err(_) => Err(self.refuse("an integer that does not fit 64 signed bits")),
+    fn put_wide(self, number: impl TryInto<i128>) -> Result<()> {
+        match number.try_into().ok().and_then(ValueRef::whole) {
+            Some(number) => self.put(number),
+            None => Err(self.refuse("an integer of more than 38 digits")),
         }
     }
 
@@ -106,6 +115,18 @@ impl<'a, S: Sink> Serializer<'a, S> {
         let kind = if self.level == Level::Row { Kind::Fields } else { Kind::Bytes };
         self.compound(kind)
     }
+}
+
+/// Out of line, so that the fields of other columns pay only for a comparison.
+#[cold]
+#[inline(never)]
+fn put_json<T: Serialize + ?Sized>(
+    sink: &mut impl Sink,
+    position: usize,
+    name: Option<&str>,
+    value: &T,
+) -> Result<()> {
+    sink.put(position, name, to_json(value))
 }
 
 /// Lets the sink name the column in a field's error, unless it has done so.
@@ -164,7 +185,10 @@ impl<'a, S: Sink> ser::Serializer for Serializer<'a, S> {
     }
 
     fn serialize_u64(self, number: u64) -> Result<()> {
-        self.put_wide(number)
+        match number.try_into() {
+            Ok(number) => self.put(ValueRef::Integer(number)),
+            Err(_) => self.put(ValueRef::Unsigned(number)),
+        }
     }
 
     fn serialize_u128(self, number: u128) -> Result<()> {
@@ -213,6 +237,7 @@ impl<'a, S: Sink> ser::Serializer for Serializer<'a, S> {
     ) -> Result<()> {
         match name {
             timestamp::SERDE_NAME => value.serialize(Self { level: Level::Instant, ..self }),
+            super::json::SERDE_NAME => put_json(self.sink, self.position, self.name, value),
             _ => value.serialize(self.unwrapped()),
         }
     }
