@@ -8,6 +8,23 @@ pub(crate) type TreeMap<Value> = rpds::RedBlackTreeMapSync<TreeId, Value>;
 
 impl TreeId {
     pub(crate) const CATALOG: Self = Self(0);
+
+    /// The highest id that a definition may have. Those above it belong to row patches.
+    pub(crate) const MAX: Self = Self(u32::MAX >> 1);
+
+    /// The tree that holds the patches to this table's large rows.
+    pub(crate) fn patches(self) -> Self {
+        Self(self.0 | !Self::MAX.0)
+    }
+
+    pub(crate) fn holds_patches(self) -> bool {
+        self > Self::MAX
+    }
+
+    /// The table whose patches this tree holds, or else the tree itself.
+    pub(crate) fn owner(self) -> Self {
+        Self(self.0 & Self::MAX.0)
+    }
 }
 
 /// Counts the changes since opening. It is never stored: what was on disk at opening has zero.

@@ -67,7 +67,7 @@ pub use fewsync_log::Durability;
 pub use options::Options;
 pub use stats::Stats;
 pub use store::Compression;
-pub use table::{Row, Rows, Scan, Table, TableMut};
+pub use table::{Condition, Migration, Row, Rows, Scan, Set, Table, TableMut};
 pub use tools::{Backup, Backups, Change, CheckReport, Commit, Feed, FeedPosition, Loss, Salvage};
 pub use txn::{Canceller, Isolation, Lock, TransactionId};
 

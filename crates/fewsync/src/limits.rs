@@ -32,6 +32,9 @@ pub const MAX_DECIMAL_DIGITS: usize = 38;
 /// The most levels of arrays and objects in a JSON value.
 pub const MAX_JSON_DEPTH: usize = 100;
 
+/// How deeply the `and`, `or` and `!` of a [`Condition`](crate::Condition) may nest. A chain of one kind is one level.
+pub const MAX_CONDITION_DEPTH: usize = 256;
+
 /// The most that [`Options::feed_bytes`](crate::Options::feed_bytes) can keep.
 pub const MAX_FEED_BYTES: u64 = 256 << 30;
 

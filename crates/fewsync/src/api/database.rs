@@ -7,9 +7,10 @@ use fewsync_disk::PerProcess;
 use fewsync_log::Durability;
 
 use crate::engine::Engine;
+use crate::table::{discard_unfinished, expiry};
 use crate::txn::{Outcome, Session, Transactions};
 use crate::version::PinnedVersion;
-use crate::{Error, Index, Isolation, Options, Result, Snapshot, Stats, Transaction, Unsynced};
+use crate::{Error, Isolation, Options, Result, Snapshot, Stats, Transaction, Unsynced};
 
 /// An open database. Clones share it, and any number of threads may use it.
 ///
@@ -43,7 +44,12 @@ impl Options {
     pub fn open(self, path: impl AsRef<Path>) -> Result<Database> {
         self.check_limits()?;
         let transactions = PerProcess::new(Transactions::open(path.as_ref(), &self)?);
-        Ok(Database(Arc::new(Handle { transactions })))
+        let database = Database(Arc::new(Handle { transactions }));
+        let shared = database.transactions()?;
+        // On a full disk the database must still open. Its writers then go on filling those trees.
+        shared.engine.report(discard_unfinished(shared));
+        expiry::start_if_needed(shared)?;
+        Ok(database)
     }
 }
 
@@ -167,6 +173,8 @@ impl Database {
     /// the error is [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown).
     pub fn commit_prepared(&self, id: impl AsRef<[u8]>) -> Result<Unsynced> {
         let end = self.transactions()?.end_prepared(id.as_ref(), Outcome::Commit)?;
+        // It may be from an earlier opening, and have made the first table with an expiry.
+        self.engine()?.report(expiry::start_if_needed(self.transactions()?));
         Ok(Unsynced::new(self.clone(), end))
     }
 
@@ -182,21 +190,6 @@ impl Database {
             Ok(engine) => engine.newest(),
             Err(_) => PinnedVersion::ended(self.0.transactions.engine.resources()),
         })
-    }
-
-    /// Builds indexes on a table, within the memory budget, and commits them durably and together.
-    /// It waits for the open transactions. New ones wait meanwhile; snapshots do not.
-    ///
-    /// # Errors
-    /// It fails with [`Duplicate`](crate::ErrorKind::Duplicate) if two rows have the same values in a
-    /// unique index, and as [`write`](Self::write) does. It has then built none.
-    pub fn create_indexes(
-        &self,
-        table: &str,
-        indexes: impl IntoIterator<Item = Index>,
-    ) -> Result<()> {
-        let _alone = self.transactions()?.wait_to_be_alone()?;
-        crate::table::create_indexes(self.engine()?, table, indexes.into_iter().collect())
     }
 
     /// Makes every commit so far durable, whatever its level. That includes one whose future was dropped.
@@ -237,7 +230,7 @@ impl Database {
     /// Does one piece of background work, and says whether there was any. It is needed only without
     /// [`Options::background_threads`].
     pub fn maintain(&self) -> Result<bool> {
-        self.engine()?.maintain()
+        Ok(self.engine()?.maintain()? || expiry::step(self.transactions()?)?)
     }
 
     /// Sizes and counters.
@@ -248,7 +241,7 @@ impl Database {
         }
     }
 
-    /// Waits for the open transactions, makes every commit durable, and ends writing for all clones.
+    /// Waits for the open transactions and any migration, makes every commit durable, and ends writing for all clones.
     /// Prepared transactions stay prepared. Snapshots go on working, and the directory stays locked until they and all clones are gone.
     ///
     /// # Errors

@@ -6,6 +6,7 @@ mod database;
 mod direct;
 mod fill;
 mod filter;
+mod migrate;
 mod snapshot;
 mod transaction;
 mod tree;

@@ -6,7 +6,6 @@ use crate::{Error, Result};
 
 impl ColumnType {
     /// Whether some value of this type, other than null, has an equal in `to`.
-    #[allow(dead_code)]
     pub(crate) fn can_cast_to(self, to: Self) -> bool {
         use ColumnType::*;
         match (self, to) {

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::encoding::{self, NULL};
 use super::index_keys::IndexedValues;
 use super::value::ValueRef;
-use super::{Column, ColumnType, Index, Schema, Value};
+use super::{Column, ColumnType, Index, Rebuild, Schema, Value};
 use crate::ids::TreeId;
 use crate::limits::{self, MAX_COLUMNS, MAX_INDEXES, MAX_KEY_COLUMNS, MAX_NAME_BYTES};
 use crate::{Error, ErrorKind, Result};
@@ -22,7 +22,7 @@ pub(crate) struct TableDef {
     pub(crate) id: TreeId,
     pub(crate) schema: Schema,
     numbers: BTreeMap<String, usize>,
-    /// One longer than the schema's columns if the key is hidden.
+    /// The types of the schema's columns, then of any hidden key, and then of the dropped columns.
     pub(crate) types: Vec<ColumnType>,
     pub(crate) key: Vec<usize>,
     /// The other columns, which make up a row's value.
@@ -30,6 +30,16 @@ pub(crate) struct TableDef {
     /// The field of a row that lacks a column. It is empty if none may.
     fallbacks: Vec<Box<[u8]>>,
     pub(crate) indexes: Vec<IndexDef>,
+    /// The trees that a schema change is filling, which every write must keep up to date.
+    pub(crate) rebuild: Option<Arc<Rebuild>>,
+}
+
+/// A dropped column. Older rows still have its field, so it keeps its place, and newer ones have null there.
+#[derive(Clone, Copy)]
+pub(crate) struct DroppedColumn {
+    /// Its place among the fields of a row's value.
+    pub(crate) place: usize,
+    pub(crate) column_type: ColumnType,
 }
 
 #[derive(Clone)]
@@ -38,6 +48,8 @@ pub(crate) struct IndexDef {
     pub(crate) id: TreeId,
     pub(crate) columns: Vec<usize>,
     pub(crate) unique: bool,
+    /// A bit for each of `columns` that descends.
+    pub(crate) descending: u64,
     pub(crate) values: Arc<IndexedValues>,
 }
 
@@ -79,11 +91,39 @@ impl TableDef {
         Ok(table)
     }
 
-    /// The same trees under another name or schema. Each of its indexes is one of this table's.
-    pub(crate) fn altered(&self, name: &str, schema: Schema) -> Result<Self> {
-        let id_of = |index: &Index| Ok(self.indexes[self.index(&index.name)?].id);
-        let ids = schema.indexes.iter().map(id_of).collect::<Result<Vec<_>>>()?;
-        Self::new(name, schema, self.id, ids)
+    /// The same table with the places of `dropped` columns, in ascending order, kept in its rows.
+    pub(crate) fn with_dropped(mut self, dropped: &[DroppedColumn]) -> Result<Self> {
+        if self.schema.columns.len() + dropped.len() > MAX_COLUMNS {
+            let message = format!(
+                "table {:?} would pass the limit of {MAX_COLUMNS} columns, which counts its {} \
+                 dropped ones; a dump and restore forgets those",
+                self.name,
+                dropped.len()
+            );
+            return Err(Error::new(ErrorKind::Limit, message).in_table(&self.name));
+        }
+        for column in dropped {
+            if column.place > self.stored.len() {
+                return Err(self.malformed());
+            }
+            self.stored.insert(column.place, self.types.len());
+            self.fallbacks.resize(self.types.len(), Box::default());
+            self.fallbacks.push(NULL.into());
+            self.types.push(column.column_type);
+        }
+        Ok(self)
+    }
+
+    pub(crate) fn dropped(&self) -> Vec<DroppedColumn> {
+        let all = self.stored.iter().enumerate();
+        all.filter(|(_, column)| self.is_dropped(**column))
+            .map(|(place, column)| DroppedColumn { place, column_type: self.types[*column] })
+            .collect()
+    }
+
+    /// For a column that is one of `stored`.
+    pub(crate) fn is_dropped(&self, column: usize) -> bool {
+        column >= self.schema.columns.len()
     }
 
     fn without_indexes(name: &str, schema: Schema, id: TreeId) -> Result<Self> {
@@ -118,6 +158,7 @@ impl TableDef {
             stored: Vec::new(),
             fallbacks: Vec::new(),
             indexes: Vec::new(),
+            rebuild: None,
         };
         for number in 0..count {
             let fallback = fallback_of(&mut table.schema.columns[number]);
@@ -137,15 +178,29 @@ impl TableDef {
             table.types.push(ColumnType::Integer);
         }
         table.stored = (0..count).filter(|number| !table.key.contains(number)).collect();
+        if let Some(column) = table.expiry_column()?
+            && table.types[column] != ColumnType::Timestamp
+        {
+            return Err(table.blame(column, &Error::invalid("only a timestamp can be an expiry")));
+        }
         Ok(table)
     }
 
-    pub(crate) fn add_index(&mut self, index: Index, id: TreeId) -> Result<()> {
+    pub(crate) fn expiry_column(&self) -> Result<Option<usize>> {
+        self.schema.expiry.as_deref().map(|name| self.column(name)).transpose()
+    }
+
+    pub(crate) fn add_index(&mut self, mut index: Index, id: TreeId) -> Result<()> {
         let columns = self.check_index(&index);
         let columns = columns.map_err(|error| error.in_table(&self.name).in_index(&index.name))?;
-        let values = Arc::new(IndexedValues(columns.iter().map(|n| self.types[*n]).collect()));
+        let descends = |name: &String| index.descending.contains(name);
+        let descending =
+            index.columns.iter().rfold(0, |bits, name| bits << 1 | u64::from(descends(name)));
+        index.descending = index.columns.iter().filter(|name| descends(name)).cloned().collect();
+        let types = columns.iter().map(|column| self.types[*column]).collect();
+        let values = Arc::new(IndexedValues { types, descending });
         let (name, unique) = (index.name.clone(), index.unique);
-        self.indexes.push(IndexDef { name, id, columns, unique, values });
+        self.indexes.push(IndexDef { name, id, columns, unique, descending, values });
         self.schema.indexes.push(index);
         Ok(())
     }
@@ -165,6 +220,11 @@ impl TableDef {
         if index.columns.is_empty() {
             return Err(Error::invalid(format!("index {:?} has no columns", index.name)));
         }
+        if let Some(name) = index.descending.iter().find(|name| !index.columns.contains(name)) {
+            let name = clipped(name);
+            let message = format!("index {:?} has no column {name:?} to descend", index.name);
+            return Err(Error::invalid(message).in_column(name));
+        }
         self.distinct_columns(&index.columns)
     }
 
@@ -183,6 +243,10 @@ impl TableDef {
                 let message = format!("a key or index names column {name:?} twice");
                 return Err(Error::invalid(message).in_column(name));
             }
+            if !self.types[number].is_ordered() {
+                let cause = "JSON has no order, and so cannot be in a key or an index";
+                return Err(self.blame(number, &Error::invalid(cause)));
+            }
             numbers.push(number);
         }
         Ok(numbers)
@@ -191,6 +255,16 @@ impl TableDef {
     /// The id of the table's rows, and then those of its indexes.
     pub(crate) fn tree_ids(&self) -> impl Iterator<Item = TreeId> {
         [self.id].into_iter().chain(self.indexes.iter().map(|index| index.id))
+    }
+
+    /// Those ids, and those of the trees that a schema change is filling.
+    pub(crate) fn all_tree_ids(&self) -> impl Iterator<Item = TreeId> {
+        self.tree_ids().chain(self.rebuild.iter().flat_map(|rebuild| rebuild.new_trees()))
+    }
+
+    /// Whether the log needs all of a replaced row, and not only its indexed columns.
+    pub(crate) fn logs_whole_rows(&self) -> bool {
+        self.schema.feed_old_rows || self.rebuild.is_some()
     }
 
     /// The field of a row that lacks this column, or nothing if none may.

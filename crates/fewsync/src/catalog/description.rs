@@ -43,6 +43,8 @@ pub struct Index {
     pub columns: Vec<String>,
     /// Whether two rows may not agree in all of those columns. Null agrees with nothing.
     pub unique: bool,
+    /// Those of its columns that are ordered from the highest value down, with null last.
+    pub descending: Vec<String>,
 }
 
 impl Index {
@@ -52,12 +54,20 @@ impl Index {
             name: name.into(),
             columns: columns.into_iter().map(Into::into).collect(),
             unique: false,
+            descending: Vec::new(),
         }
     }
 
     /// A unique index. Each insert looks its values up in it.
     pub fn unique(name: impl Into<String>, columns: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { unique: true, ..Self::new(name, columns) }
+    }
+
+    /// Orders one of its columns from the highest value down.
+    #[must_use]
+    pub fn descending(mut self, column: impl Into<String>) -> Self {
+        self.descending.push(column.into());
+        self
     }
 }
 
@@ -76,6 +86,10 @@ pub struct Schema {
     pub indexes: Vec<Index>,
     /// How the rows are stored.
     pub compression: Compression,
+    /// The timestamp column that says when each row [expires](Self::expiry).
+    pub expiry: Option<String>,
+    /// Whether the change feed gives the [old row](Self::feed_old_rows) of each update and delete.
+    pub feed_old_rows: bool,
 }
 
 impl Schema {
@@ -127,5 +141,18 @@ impl Schema {
     /// Compresses the rows.
     pub fn compression(self, compression: Compression) -> Self {
         Self { compression, ..self }
+    }
+
+    /// Has each row deleted in the background once the time in this timestamp column has passed.
+    /// A row with null there never expires.
+    ///
+    /// Unless the key or an index begins with the column, the table gets an index named `by_expiry`.
+    pub fn expiry(self, column: impl Into<String>) -> Self {
+        Self { expiry: Some(column.into()), ..self }
+    }
+
+    /// Has the change feed give the old row of each update and delete. The log then holds both rows.
+    pub fn feed_old_rows(self, feed_old_rows: bool) -> Self {
+        Self { feed_old_rows, ..self }
     }
 }

@@ -28,6 +28,8 @@ pub(crate) struct Encoder {
     uuids: Vec<(usize, [u8; 16])>,
     /// Where in `fields` the value is.
     value: Range<usize>,
+    /// Set during an update, in which a value with no name would silently go to the first column.
+    needs_names: bool,
 }
 
 /// Receives the fields of a row, or with `key_only` of a primary key.
@@ -43,7 +45,7 @@ impl Sink for Receiver<'_> {
     #[inline(always)]
     fn is_in_place(&mut self, position: usize, name: &'static str) -> bool {
         let known = self.encoder.known_names.get(position);
-        !self.key_only
+        !(self.key_only || self.encoder.needs_names)
             && (known.is_some_and(|known| std::ptr::eq(*known, name)) || self.learn(position, name))
     }
 
@@ -57,7 +59,7 @@ impl Sink for Receiver<'_> {
         // Moving the value out would copy it in wide pieces, and wait for the narrow stores that made it.
         if let Ok(value) = &value
             && name.is_none()
-            && !self.key_only
+            && !(self.key_only || self.encoder.needs_names)
             && self.table.schema.columns.get(position).is_some_and(|it| value.fits(it.column_type))
         {
             return self.put_field(position, value);
@@ -107,6 +109,10 @@ impl Receiver<'_> {
         value: Result<ValueRef<'_>>,
     ) -> Result<()> {
         let table = self.table;
+        if name.is_none() && self.encoder.needs_names {
+            let cause = "an update must name its columns; give a Set, a struct or a map";
+            return Err(table.blame_row(Error::invalid(cause)));
+        }
         let in_order = match self.key_only {
             true => table.key.get(position).copied(),
             false => (position < table.schema.columns.len()).then_some(position),
@@ -223,6 +229,12 @@ impl Encoder {
         Ok(())
     }
 
+    /// Takes a key as it is stored.
+    pub(crate) fn set_key(&mut self, key: &[u8]) {
+        self.uuids.clear();
+        key.clone_into(&mut self.key);
+    }
+
     pub(crate) fn has_other_keys(&self) -> bool {
         !self.uuids.is_empty()
     }
@@ -244,6 +256,54 @@ impl Encoder {
     ) -> Result<()> {
         self.receive(table, false, row)?;
         self.assemble(table)
+    }
+
+    /// Fills `key` and `value` with a stored row, in which the columns that `changes` names are replaced.
+    pub(crate) fn encode_update(
+        &mut self,
+        table: &TableDef,
+        changes: &(impl Serialize + ?Sized),
+        (key, old): (&[u8], &[u8]),
+    ) -> Result<()> {
+        self.check_update(table, changes)?;
+        let mut fields = table.null_fields();
+        table.split_row(key, old, &mut fields)?;
+        for &column in &table.key {
+            // A struct whose automatic key is an `Option` may well leave that `None`.
+            let given = &self.fields[self.spans[column].clone()];
+            if !(given.is_empty() || given == NULL && table.assigns_keys()) {
+                self.key.clear();
+                encoding::put_key_field(&mut self.key, table.types[column], given);
+                if self.key != fields[column] {
+                    let cause =
+                        "an update cannot change the primary key; delete and insert the row";
+                    return Err(table.blame(column, &Error::invalid(cause)));
+                }
+            }
+        }
+        for &column in &table.stored {
+            if !self.spans[column].is_empty() {
+                self.given(table, column)?;
+            } else if !table.is_dropped(column) {
+                self.spans[column] = self.fields.len()..self.fields.len() + fields[column].len();
+                self.fields.extend_from_slice(fields[column]);
+            }
+        }
+        self.value = self.gather(table);
+        key.clone_into(&mut self.key);
+        Ok(())
+    }
+
+    /// Takes the changes of an update, and so checks their names and types.
+    pub(crate) fn check_update(
+        &mut self,
+        table: &TableDef,
+        changes: &(impl Serialize + ?Sized),
+    ) -> Result<()> {
+        self.needs_names = true;
+        let received = self.receive(table, false, changes);
+        self.needs_names = false;
+        received
     }
 
     #[inline]
@@ -277,7 +337,7 @@ impl Encoder {
     fn given(&self, table: &TableDef, column: usize) -> Result<Range<usize>> {
         let span = self.spans[column].clone();
         if (span.is_empty() || self.fields[span.start] == NULL[0])
-            && !table.schema.columns[column].nullable
+            && table.schema.columns.get(column).is_some_and(|column| !column.nullable)
             && (!span.is_empty() || table.fallback(column).is_empty())
         {
             return Err(

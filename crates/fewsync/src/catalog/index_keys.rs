@@ -4,21 +4,35 @@ use std::sync::Arc;
 
 use super::definition::IndexDef;
 use super::encoding::{self, NULL};
-use super::{ColumnType, TableDef};
+use super::{ColumnType, TableDef, descending};
 use crate::ids::TreeId;
 use crate::limits::{self, MAX_KEY_BYTES};
 use crate::lsm::run::{Filtered, Prefixes, Style};
 use crate::{Compression, Error, ErrorKind, Result};
 
 /// The types of an index's columns, which say where an entry's primary key begins.
-pub(crate) struct IndexedValues(pub(super) Vec<ColumnType>);
+pub(crate) struct IndexedValues {
+    pub(super) types: Vec<ColumnType>,
+    pub(super) descending: u64,
+}
+
+impl IndexedValues {
+    /// Splits the field of the index's column at `position` off the front.
+    #[inline(always)]
+    fn take<'a>(&self, position: usize, bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+        match self.descending >> position & 1 {
+            0 => encoding::take_field(bytes, self.types[position]),
+            _ => descending::take_field(bytes),
+        }
+    }
+}
 
 impl Prefixes for IndexedValues {
     /// A malformed entry gives what it has. Whoever decodes it reports the damage.
     fn prefix_of<'k>(&self, entry: &'k [u8]) -> &'k [u8] {
         let mut rest = entry;
-        for kind in &self.0 {
-            if encoding::take_field(&mut rest, *kind).is_none() {
+        for position in 0..self.types.len() {
+            if self.take(position, &mut rest).is_none() {
                 return entry;
             }
         }
@@ -36,6 +50,12 @@ impl IndexDef {
         Style { filtered, compression: Compression::None }
     }
 
+    /// Whether the column at `position` of its order descends. Those of the primary key never do.
+    #[inline(always)]
+    pub(crate) fn descends(&self, position: usize) -> bool {
+        position < self.columns.len() && self.descending >> position & 1 == 1
+    }
+
     #[inline]
     pub(crate) fn put_entry(
         &self,
@@ -45,8 +65,12 @@ impl IndexDef {
         out: &mut Vec<u8>,
     ) -> Result<()> {
         let start = out.len();
-        for &column in &self.columns {
+        for (position, &column) in self.columns.iter().enumerate() {
+            let field_start = out.len();
             encoding::put_key_field(out, table.types[column], fields[column]);
+            if self.descending != 0 && self.descends(position) {
+                descending::reverse(out, field_start);
+            }
         }
         encoding::append(out, key);
         limits::check("an entry", out.len() - start, MAX_KEY_BYTES).map_err(|error| {
@@ -64,16 +88,30 @@ impl IndexDef {
         entry: &'a [u8],
     ) -> Result<(&'a [u8], &'a [u8], bool)> {
         let (mut key, mut has_null) = (entry, false);
-        for &column in &self.columns {
-            has_null |= encoding::take_field(&mut key, table.types[column])
-                .ok_or_else(|| table.malformed().in_index(&self.name))?
-                == NULL;
+        for position in 0..self.columns.len() {
+            let field = self.values.take(position, &mut key);
+            let field = field.ok_or_else(|| table.malformed().in_index(&self.name))?;
+            has_null |= field == if self.descends(position) { descending::NULL } else { NULL };
         }
         Ok((&entry[..entry.len() - key.len()], key, has_null))
     }
 
+    /// The entry as it would be if no column descended. A malformed part stays as it is.
+    pub(crate) fn ascending(&self, mut entry: &[u8]) -> Vec<u8> {
+        let mut out = Vec::with_capacity(entry.len());
+        for position in 0..self.columns.len() {
+            match self.values.take(position, &mut entry) {
+                Some(field) if self.descends(position) => descending::restore(&mut out, field),
+                field => out.extend(field.unwrap_or_default()),
+            }
+        }
+        out.extend(entry);
+        out
+    }
+
     pub(crate) fn duplicate(&self, table: &TableDef, entry: &[u8]) -> Error {
-        let (index, name, values) = (&self.name, &table.name, table.describe(&self.columns, entry));
+        let (index, name) = (&self.name, &table.name);
+        let values = table.describe(&self.columns, &self.ascending(entry));
         let message =
             format!("unique index {index:?} of table {name:?} allows only one row with {values}");
         table.in_columns(&self.columns, Error::new(ErrorKind::Duplicate, message)).in_index(index)
@@ -99,13 +137,25 @@ impl IndexKeys {
         key: &[u8],
         value: Option<&[u8]>,
     ) -> Result<()> {
+        self.derive_for(table, &table.indexes, key, value)
+    }
+
+    /// The same for only some of the table's indexes.
+    #[inline]
+    pub(crate) fn derive_for(
+        &mut self,
+        table: &TableDef,
+        indexes: &[IndexDef],
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<()> {
         self.bytes.clear();
         self.ends.clear();
-        let Some(value) = value.filter(|_| !table.indexes.is_empty()) else { return Ok(()) };
+        let Some(value) = value.filter(|_| !indexes.is_empty()) else { return Ok(()) };
         let mut fields = table.null_fields();
         self.bytes.reserve(FIRST_BYTES);
         table.split_row(key, value, &mut fields)?;
-        for index in &table.indexes {
+        for index in indexes {
             index.put_entry(table, key, &fields, &mut self.bytes)?;
             self.ends.push((index.id, self.bytes.len()));
         }

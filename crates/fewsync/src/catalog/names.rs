@@ -3,113 +3,41 @@
 
 use std::sync::Arc;
 
-use fewsync_disk::codec::{Decoder, put_varint};
 use rpds::RedBlackTreeMapSync;
 
 use super::definition::{IndexDef, check_name, clipped, listed};
-use super::{TableDef, decode_schema};
+use super::{Definition, TableDef};
 use crate::ids::{TreeId, TreeMap};
 use crate::lsm::run::{Filtered, Style};
 use crate::range::KeyRange;
-use crate::{Compression, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The first byte of a catalog key.
 const DEFINITION: u8 = b'd';
 const COUNTER: u8 = b'n';
 const PREPARED: u8 = b'p';
-
-/// The first byte of a definition.
-const TREE: u8 = 1;
-const TABLE: u8 = 2;
-
-#[derive(Clone)]
-pub(crate) enum Definition {
-    Tree(TreeId, Compression),
-    Table(Arc<TableDef>),
-}
-
-impl Definition {
-    pub(crate) fn id(&self) -> TreeId {
-        match self {
-            Self::Tree(id, _) => *id,
-            Self::Table(table) => table.id,
-        }
-    }
-
-    pub(crate) fn tree_ids(&self) -> Vec<TreeId> {
-        match self {
-            Self::Tree(id, _) => vec![*id],
-            Self::Table(table) => table.tree_ids().collect(),
-        }
-    }
-
-    /// Copies of one catalog share their tables, so this seldom has to encode any.
-    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Tree(id, compression), Self::Tree(other_id, other_compression)) => {
-                id == other_id && compression == other_compression
-            }
-            (Self::Table(one), Self::Table(other)) if Arc::ptr_eq(one, other) => true,
-            _ => self.encode() == other.encode(),
-        }
-    }
-
-    pub(crate) fn encode(&self) -> Vec<u8> {
-        let mut out = vec![if matches!(self, Self::Tree(..)) { TREE } else { TABLE }];
-        let ids = self.tree_ids();
-        put_varint(&mut out, ids.len() as u64);
-        ids.iter().for_each(|id| put_varint(&mut out, id.0.into()));
-        match self {
-            Self::Tree(_, compression) => out.push(compression.code()),
-            Self::Table(table) => table.encode_schema(&mut out),
-        }
-        out
-    }
-
-    fn decode(name: &str, bytes: &[u8]) -> Result<Self> {
-        let malformed =
-            || Error::new(ErrorKind::Damaged, format!("the schema of {name:?} is malformed"));
-        let mut fields = Decoder::new(bytes);
-        let id = |fields: &mut Decoder<'_>| fields.varint().filter(|id| *id > 0).map(TreeId);
-        let (kind, ids) = fields.u8().zip(fields.list(id)).ok_or_else(malformed)?;
-        match (kind, &ids[..], fields.rest()) {
-            (TREE, &[id], &[code]) => {
-                let compression = Compression::from_code(code).ok_or_else(malformed)?;
-                compression
-                    .check_built_in()
-                    .map_err(|e| e.within(format_args!("tree {name:?}")))?;
-                Ok(Self::Tree(id, compression))
-            }
-            (TABLE, [id, index_ids @ ..], _) => {
-                let schema = decode_schema(&mut fields)
-                    .filter(|schema| schema.indexes.len() == index_ids.len())
-                    .filter(|_| fields.rest().is_empty())
-                    .ok_or_else(|| malformed().in_table(name))?;
-                match TableDef::new(name, schema, *id, index_ids.iter().copied()) {
-                    Err(error) if error.kind() != ErrorKind::Unsupported => {
-                        Err(malformed().in_table(name))
-                    }
-                    table => Ok(Self::Table(Arc::new(table?))),
-                }
-            }
-            _ => Err(malformed()),
-        }
-    }
-}
+const SCHEMA_VERSION: u8 = b'v';
 
 #[derive(Clone, Default)]
 pub(crate) struct Catalog {
     by_name: RedBlackTreeMapSync<Arc<str>, Definition>,
     by_id: TreeMap<(Arc<str>, Definition)>,
-    /// Each index, as its table and its place there.
+    /// Each index, as its table and its place there. For one that is being filled, the table is its rebuild's target.
     indexes: TreeMap<(Arc<TableDef>, usize)>,
     unique_indexes: usize,
+    /// The tables whose rows expire.
+    expiring: TreeMap<Arc<TableDef>>,
+    /// Whether it has ever held what format version 1 cannot express.
+    was_extended: bool,
     /// It never falls while the database is open, so a dropped tree's id is not given out again
     /// while anything in memory knows it.
     last_id: u32,
 }
 
 impl Catalog {
+    /// The key of the last migration's version.
+    pub(crate) const SCHEMA_VERSION_KEY: &[u8] = &[SCHEMA_VERSION];
+
     /// The keys of the catalog's tree that hold definitions.
     pub(crate) fn definition_keys() -> KeyRange {
         KeyRange::with_prefix(&[DEFINITION])
@@ -133,23 +61,46 @@ impl Catalog {
             self.by_name.remove_mut(name);
             if self.by_id(old.id()).is_some_and(|(known, _)| known == name) {
                 self.by_id.remove_mut(&old.id());
+                self.expiring.remove_mut(&old.id());
                 old.tree_ids().into_iter().for_each(|id| self.forget_index(id));
             }
         }
         if let Some(new) = new {
             let name = Arc::<str>::from(name);
             self.last_id = new.tree_ids().iter().fold(self.last_id, |last, id| last.max(id.0));
+            self.was_extended |= new.is_extended();
             if let Definition::Table(table) = &new {
-                for (number, index) in table.indexes.iter().enumerate() {
-                    self.forget_index(index.id);
-                    self.unique_indexes += usize::from(index.unique);
-                    self.indexes.insert_mut(index.id, (Arc::clone(table), number));
-                }
+                self.add_table(table);
             }
             self.by_id.insert_mut(new.id(), (Arc::clone(&name), new.clone()));
             self.by_name.insert_mut(name, new);
         }
         Ok(())
+    }
+
+    fn add_table(&mut self, table: &Arc<TableDef>) {
+        let target = table.rebuild.as_ref().map(|rebuild| Arc::new(rebuild.target.clone()));
+        // The table comes last, so that it is the owner of the indexes that the two share.
+        for owner in target.iter().chain([table]) {
+            for (number, index) in owner.indexes.iter().enumerate() {
+                self.forget_index(index.id);
+                self.unique_indexes += usize::from(index.unique);
+                self.indexes.insert_mut(index.id, (Arc::clone(owner), number));
+            }
+        }
+        match table.schema.expiry {
+            Some(_) => self.expiring.insert_mut(table.id, Arc::clone(table)),
+            None => _ = self.expiring.remove_mut(&table.id),
+        }
+    }
+
+    pub(crate) fn expiring_tables(&self) -> impl Iterator<Item = &Arc<TableDef>> {
+        self.expiring.values()
+    }
+
+    /// Whether a release that knows only format version 1 could misread it.
+    pub(crate) fn was_extended(&self) -> bool {
+        self.was_extended
     }
 
     fn forget_index(&mut self, id: TreeId) {
@@ -210,6 +161,11 @@ impl Catalog {
             .filter(|next| *next > 0)
     }
 
+    pub(crate) fn decode_schema_version(value: &[u8]) -> Result<u64> {
+        let malformed = |_| Error::new(ErrorKind::Damaged, "the schema version is malformed");
+        value.try_into().map(u64::from_le_bytes).map_err(malformed)
+    }
+
     /// No tree that it has known has a higher id.
     pub(crate) fn last_id(&self) -> TreeId {
         TreeId(self.last_id)
@@ -223,7 +179,7 @@ impl Catalog {
     /// Ids for `count` new trees, where ids up to `taken` may be in use in other transactions.
     pub(crate) fn new_ids_after(&self, taken: TreeId, count: usize) -> Result<Vec<TreeId>> {
         let ids: Vec<_> =
-            (self.last_id.max(taken.0)..=u32::MAX).skip(1).take(count).map(TreeId).collect();
+            (self.last_id.max(taken.0)..=TreeId::MAX.0).skip(1).take(count).map(TreeId).collect();
         let message = "the database has used up its ids for trees; dump and restore it";
         if ids.len() == count { Ok(ids) } else { Err(Error::new(ErrorKind::Limit, message)) }
     }
@@ -304,26 +260,38 @@ impl Catalog {
             Some((_, &Definition::Tree(_, compression))) => {
                 Style { filtered: Filtered::Keys, compression }
             }
-            Some((_, Definition::Table(table))) => {
-                let filtered =
-                    if table.assigns_keys() { Filtered::Nothing } else { Filtered::Keys };
-                Style { filtered, compression: table.schema.compression }
-            }
-            None => self.index_by_id(id).map(|(_, index)| index.style()).unwrap_or_default(),
+            Some((_, Definition::Table(table))) => table.style(),
+            None if let Some((_, index)) = self.index_by_id(id) => index.style(),
+            None if id.holds_patches() => Style { filtered: Filtered::Keys, ..Style::default() },
+            None => self.converted_table(id).map(TableDef::style).unwrap_or_default(),
         }
+    }
+
+    /// The target of the rebuild that is filling the tree `id` with converted rows.
+    fn converted_table(&self, id: TreeId) -> Option<&TableDef> {
+        let rebuilds = self.tables().filter(|_| self.was_extended && id != TreeId::CATALOG);
+        let mut rebuilds = rebuilds.filter_map(|table| table.rebuild.as_deref());
+        rebuilds.find(|rebuild| rebuild.new_rows() == Some(id)).map(|rebuild| &rebuild.target)
     }
 
     /// What a tree is, for a message.
     pub(crate) fn describe(&self, id: TreeId) -> Option<String> {
-        let as_index = |(table, index): (&TableDef, &IndexDef)| {
-            format!("index {:?} of table {:?}", index.name, table.name)
-        };
-        match self.by_id(id) {
+        match self.by_id(id.owner()) {
             Some((name, Definition::Tree(..))) => Some(format!("tree {name:?}")),
             Some((name, Definition::Table(_))) => Some(format!("table {name:?}")),
             None if id == TreeId::CATALOG => Some("the catalog".into()),
-            None => self.index_by_id(id).map(as_index),
+            None if let Some((table, index)) = self.index_by_id(id) => {
+                Some(format!("index {:?} of table {:?}", index.name, table.name))
+            }
+            None => self.converted_table(id).map(|table| format!("the copy of {:?}", table.name)),
         }
+    }
+}
+
+impl TableDef {
+    fn style(&self) -> Style {
+        let filtered = if self.assigns_keys() { Filtered::Nothing } else { Filtered::Keys };
+        Style { filtered, compression: self.schema.compression }
     }
 }
 

@@ -54,6 +54,16 @@ impl ColumnType {
         Self::Json,
     ];
 
+    /// Whether its values have an order, which a key, an index and a comparison need.
+    pub(crate) fn is_ordered(self) -> bool {
+        self != Self::Json
+    }
+
+    /// Whether an index entry will do in place of the row's own field. A decimal there lacks its scale.
+    pub(crate) fn keeps_form_in_key(self) -> bool {
+        self != Self::Decimal
+    }
+
     /// The name that [`FromStr`] reads.
     pub fn name(self) -> &'static str {
         match self {

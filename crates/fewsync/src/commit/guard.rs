@@ -11,6 +11,7 @@ use super::{Op, PendingCommit, Pipeline, RecordKind, StageId};
 use crate::Result;
 use crate::ids::TreeId;
 use crate::lsm::leaves::{Directory, Leaf, Leaves};
+use crate::maintenance::Feature;
 use crate::version::{Base, PinnedVersion};
 
 /// Holds the write lock. Dropping it rolls back and lets the next writer in.
@@ -91,6 +92,9 @@ impl WriteGuard {
     fn append(&mut self, kind: RecordKind) -> Result<()> {
         let pipeline = Arc::clone(&self.pipeline);
         self.install_finished()?;
+        if self.needs_table_extensions() {
+            pipeline.maintenance().enable(Feature::TableExtensions)?;
+        }
         if pipeline.has_feed() {
             remember_schemas(self, &pipeline.parts().log)?;
         }

@@ -16,7 +16,7 @@ pub(crate) use former_schemas::{FORGET_SCHEMAS, catalog_at};
 pub(crate) use guard::WriteGuard;
 pub(crate) use pending::PendingCommit;
 pub(crate) use pipeline::{Ordered, Pipeline};
-pub(crate) use record::{Op, RecordKind};
+pub(crate) use record::{Op, RecordKind, RowChange};
 pub(crate) use replay::{malformed_commit, replay};
 pub(crate) use staging::{StageId, StageReader, Staged};
 pub use write_set::Savepoint;

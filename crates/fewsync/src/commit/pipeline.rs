@@ -15,7 +15,7 @@ use super::staging::EndedStages;
 use super::write_lock::WriteLock;
 use super::{PendingCommit, RecordKind, StageId, WriteGuard, WriteSet, Writer};
 use crate::ids::TreeId;
-use crate::maintenance::{Admission, Backlog, Maintenance, Parts, Progress};
+use crate::maintenance::{Admission, Backlog, Feature, Maintenance, Parts, Progress};
 use crate::version::{PinnedVersion, Version};
 use crate::{Error, Result};
 
@@ -211,7 +211,7 @@ impl Pipeline {
         // Under write-through, a failed merge or spill is a failed sync.
         parts.store().check().map_err(|error| parts.failures.fail(error))?;
         if kind != RecordKind::Whole {
-            self.maintenance.enable_staging()?;
+            self.maintenance.enable(Feature::Staging)?;
         }
         let end = parts.disk.append(record, adds, parts.throttle.unwritten_bytes(active)?)?;
         if kind != RecordKind::Internal {
@@ -348,7 +348,7 @@ impl Pipeline {
             || self.new_stage_id(),
             |_, piece| {
                 // This may wait for a checkpoint, which is better done without the write lock.
-                self.maintenance.enable_staging()?;
+                self.maintenance.enable(Feature::Staging)?;
                 let mut guard = self.wait_for_room(self.lock())?;
                 guard.change_uncapped(TreeId::CATALOG, piece)?;
                 guard.set_adds(true);

@@ -12,7 +12,7 @@ use crate::limits::{self, MAX_KEY_BYTES, MAX_VALUE_BYTES};
 use crate::lsm::memtable::{Layer, Merge};
 use crate::{Error, ErrorKind, Result};
 
-/// The first byte of a record that has a header. Operations have the codes below these.
+/// The first byte of a record that has a header. No operation has these codes.
 const STAGED: u8 = 8;
 const INTERNAL: u8 = 9;
 
@@ -76,6 +76,21 @@ pub(crate) enum Op<'a> {
         old: Option<&'a [u8]>,
         new: Option<&'a [u8]>,
     },
+    /// A row has changed through a patch, which is a `Put` of its own. This updates all else that
+    /// follows from the row. Unless `is_whole`, `new` has only what the indexes need.
+    Patched {
+        key: &'a [u8],
+        old: &'a [u8],
+        new: &'a [u8],
+        is_whole: bool,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct RowChange<'a> {
+    pub(crate) key: &'a [u8],
+    pub(crate) old: Option<&'a [u8]>,
+    pub(crate) new: Option<&'a [u8]>,
 }
 
 impl<'a> Op<'a> {
@@ -91,6 +106,21 @@ impl<'a> Op<'a> {
             Self::Row { key, old, new } => {
                 (4 + u8::from(new.is_some()) + 2 * u8::from(old.is_some()), [Some(key), old, new])
             }
+            Self::Patched { key, old, new, is_whole } => {
+                (10 + u8::from(is_whole), [Some(key), Some(old), Some(new)])
+            }
+        }
+    }
+
+    /// The key, and the old and the new value, if it changes a row.
+    #[inline]
+    pub(crate) fn row(self) -> Option<RowChange<'a>> {
+        match self {
+            Self::Row { key, old, new } => Some(RowChange { key, old, new }),
+            Self::Patched { key, old, new, .. } => {
+                Some(RowChange { key, old: Some(old), new: Some(new) })
+            }
+            _ => None,
         }
     }
 
@@ -119,6 +149,7 @@ impl<'a> Op<'a> {
                 limits::check("a primary key", key.len(), MAX_KEY_BYTES)?;
                 limits::check("a row", new.map_or(0, <[u8]>::len), MAX_VALUE_BYTES)
             }
+            Self::Patched { new, .. } => limits::check("a row", new.len(), MAX_VALUE_BYTES),
         }
     }
 
@@ -181,6 +212,10 @@ impl<'a> Op<'a> {
             5 => Self::Row { key, old: None, new: Some(fields.bytes()?) },
             6 => Self::Row { key, old: Some(fields.bytes()?), new: None },
             7 => Self::Row { key, old: Some(fields.bytes()?), new: Some(fields.bytes()?) },
+            10 | 11 => {
+                let (old, new) = (fields.bytes()?, fields.bytes()?);
+                Self::Patched { key, old, new, is_whole: code == 11 }
+            }
             _ => return None,
         };
         Some((tree, op))

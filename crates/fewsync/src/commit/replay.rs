@@ -101,7 +101,10 @@ fn apply(parts: &Parts, writer: &mut Writer, record: &[u8]) -> Result<()> {
 /// The error for a commit that passed its checksum and still cannot be used.
 pub(crate) fn malformed_commit(dir: &Path, position: Position, cause: Error) -> Error {
     // An error with a path is that of reading a staged piece, and says more as it is.
-    if cause.kind() == ErrorKind::Unsupported || cause.is_shortage() || cause.path().is_some() {
+    if matches!(cause.kind(), ErrorKind::Unsupported | ErrorKind::FellBehind)
+        || cause.is_shortage()
+        || cause.path().is_some()
+    {
         return cause;
     }
     let message = format!("the commit at log position {position} is malformed: {cause}");

@@ -190,6 +190,18 @@ impl Engine {
         self.parts().versions.newest()
     }
 
+    /// A snapshot of `version`, whose memory may be spilled like any other's.
+    pub(crate) fn pin(&self, version: &Version) -> Arc<PinnedVersion> {
+        let pin = PinnedVersion::new(self.resources(), version.clone());
+        self.parts().versions.watch(Arc::downgrade(&pin));
+        pin
+    }
+
+    /// A snapshot of every commit that has its place in the log, durable or not.
+    pub(crate) fn pin_ordered(&self) -> Arc<PinnedVersion> {
+        self.pin(&self.pipeline.ordered().version)
+    }
+
     /// See [`Failures::report`].
     pub(crate) fn report<T>(&self, outcome: Result<T>) -> Option<T> {
         self.parts().failures.report(outcome)

@@ -25,7 +25,7 @@ use fewsync_log::Log;
 pub(crate) use contents::Contents;
 pub(crate) use disk_full::{DiskSpace, Promise};
 pub(crate) use failure::Failures;
-pub(crate) use root::{ROOT_FORMAT, Root, Stage};
+pub(crate) use root::{Feature, ROOT_FORMAT, Root, Stage};
 pub(crate) use root_switch::{RootFile, kept_from};
 pub(crate) use throttle::{Admission, Backlog, Progress, Throttle};
 
@@ -68,8 +68,8 @@ pub(crate) struct Maintenance {
     /// Whether a thread calls [`step`](Self::step). Otherwise whoever waits for a checkpoint runs it.
     has_thread: AtomicBool,
     is_stopping: AtomicBool,
-    /// Whether the durable root is known to name the feature.
-    uses_staging: AtomicBool,
+    /// For each [`Feature`], whether the durable root is known to name it.
+    enabled: [AtomicBool; 2],
     spilled_snapshots: AtomicU64,
     after_checkpoint: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
@@ -85,14 +85,14 @@ struct Work {
 
 impl Maintenance {
     pub(crate) fn new(parts: Parts, root: RootFile) -> Self {
-        let uses_staging = root.root().uses_staging.into();
+        let enabled = [root.root().uses_staging.into(), root.root().uses_table_extensions.into()];
         let (checkpointer, reclaimer) = (Checkpointer::default(), Reclaimer::default());
         Self {
             parts,
             work: FairMutex::new(Work { root, checkpointer, reclaimer, is_quiet: false }),
             has_thread: false.into(),
             is_stopping: false.into(),
-            uses_staging,
+            enabled,
             spilled_snapshots: 0.into(),
             after_checkpoint: OnceLock::new(),
         }
@@ -328,14 +328,15 @@ impl Maintenance {
         })
     }
 
-    /// Must have returned before the log or the catalog gets anything of a staged transaction.
+    /// Must have returned before the log or the catalog gets anything that needs `feature`.
     /// It costs one sync in the life of a database.
-    pub(crate) fn enable_staging(&self) -> Result<()> {
-        if !self.uses_staging.load(Acquire) {
+    pub(crate) fn enable(&self, feature: Feature) -> Result<()> {
+        let is_enabled = &self.enabled[feature as usize];
+        if !is_enabled.load(Acquire) {
             let mut work = self.work.lock();
             self.parts.throttle.check()?;
-            work.root.enable_staging(&self.parts)?;
-            self.uses_staging.store(true, Release);
+            work.root.enable(&self.parts, feature)?;
+            is_enabled.store(true, Release);
         }
         Ok(())
     }

@@ -19,6 +19,16 @@ const PREFIX_FILTERS_FEATURE: &[u8] = b"prefix-filters";
 /// The feature of a root that points to a chain of patches, whose runs may have shortened bounds.
 const PATCHES_FEATURE: &[u8] = b"directory-patches";
 
+/// The feature of a database that has had a table which format version 1 cannot express, or a row patch.
+const TABLE_EXTENSIONS_FEATURE: &[u8] = b"table-extensions";
+
+/// A feature that the log can hold, and that a root must therefore name before its first use.
+#[derive(Clone, Copy)]
+pub(crate) enum Feature {
+    Staging,
+    TableExtensions,
+}
+
 /// Whether a database may be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -38,6 +48,7 @@ pub(crate) struct Root {
     pub(crate) uses_staging: bool,
     pub(crate) uses_prefix_filters: bool,
     pub(crate) uses_patches: bool,
+    pub(crate) uses_table_extensions: bool,
     /// The leaves hold every commit before this.
     pub(crate) log_start: Position,
     /// The leaves hold nothing of the commits from here on. It lies beyond `log_start` only while a
@@ -59,11 +70,19 @@ impl Root {
             uses_staging: false,
             uses_prefix_filters: false,
             uses_patches: false,
+            uses_table_extensions: false,
             log_start: start,
             log_floor: start,
             feed_bytes: 0,
             feed_start: start,
             directory: Vec::new(),
+        }
+    }
+
+    pub(super) fn flag(&mut self, feature: Feature) -> &mut bool {
+        match feature {
+            Feature::Staging => &mut self.uses_staging,
+            Feature::TableExtensions => &mut self.uses_table_extensions,
         }
     }
 
@@ -74,6 +93,7 @@ impl Root {
             self.uses_staging.then_some(STAGING_FEATURE),
             self.uses_prefix_filters.then_some(PREFIX_FILTERS_FEATURE),
             self.uses_patches.then_some(PATCHES_FEATURE),
+            self.uses_table_extensions.then_some(TABLE_EXTENSIONS_FEATURE),
         ];
         put_varint(&mut out, features.iter().flatten().count() as u64);
         features.iter().flatten().for_each(|name| put_bytes(&mut out, name));
@@ -91,7 +111,8 @@ impl Root {
         let malformed = || Error::damaged(path, 0, "the record is malformed");
         let mut fields = Decoder::new(record);
         let features = fields.list(Decoder::bytes).ok_or_else(malformed)?;
-        let known = [STAGING_FEATURE, PREFIX_FILTERS_FEATURE, PATCHES_FEATURE];
+        let known =
+            [STAGING_FEATURE, PREFIX_FILTERS_FEATURE, PATCHES_FEATURE, TABLE_EXTENSIONS_FEATURE];
         if let Some(name) = features.iter().find(|name| !known.contains(name)) {
             let name = String::from_utf8_lossy(name);
             let message =
@@ -105,6 +126,7 @@ impl Root {
                 uses_staging: features.contains(&STAGING_FEATURE),
                 uses_prefix_filters: features.contains(&PREFIX_FILTERS_FEATURE),
                 uses_patches: features.contains(&PATCHES_FEATURE),
+                uses_table_extensions: features.contains(&TABLE_EXTENSIONS_FEATURE),
                 database_id: fields.u64()?,
                 family_id: fields.u64()?,
                 log_start: Position::new(fields.u64()?),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fewsync_disk::{SlotFile, SyncSite};
 use fewsync_log::{Durability, Log, Position};
 
-use super::{Contents, Parts, Root, Stage};
+use super::{Contents, Feature, Parts, Root, Stage};
 use crate::Result;
 use crate::lsm::leaves::Directory;
 use crate::store::PAGE;
@@ -106,6 +106,9 @@ impl RootFile {
             }
             Holding::Same => parts.resources.filters_prefixes(&parts.versions.newest().catalog),
         };
+        // A restore and an index build bring these in without the log.
+        root.uses_table_extensions |=
+            catalog.was_extended() || directory.last().is_some_and(|(id, _)| id.holds_patches());
         assert!(root.log_start >= self.root.log_start, "a root never goes back in the log");
         root.feed_start = kept_from(&parts.log, root.log_start, self.feed_bytes);
         let store = parts.store();
@@ -154,16 +157,13 @@ impl RootFile {
         self.switch_to_current(parts)
     }
 
-    /// Durably keeps releases that know no staged transactions from opening the database.
-    pub(super) fn enable_staging(&mut self, parts: &Parts) -> Result<()> {
-        if self.root.uses_staging {
+    /// Durably keeps releases that lack `feature` from opening the database.
+    pub(super) fn enable(&mut self, parts: &Parts, feature: Feature) -> Result<()> {
+        let mut root = self.root.clone();
+        if std::mem::replace(root.flag(feature), true) {
             return Ok(());
         }
-        self.update(
-            parts,
-            Root { uses_staging: true, ..self.root.clone() },
-            SyncSite("feature.root"),
-        )
+        self.update(parts, root, SyncSite("feature.root"))
     }
 
     /// Turns a draft, which is checkpointed, into a database that opens.

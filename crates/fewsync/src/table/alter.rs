@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, Column, Definition, Schema, TableDef};
+use super::expiry;
+use crate::catalog::{Alteration, Catalog, Definition, Schema, TableDef};
 use crate::commit::Op;
 use crate::ids::TreeId;
 use crate::txn::{Mode, Session};
-use crate::{Compression, Error, Result};
+use crate::{Compression, Result};
 
-const EVERYTHING: Op<'static> = Op::DeleteRange { start: &[], end: None };
+pub(super) const EVERYTHING: Op<'static> = Op::DeleteRange { start: &[], end: None };
 
 impl Session {
     /// The id of a tree, which is created if the name is free.
@@ -30,50 +31,73 @@ impl Session {
 
     pub(crate) fn create_table(&mut self, name: &str, schema: Schema) -> Result<()> {
         self.check_free(name)?;
+        let schema = schema.with_expiry_index();
         let ids = self.new_ids(1 + schema.indexes.len())?;
         let table = TableDef::new(name, schema, ids[0], ids[1..].iter().copied())?;
         self.define(name, &Definition::Table(Arc::new(table)), &[])
     }
 
-    pub(crate) fn add_column(&mut self, table: &str, column: Column) -> Result<()> {
-        let mut schema = self.table_def(table)?.schema.clone();
-        if !column.nullable && column.default.is_none() {
-            let name = &column.name;
-            let message = format!(
-                "the new column {name:?} of table {table:?} must be nullable or have a default"
-            );
-            return Err(Error::invalid(message).in_table(table).in_column(name));
+    /// For a change that needs no new tree. A migration that is filling trees for the table begins again.
+    pub(crate) fn alter(&mut self, table: &str, change: &Alteration) -> Result<()> {
+        let old = self.table_def(table)?;
+        let new = old.altered(change, || unreachable!("only a migration adds an index"))?;
+        if matches!(change, Alteration::Rename(to) if to == table) {
+            return self.check_free(table);
         }
-        schema.columns.push(column);
-        self.alter(table, schema, &[])
+        self.replace_table(&old, &Arc::new(new))
     }
 
-    pub(crate) fn drop_index(&mut self, table: &str, index: &str) -> Result<()> {
-        let old = self.table_def(table)?;
-        let (number, mut schema) = (old.index(index)?, old.schema.clone());
-        schema.indexes.remove(number);
-        self.alter(table, schema, &[(old.indexes[number].id, EVERYTHING)])
+    /// Makes `new` the table's definition, and removes the trees that only `old` has.
+    pub(super) fn replace_table(&mut self, old: &TableDef, new: &Arc<TableDef>) -> Result<()> {
+        let (old_key, counter) =
+            (Catalog::definition_key(&old.name)?, Catalog::counter_key(old.id));
+        let kept = Vec::from_iter(new.all_tree_ids());
+        let gone = old.all_tree_ids().filter(|id| !kept.contains(id));
+        let mut ops = Vec::from_iter(gone.map(|id| (id, EVERYTHING)));
+        if new.name != old.name {
+            self.check_free(&new.name).map_err(|error| error.in_table(&new.name))?;
+            ops.push((TreeId::CATALOG, Op::Delete { key: &old_key }));
+        }
+        if new.id != old.id {
+            ops.push((old.id.patches(), EVERYTHING));
+            ops.push((TreeId::CATALOG, Op::Delete { key: &counter }));
+        }
+        let moves = old.assigns_keys() && (new.name != old.name || new.id != old.id);
+        let next_key = moves.then(|| self.next_key(old.id)).transpose()?;
+        self.define(&new.name, &Definition::Table(Arc::clone(new)), &ops)?;
+        let Some(next_key) = next_key else { return Ok(()) };
+        if new.id != old.id {
+            self.forget_counter(old.id);
+            return self.raise_next_key(new.id, next_key);
+        }
+        // A copy that takes its original's name must not give out that one's keys again.
+        self.vacated.push((old.name.clone(), next_key));
+        let former = self.vacated.iter().filter(|(name, _)| *name == new.name);
+        let keys = Vec::from_iter(former.map(|(_, next_key)| *next_key));
+        keys.into_iter().try_for_each(|next_key| self.raise_next_key(new.id, next_key))
     }
 
     pub(crate) fn clear_table(&mut self, table: &str) -> Result<()> {
-        let ops: Vec<_> = self.table_def(table)?.tree_ids().map(|id| (id, EVERYTHING)).collect();
-        self.change_all(&ops).map_err(|error| error.in_table(table))
-    }
-
-    pub(crate) fn rename_table(&mut self, table: &str, to: &str) -> Result<()> {
         let old = self.table_def(table)?;
-        let new = Definition::Table(Arc::new(old.altered(to, old.schema.clone())?));
-        self.rename(table, to, &new).map_err(|error| error.in_table(to))
+        let trees = old.all_tree_ids().chain([old.id.patches()]);
+        let ops = Vec::from_iter(trees.map(|id| (id, EVERYTHING)));
+        self.change_all(&ops).map_err(|error| error.in_table(table))
     }
 
     pub(crate) fn drop_table(&mut self, table: &str) -> Result<()> {
         let old = self.table_def(table)?;
+        if old.assigns_keys() {
+            let next_key = self.next_key(old.id)?;
+            self.vacated.push((table.into(), next_key));
+        }
         self.remove(table, &Definition::Table(old)).map_err(|error| error.in_table(table))
     }
 
     pub(crate) fn rename_tree(&mut self, tree: &str, to: &str) -> Result<()> {
         let definition = self.tree_def(tree)?;
-        self.rename(tree, to, &definition)
+        self.check_free(to)?;
+        let key = Catalog::definition_key(tree)?;
+        self.define(to, &definition, &[(TreeId::CATALOG, Op::Delete { key: &key })])
     }
 
     pub(crate) fn drop_tree(&mut self, tree: &str) -> Result<()> {
@@ -85,8 +109,7 @@ impl Session {
         if let Some(&Definition::Tree(id, _)) = self.catalog_to_alter(name)?.get(name) {
             return self.define(name, &Definition::Tree(id, compression), &[]);
         }
-        let schema = self.table_def(name)?.schema.clone().compression(compression);
-        self.alter(name, schema, &[])
+        self.alter(name, &Alteration::SetCompression(compression))
     }
 
     /// The catalog, once no other transaction uses `name`.
@@ -104,22 +127,14 @@ impl Session {
         catalog.tree(name).map(|id| Definition::Tree(id, catalog.style(id).compression))
     }
 
-    fn alter(&mut self, name: &str, schema: Schema, then: &[(TreeId, Op<'_>)]) -> Result<()> {
-        let table = self.table_def(name)?.altered(name, schema)?;
-        self.define(name, &Definition::Table(Arc::new(table)), then)
-    }
-
-    fn rename(&mut self, from: &str, to: &str, new: &Definition) -> Result<()> {
-        self.check_free(to)?;
-        let key = Catalog::definition_key(from)?;
-        self.define(to, new, &[(TreeId::CATALOG, Op::Delete { key: &key })])
-    }
-
     pub(crate) fn remove(&mut self, name: &str, old: &Definition) -> Result<()> {
         let (key, counter) = (Catalog::definition_key(name)?, Catalog::counter_key(old.id()));
         let mut ops =
             [&key[..], &counter].map(|key| (TreeId::CATALOG, Op::Delete { key })).to_vec();
         ops.extend(old.tree_ids().into_iter().map(|id| (id, EVERYTHING)));
+        if let Definition::Table(table) = old {
+            ops.push((table.id.patches(), EVERYTHING));
+        }
         self.change_all(&ops)?;
         self.forget_counter(old.id());
         Ok(())
@@ -138,6 +153,9 @@ impl Session {
         then: &[(TreeId, Op<'_>)],
     ) -> Result<()> {
         let outcome = Catalog::definition_key(name).and_then(|key| {
+            if matches!(definition, Definition::Table(table) if table.schema.expiry.is_some()) {
+                expiry::start(self.shared())?;
+            }
             let value = definition.encode();
             let put = (TreeId::CATALOG, Op::Put { key: &key, value: &value });
             self.change_all(&[&[put], then].concat())

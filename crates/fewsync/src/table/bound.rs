@@ -3,10 +3,11 @@
 use serde::Serialize;
 use smallvec::SmallVec;
 
+use crate::catalog::definition::IndexDef;
 use crate::catalog::encoding::{self, AFTER, NULL};
 use crate::catalog::ser::{self, Sink};
 use crate::catalog::value::ValueRef;
-use crate::catalog::{ColumnType, TableDef, Value, uuid_key};
+use crate::catalog::{ColumnType, TableDef, Value, descending, uuid_key};
 use crate::range::KeyRange;
 use crate::{Error, Result};
 
@@ -23,8 +24,8 @@ pub(super) struct Bound {
 /// The tree that a scan reads.
 pub(super) struct Order<'a> {
     pub(super) table: &'a TableDef,
-    /// The index's columns, which come before the primary key's.
-    pub(super) leading: &'a [usize],
+    /// Its columns come before the primary key's.
+    pub(super) index: Option<&'a IndexDef>,
     /// Gives the tree's first key in a range.
     pub(super) first_key: &'a dyn Fn(KeyRange) -> Result<Option<Vec<u8>>>,
 }
@@ -61,6 +62,17 @@ impl Bound {
         self.values.is_empty() && self.failure.is_none()
     }
 
+    /// For a condition, which compares one column.
+    pub(super) fn only_value(&self) -> Result<ValueRef<'_>> {
+        match (&self.failure, &self.values[..]) {
+            (Some(failure), _) => Err(failure.clone()),
+            (None, [only]) => Ok(only.into()),
+            (None, all) => {
+                Err(Error::invalid(format!("a condition takes one value, and not {}", all.len())))
+            }
+        }
+    }
+
     /// What the keys of the rows that begin with it begin with.
     pub(super) fn encode(&self, order: &Order<'_>) -> Result<Vec<u8>> {
         let table = order.table;
@@ -91,10 +103,19 @@ impl Bound {
 
 impl Order<'_> {
     #[inline]
+    pub(super) fn columns(&self) -> impl Iterator<Item = usize> {
+        self.index.map_or(&[][..], |index| &index.columns).iter().chain(&self.table.key).copied()
+    }
+
+    #[inline]
+    pub(super) fn descends(&self, position: usize) -> bool {
+        self.index.is_some_and(|index| index.descends(position))
+    }
+
+    #[inline]
     fn column(&self, position: usize) -> Result<usize> {
-        let column = self.leading.iter().chain(&self.table.key).nth(position);
-        column.copied().ok_or_else(|| {
-            let most = self.leading.len() + self.table.key.len();
+        self.columns().nth(position).ok_or_else(|| {
+            let most = self.columns().count();
             Error::invalid(format!(
                 "a bound has too many values: the scan is ordered by only {most}"
             ))
@@ -110,24 +131,41 @@ impl Order<'_> {
                 if kind == ColumnType::Bytes
                     && let Some(compact) = uuid_key::compact(&text) =>
             {
-                self.stored_uuid(key, text.as_bytes(), &compact)
+                self.stored_uuid(key, position, text.as_bytes(), &compact)
                     .map(|form| ValueRef::Bytes(form.into()))
             }
             other => other.convert(kind),
         };
-        encoding::put_key_value(
-            key,
-            kind,
-            &value.map_err(|error| self.table.blame(column, &error))?,
-        );
+        self.put_field(key, position, kind, &value.map_err(|e| self.table.blame(column, &e))?);
         Ok(())
     }
 
+    #[inline]
+    fn put_field(
+        &self,
+        key: &mut Vec<u8>,
+        position: usize,
+        kind: ColumnType,
+        value: &ValueRef<'_>,
+    ) {
+        let start = key.len();
+        encoding::put_key_value(key, kind, value);
+        if self.descends(position) {
+            descending::reverse(key, start);
+        }
+    }
+
     /// A UUID in the form that the rows which begin with `prefix` hold in their next column.
-    fn stored_uuid(&self, prefix: &[u8], text: &[u8], compact: &[u8]) -> Result<Vec<u8>> {
+    fn stored_uuid(
+        &self,
+        prefix: &[u8],
+        position: usize,
+        text: &[u8],
+        compact: &[u8],
+    ) -> Result<Vec<u8>> {
         let is_stored = |form: &[u8]| {
             let mut start = prefix.to_vec();
-            encoding::put_key_value(&mut start, ColumnType::Bytes, &ValueRef::Bytes(form.into()));
+            self.put_field(&mut start, position, ColumnType::Bytes, &ValueRef::Bytes(form.into()));
             let end = Some([&start[..], &[AFTER]].concat());
             (self.first_key)(KeyRange { start, end }).map(|key| key.is_some())
         };
@@ -137,18 +175,27 @@ impl Order<'_> {
                     "it holds this UUID both as text and as 16 bytes; give the bound as bytes",
                 ));
             }
-            (false, false) => self.first_len(prefix)? == Some(compact.len()),
+            (false, false) => self.first_len(prefix, position)? == Some(compact.len()),
             (_, is_compact) => is_compact,
         };
         Ok(if is_compact { compact } else { text }.to_vec())
     }
 
     /// The length of the first bytes that follow `prefix` in any row, nulls aside.
-    fn first_len(&self, prefix: &[u8]) -> Result<Option<usize>> {
-        let start = [prefix, NULL, &[AFTER]].concat();
-        let end = Some([prefix, &[AFTER]].concat());
-        let Some(key) = (self.first_key)(KeyRange { start, end })? else { return Ok(None) };
-        let field = encoding::take_field(&mut &key[prefix.len()..], ColumnType::Bytes);
+    fn first_len(&self, prefix: &[u8], position: usize) -> Result<Option<usize>> {
+        let (start, end) = match self.descends(position) {
+            true => (prefix.to_vec(), [prefix, descending::NULL].concat()),
+            false => ([prefix, NULL, &[AFTER]].concat(), [prefix, &[AFTER]].concat()),
+        };
+        let range = KeyRange { start, end: Some(end) };
+        let Some(key) = (self.first_key)(range)? else { return Ok(None) };
+        let (mut rest, mut restored) = (&key[prefix.len()..], Vec::new());
+        if self.descends(position) {
+            let field = descending::take_field(&mut rest).ok_or_else(|| self.table.malformed())?;
+            descending::restore(&mut restored, field);
+            rest = &restored;
+        }
+        let field = encoding::take_field(&mut rest, ColumnType::Bytes);
         match field.and_then(|field| encoding::decode(field, ColumnType::Bytes)) {
             Some(ValueRef::Bytes(bytes)) => Ok(Some(bytes.len())),
             _ => Err(self.table.malformed()),

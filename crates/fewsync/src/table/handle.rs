@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::writer::{Displace, RowWriter, find, remove};
-use super::{Row, Scan, Table};
+use super::writer::{Displace, RowWriter, find, needs_old_rows, remove};
+use super::{Row, Rows, Scan, Table};
 use crate::catalog::encoder::Encoder;
 use crate::catalog::{Definition, Schema, TableDef};
 use crate::txn::{Session, SessionRef, Target};
@@ -83,7 +83,8 @@ impl<'a> TableMut<'a> {
         self.write(row, Displace::Nothing)
     }
 
-    /// Adds a row in place of any with its primary key.
+    /// Adds a row in place of any with its primary key. A column that `row` leaves out gets its
+    /// default, and not the old row's value: use [`update`](Self::update) to change only some columns.
     ///
     /// # Errors
     /// It fails with [`Duplicate`](ErrorKind::Duplicate) if a third has its values in a unique index.
@@ -104,7 +105,46 @@ impl<'a> TableMut<'a> {
         })
     }
 
+    /// Changes some columns of the row with this primary key, and says whether there was one.
+    ///
+    /// `changes` is a [`Set`](crate::Set), or any struct or map whose fields are columns. The other
+    /// columns keep their values, and large ones among them are not written again.
+    ///
+    /// # Errors
+    /// It fails with [`Invalid`](ErrorKind::Invalid) if `changes` gives the primary key another value,
+    /// and with [`Duplicate`](ErrorKind::Duplicate) if another row has the new values in a unique index.
+    pub fn update(&mut self, key: impl Serialize, changes: impl Serialize) -> Result<bool> {
+        self.with(|session, table, encoder| {
+            encoder.encode_key(table, &key)?;
+            RowWriter { session, table, encoder }.update(&changes)
+        })
+    }
+
+    /// Makes the same [`update`](Self::update) to each row that `scan` describes, and gives their number.
+    ///
+    /// # Errors
+    /// It refuses the same scans as [`delete_rows`](Self::delete_rows). If any row fails, none is changed.
+    pub fn update_rows(&mut self, scan: Scan<'_>, changes: impl Serialize) -> Result<u64> {
+        self.with(|session, table, encoder| {
+            encoder.check_update(table, &changes)?;
+            let (rows, savepoint) =
+                (rows_to_change(session, table, scan, false)?, session.savepoint()?);
+            let mut count = 0;
+            let updated = rows.into_iter().try_for_each(|row| {
+                encoder.set_key(row?.entry().0);
+                count += u64::from(RowWriter { session, table, encoder }.update(&changes)?);
+                Ok(())
+            });
+            updated
+                .map(|()| count)
+                .or_else(|error| session.roll_back_to(&savepoint).and(Err(error)))
+        })
+    }
+
     /// Removes the rows that `scan` describes, and gives their number.
+    ///
+    /// Choose them with a [`Condition`](crate::Condition). Null comes first in an index, so a scan with
+    /// only an upper bound takes in the rows whose value is null.
     ///
     /// # Errors
     /// It refuses a `prefix`, `from` or `to` that is a list of no values, which every row would pass.
@@ -112,24 +152,11 @@ impl<'a> TableMut<'a> {
     /// rest are as they were.
     pub fn delete_rows(&mut self, scan: Scan<'_>) -> Result<u64> {
         self.with(|session, table, _| {
-            if scan.has_empty_bound() {
-                let name = &table.name;
-                let message = format!(
-                    "a bound with no values matches every row of table {name:?}; \
-                     leave it out if that is meant"
-                );
-                return Err(Error::invalid(message).in_table(name));
-            }
-            for name in scan.columns.unwrap_or_default() {
-                table.column(name)?;
-            }
-            // A row's value is needed only to find its index entries.
-            let scan = scan.with_columns(table.indexes.is_empty().then_some(&[]));
-            let mut count = 0;
-            for row in locking(session, table, Lock::exclusive()).rows(&scan)? {
+            let (needs_values, mut count) = (needs_old_rows(table), 0);
+            for row in rows_to_change(session, table, scan, needs_values)? {
                 let row = row?;
                 let (key, old) = row.entry();
-                remove(session, table, key, old)?;
+                remove(session, table, key, needs_values.then_some(old))?;
                 count += 1;
             }
             Ok(count)
@@ -182,6 +209,27 @@ impl<'a> TableMut<'a> {
     fn ended_view(&self) -> Table {
         Table::new(self.session.ended_version(), Arc::clone(&self.table))
     }
+}
+
+/// The rows of `scan`, locked. Each has its primary key, and its whole value if that is asked for.
+fn rows_to_change(
+    session: &mut Session,
+    table: &Arc<TableDef>,
+    scan: Scan<'_>,
+    with_values: bool,
+) -> Result<Rows> {
+    if scan.has_empty_bound() {
+        let name = &table.name;
+        let message = format!(
+            "a bound with no values matches every row of table {name:?}; leave it out if that is meant"
+        );
+        return Err(Error::invalid(message).in_table(name));
+    }
+    for name in scan.columns.unwrap_or_default() {
+        table.column(name)?;
+    }
+    let scan = scan.with_columns((!with_values).then_some(&[])).in_any_order();
+    locking(session, table, Lock::exclusive()).rows(&scan)
 }
 
 fn locking(session: &mut Session, table: &Arc<TableDef>, lock: Lock) -> Table {

@@ -4,20 +4,18 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::bound::Order;
-use super::row::{RowIter, Shape};
+use super::filter::Filter;
+use super::plan::Planner;
+use super::row::Shape;
+use super::rows::in_scan;
 use super::writer::find;
-use super::{Row, Scan};
+use super::{Row, Rows, Scan};
+use crate::Result;
 use crate::catalog::encoder::Encoder;
 use crate::catalog::{Schema, TableDef};
-use crate::ids::TreeId;
-use crate::lsm::run::{Content, Found};
-use crate::range::{Direction, KeyRange};
+use crate::lsm::run::Found;
+use crate::range::KeyRange;
 use crate::version::{Batch, BatchCursor, PinnedVersion};
-use crate::{Error, ErrorKind, Result};
-
-/// How many rows an index scan fetches at a time, unless fewer fill a batch.
-const FETCHED_ROWS: usize = 32;
 
 /// A table as one snapshot sees it.
 ///
@@ -25,9 +23,9 @@ const FETCHED_ROWS: usize = 32;
 /// A bare list of `u8` is one value if the first of them is `Bytes`.
 ///
 /// # Errors
-/// A key or a bound that does not fit the schema is [`Invalid`](ErrorKind::Invalid), and an unknown
-/// index is [`NotFound`](ErrorKind::NotFound). A read may meet an [`Io`](ErrorKind::Io) error or
-/// [`Damaged`](ErrorKind::Damaged) data. That of a transaction's view may also fail as
+/// A key or a bound that does not fit the schema is [`Invalid`](crate::ErrorKind::Invalid), and an unknown
+/// index is [`NotFound`](crate::ErrorKind::NotFound). A read may meet an [`Io`](crate::ErrorKind::Io) error or
+/// [`Damaged`](crate::ErrorKind::Damaged) data. That of a transaction's view may also fail as
 /// [the transaction's calls](crate::Transaction#errors) do.
 #[derive(Clone)]
 pub struct Table {
@@ -126,19 +124,28 @@ impl Table {
         Ok(count)
     }
 
+    /// The number of rows that `scan` gives. Where an index holds all that its condition tests, only that is read.
+    pub fn count_rows(&self, scan: Scan<'_>) -> Result<u64> {
+        let mut rows = self.rows(&scan.with_columns(Some(&[])).in_any_order())?;
+        rows.try_fold(0, |count, row| row.map(|_| count + 1))
+    }
+
     /// About how many rows `scan` would give, as [`Tree::estimate_count`](crate::Tree::estimate_count) guesses it.
+    /// It counts every row in the ranges that the scan would read, even one that fails its condition.
     pub fn estimate_count(&self, scan: Scan<'_>) -> Result<u64> {
+        let (table, scan) = (&*self.table, &scan.in_any_order());
         let estimate = || {
-            let (tree, range) = self.keys_of(&scan, self.index_of(&scan)?)?;
-            let count = self.pin.estimate_count(tree, &range)?;
+            let filter = scan.condition.as_ref().map(|it| Filter::new(table, it)).transpose()?;
+            let planner = Planner { pin: &self.pin, table, scan, filter: filter.as_ref() };
+            let count = planner.estimate(&planner.plan()?)?.saturating_sub(scan.offset as u64);
             Ok(scan.limit.map_or(count, |limit| count.min(limit as u64)))
         };
-        estimate().map_err(|error| in_scan(error, &self.table, scan.index))
+        estimate().map_err(|error| in_scan(error, table, scan.index))
     }
 
     /// What its rows take of the data file. Changes since the last checkpoint do not count.
     pub fn disk_bytes(&self) -> u64 {
-        self.pin.disk_bytes(self.table.id)
+        self.pin.disk_bytes(self.table.id) + self.pin.disk_bytes(self.table.id.patches())
     }
 
     /// What one index takes of the data file, likewise.
@@ -147,146 +154,9 @@ impl Table {
     }
 
     pub(super) fn rows(&self, scan: &Scan<'_>) -> Result<Rows> {
-        self.open_rows(scan).map_err(|error| in_scan(error, &self.table, scan.index))
-    }
-
-    fn index_of(&self, scan: &Scan<'_>) -> Result<Option<usize>> {
-        scan.index.map(|name| self.table.index(name)).transpose()
-    }
-
-    /// The tree that a scan walks, and the part of it.
-    #[inline]
-    fn keys_of(&self, scan: &Scan<'_>, index: Option<usize>) -> Result<(TreeId, KeyRange)> {
-        let table = &self.table;
-        let (tree, leading) =
-            index.map_or((table.id, &[][..]), |n| (table.indexes[n].id, &table.indexes[n].columns));
-        let first_key = |range| {
-            let cursor = BatchCursor::new(Arc::clone(&self.pin), tree, range, Some(1));
-            let batch = cursor.keys_only(true).next_batch(Direction::Forward)?;
-            Ok(batch.map(|batch| batch.entry(0).0.to_vec()))
-        };
-        Ok((tree, scan.range(&Order { table, leading, first_key: &first_key })?))
-    }
-
-    fn open_rows(&self, scan: &Scan<'_>) -> Result<Rows> {
-        let (table, index) = (&self.table, self.index_of(scan)?);
-        let leading = index.map_or(&[][..], |index| &table.indexes[index].columns);
-        let columns = match scan.columns {
-            Some(names) => names.iter().map(|name| table.column(name)).collect::<Result<_>>()?,
-            None => Shape::whole(table).columns,
-        };
-        // A lock that was asked for is on the row, so the row must be read.
-        let covers = !self.locks_rows
-            && columns.iter().all(|column| leading.contains(column) || table.key.contains(column));
-        let (tree, range) = self.keys_of(scan, index)?;
-        let shape = Shape::new(table, index.filter(|_| covers), columns);
-        let source = BatchCursor::new(Arc::clone(&self.pin), tree, range, scan.limit);
-        Ok(Rows {
-            source: source.keys_only(shape.keys_only),
-            direction: scan.direction(),
-            shape,
-            fetch: index.filter(|_| !covers).map(|index| Fetch {
-                index,
-                entries: Batch::default(),
-                done: 0,
-                rows_at_once: FETCHED_ROWS,
-            }),
-            ready: RowIter::default(),
-            failed: false,
-        })
+        let rows = Rows::open(&self.pin, &self.table, scan, self.locks_rows);
+        rows.map_err(|error| in_scan(error, &self.table, scan.index))
     }
 }
 
-#[cold]
-fn in_scan(error: Error, table: &TableDef, index: Option<&str>) -> Error {
-    match index {
-        Some(index) => error.in_table(&table.name).in_index(index),
-        None => error.in_table(&table.name),
-    }
-}
-
-/// The rows of a scan. It is owned and `Send`. It ends after an error.
-pub struct Rows {
-    source: BatchCursor,
-    direction: Direction,
-    shape: Shape,
-    fetch: Option<Fetch>,
-    ready: RowIter,
-    failed: bool,
-}
-
-/// Index entries whose rows are still to be read.
-struct Fetch {
-    index: usize,
-    entries: Batch,
-    done: usize,
-    rows_at_once: usize,
-}
-
-impl Rows {
-    fn refill(&mut self) -> Result<Option<RowIter>> {
-        let Some(fetch) = &mut self.fetch else {
-            return Ok(self.source.next_batch(self.direction)?.map(|batch| self.shape.rows(batch)));
-        };
-        if fetch.done == fetch.entries.len() {
-            let Some(entries) = self.source.next_batch(self.direction)? else { return Ok(None) };
-            (fetch.entries, fetch.done) = (entries, 0);
-        }
-        let (table, pin) = (&self.shape.table, &self.source.pin);
-        let index = &table.indexes[fetch.index];
-        let numbers = fetch.done..fetch.entries.len().min(fetch.done + fetch.rows_at_once);
-        let key_of = |number| Ok(index.split_entry(table, fetch.entries.entry(number).0)?.1);
-        let keys = numbers.map(key_of).collect::<Result<Vec<_>>>()?;
-        let mut batch = Batch::with_capacity(keys.len());
-        // Large values are read only here, so those that would not fit are left for the next batch.
-        for (key, value) in keys.iter().zip(pin.find_many(table.id, &keys)?) {
-            let value = value.ok_or_else(|| {
-                let (index, table) = (&index.name, &table.name);
-                let message =
-                    format!("index {index:?} of table {table:?} has an entry with no row");
-                Error::new(ErrorKind::Damaged, message)
-            })?;
-            batch.push(
-                key,
-                if self.shape.keys_only { Content::Inline(&[]) } else { value.content() },
-            )?;
-            if batch.is_full() {
-                break;
-            }
-        }
-        fetch.done += batch.len();
-        fetch.rows_at_once =
-            if batch.is_full() { batch.len() + 1 } else { FETCHED_ROWS }.min(FETCHED_ROWS);
-        Ok(Some(self.shape.rows(batch)))
-    }
-
-    #[cold]
-    fn fail(&mut self, error: Error) -> Error {
-        self.failed = true;
-        let table = &self.shape.table;
-        let index = self.fetch.as_ref().map(|fetch| fetch.index).or(self.shape.index);
-        in_scan(error, table, index.map(|index| &*table.indexes[index].name))
-    }
-}
-
-impl Iterator for Rows {
-    type Item = Result<Row>;
-
-    #[inline]
-    fn next(&mut self) -> Option<Result<Row>> {
-        loop {
-            if let Some(row) = self.ready.next() {
-                return Some(Ok(row));
-            }
-            if self.failed {
-                return None;
-            }
-            match self.refill().transpose()? {
-                Ok(ready) => self.ready = ready,
-                Err(error) => return Some(Err(self.fail(error))),
-            }
-        }
-    }
-}
-
-crate::opaque_debug!(Table, Rows);
+crate::opaque_debug!(Table);

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use crate::Result;
 use crate::catalog::de::{RowDeserializer, Unmatched};
+use crate::catalog::definition::Fields;
 use crate::catalog::{TableDef, Value, encoding};
 use crate::lsm::run::Content;
 use crate::version::Batch;
@@ -43,6 +44,21 @@ impl Shape {
 
     pub(super) fn whole(table: &Arc<TableDef>) -> Self {
         Self::new(table, None, (0..table.schema.columns.len()).collect())
+    }
+
+    /// The fields of an entry, by column. Those that it lacks are null.
+    #[inline]
+    pub(super) fn fields<'a>(&'a self, key: &'a [u8], value: &'a [u8]) -> Result<Fields<'a>> {
+        let (table, mut fields) = (&self.table, self.table.null_fields());
+        match self.index {
+            None if self.keys_only => _ = table.take_fields(&table.key, key, &mut fields)?,
+            None => table.split_row(key, value, &mut fields)?,
+            Some(index) => {
+                let key = table.take_fields(&table.indexes[index].columns, key, &mut fields)?;
+                table.take_fields(&table.key, key, &mut fields)?;
+            }
+        }
+        Ok(fields)
     }
 
     pub(super) fn rows(&self, batch: Batch) -> RowIter {
@@ -139,6 +155,14 @@ impl Row {
         Some(encoding::take_integer(key)?.0)
     }
 
+    /// Its primary key as that is stored.
+    pub(super) fn primary_key(&self) -> Result<Vec<u8>> {
+        let key = &self.rows.0.table.key;
+        self.with_fields(|all| {
+            Ok(key.iter().flat_map(|column| all.fields[*column]).copied().collect())
+        })
+    }
+
     #[inline]
     pub(super) fn entry(&self) -> (&[u8], &[u8]) {
         self.rows.1.entry(self.number)
@@ -156,17 +180,8 @@ impl Row {
         &'a self,
         work: impl FnOnce(RowDeserializer<'_, 'a>) -> Result<T>,
     ) -> Result<T> {
-        let (Shape { table, index, columns, keys_only, .. }, (key, value)) =
-            (&self.rows.0, self.entry());
-        let mut fields = table.null_fields();
-        match index {
-            None if *keys_only => _ = table.take_fields(&table.key, key, &mut fields)?,
-            None => table.split_row(key, value, &mut fields)?,
-            Some(index) => {
-                let key = table.take_fields(&table.indexes[*index].columns, key, &mut fields)?;
-                table.take_fields(&table.key, key, &mut fields)?;
-            }
-        }
+        let (shape @ Shape { table, columns, .. }, (key, value)) = (&self.rows.0, self.entry());
+        let fields = shape.fields(key, value)?;
         work(RowDeserializer { table, fields: &fields, unsplit: [&[]; 2], columns })
     }
 }

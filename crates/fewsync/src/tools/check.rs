@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use fewsync_log::Log;
 
+use crate::catalog::row_patch::MIN_KEPT_BYTES;
 use crate::catalog::{IndexKeys, TableDef, UniqueCheck};
 use crate::ids::TreeId;
 use crate::lsm::leaves::Leaves;
@@ -84,7 +85,7 @@ fn check(pin: &Arc<PinnedVersion>) -> Result<CheckReport> {
 
 /// Names the table and the index that `tree` belongs to, if it is part of one.
 fn in_tree(error: crate::Error, pin: &PinnedVersion, tree: TreeId) -> crate::Error {
-    match (pin.catalog.index_by_id(tree), pin.catalog.table_by_id(tree)) {
+    match (pin.catalog.index_by_id(tree), pin.catalog.table_by_id(tree.owner())) {
         (Some((table, index)), _) => error.in_table(&table.name).in_index(&index.name),
         (None, Ok(table)) => error.in_table(&table.name),
         (None, Err(_)) => error,
@@ -170,6 +171,13 @@ fn check_table(pin: &Arc<PinnedVersion>, table: &TableDef) -> Result<u64> {
         keys.derive(table, key, Some(value))?;
         expected.iter_mut().zip(keys.iter()).for_each(|(digest, (_, key))| digest.add(key));
         Ok(())
+    })?;
+    // A patch without its row would be laid over the next row with that key.
+    walk(table.id.patches()).keys_only(true).for_each(|key, _| {
+        match pin.get(table.id, key)? {
+            Some(value) if value.len() >= MIN_KEPT_BYTES => Ok(()),
+            _ => Err(damage(pin, &format!("table {:?} has a patch with no row", table.name))),
+        }
     })?;
     for (index, expected) in table.indexes.iter().zip(expected) {
         let (mut found, mut unique) = (Digest::default(), UniqueCheck::new(table, index));

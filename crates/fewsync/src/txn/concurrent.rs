@@ -13,8 +13,9 @@ use super::gate::Pass;
 use super::locker::{Locker, conflict};
 use super::reads::{LockingReads, SnapshotReads};
 use super::{Isolation, Lock, Mode, Target, Transactions};
+use crate::catalog::row_patch::MIN_KEPT_BYTES;
 use crate::catalog::{Catalog, Definition, IndexKeys, TableDef, encoding};
-use crate::commit::{Counter, FinishedChanges, Op, PendingCommit, Savepoint, WriteSet};
+use crate::commit::{Counter, FinishedChanges, Op, PendingCommit, RowChange, Savepoint, WriteSet};
 use crate::engine::Engine;
 use crate::ids::{Seq, TreeId};
 use crate::lsm::run::Probe;
@@ -49,16 +50,12 @@ pub(super) enum NewName {
     IsAccepted,
 }
 
-/// A snapshot whose memory the engine may spill.
-fn pin_of(engine: &Engine, version: &Version) -> Arc<PinnedVersion> {
-    let pin = PinnedVersion::new(engine.resources(), version.clone());
-    engine.parts().versions.watch(Arc::downgrade(&pin));
-    pin
-}
-
 fn target_of(op: Op<'_>) -> Target<'_> {
     match op {
-        Op::Put { key, .. } | Op::Delete { key } | Op::Row { key, .. } => Target::Key(key.into()),
+        Op::Put { key, .. }
+        | Op::Delete { key }
+        | Op::Row { key, .. }
+        | Op::Patched { key, .. } => Target::Key(key.into()),
         Op::DeleteRange { start, end } => {
             Target::Range(Cow::Owned(KeyRange { start: start.into(), end: end.map(Vec::from) }))
         }
@@ -70,9 +67,7 @@ fn lock_index_entries(
     locker: &Locker,
     [old_entries, new_entries]: &mut [IndexKeys; 2],
     table: &TableDef,
-    key: &[u8],
-    old: Option<&[u8]>,
-    new: Option<&[u8]>,
+    RowChange { key, old, new }: RowChange<'_>,
 ) -> Result<()> {
     old_entries.derive(table, key, old)?;
     new_entries.derive(table, key, new)?;
@@ -96,12 +91,10 @@ impl Concurrent {
         let (plain_reads, snapshot) = match isolation {
             Isolation::Serializable => (PlainReads::Locking(Lock::shared()), None),
             Isolation::ReadCommitted => (PlainReads::Newest, None),
-            Isolation::RepeatableRead => {
-                (PlainReads::Snapshot(pin_of(engine, &engine.pipeline.ordered().version)), None)
-            }
+            Isolation::RepeatableRead => (PlainReads::Snapshot(engine.pin_ordered()), None),
             Isolation::Snapshot => {
                 let version = &shared.recent.open_snapshot(engine).version;
-                (PlainReads::Snapshot(pin_of(engine, version)), Some(version.seq))
+                (PlainReads::Snapshot(engine.pin(version)), Some(version.seq))
             }
         };
         let catalog = Arc::clone(&engine.pipeline.ordered().version.catalog);
@@ -126,7 +119,7 @@ impl Concurrent {
             ));
         }
         let engine = self.engine();
-        self.plain_reads = PlainReads::Snapshot(pin_of(engine, &engine.pipeline.ordered().version));
+        self.plain_reads = PlainReads::Snapshot(engine.pin_ordered());
         Ok(())
     }
 
@@ -208,6 +201,16 @@ impl Concurrent {
         self.locker.read_newest(&self.changes.version, |newest| newest.get(tree, key, expect))
     }
 
+    /// The newest value, for a key that some other lock of this transaction keeps from changing.
+    pub(super) fn get_covered(&self, tree: TreeId, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.locker.read_newest(&self.changes.version, |all| all.get(tree, key, Expect::Absent))
+    }
+
+    /// Under repeatable read, a patch to the newest row would be laid over the snapshot's.
+    pub(super) fn may_patch_rows(&self) -> bool {
+        self.isolation != Isolation::RepeatableRead
+    }
+
     /// Locks `range`, which is the keys with the probe's prefix, and says whether there may be any.
     pub(super) fn claim_prefix(
         &self,
@@ -239,7 +242,7 @@ impl Concurrent {
 
     /// A view of the commits so far, which takes no locks.
     pub(super) fn view_of_newest(&mut self) -> Arc<PinnedVersion> {
-        let newest = pin_of(self.engine(), &self.engine().pipeline.ordered().version);
+        let newest = self.engine().pin_ordered();
         self.view_over(Box::new(SnapshotReads(newest)))
     }
 
@@ -257,11 +260,12 @@ impl Concurrent {
         let mut repairs = Vec::new();
         for &(tree, op) in ops {
             op.check_sizes()?;
-            self.locker.lock(tree, target_of(op), Lock::exclusive())?;
-            if let Op::Row { key, old, new } = op {
+            // A row's lock covers its patch.
+            self.locker.lock(tree.owner(), target_of(op), Lock::exclusive())?;
+            if let Some(change) = op.row() {
                 let table = self.changes.version.catalog.table_by_id(tree)?;
-                lock_index_entries(&self.locker, &mut self.entries, table, key, old, new)?;
-                self.find_stale_entries(table, key, old, &mut repairs)?;
+                lock_index_entries(&self.locker, &mut self.entries, table, change)?;
+                self.find_stale_entries(table, change, &mut repairs)?;
             }
         }
         if self.changes.is_due_to_spill_among_others() {
@@ -273,7 +277,12 @@ impl Concurrent {
             let repairs = repairs.iter().map(|(index, key, exists)| {
                 (*index, if *exists { Op::Put { key, value: &[] } } else { Op::Delete { key } })
             });
-            self.changes.change_all(&Vec::from_iter(repairs.chain(ops.iter().copied())))
+            // The repairs must come first, and must not stay if the row is refused.
+            let savepoint = self.changes.savepoint();
+            let all = Vec::from_iter(repairs.chain(ops.iter().copied()));
+            self.changes
+                .change_all(&all)
+                .or_else(|error| self.roll_back_to(&savepoint).and(Err(error)))
         };
         self.count_as_private(self.changes.memtable_bytes());
         changed
@@ -281,14 +290,20 @@ impl Concurrent {
 
     /// Under repeatable read, a row that is written shows as it is now, but its index entries would
     /// show as they were in the snapshot. This lists those that differ, and whether each exists now.
+    /// It also lists the patch that the snapshot may have, which would not fit the new row.
     fn find_stale_entries(
         &self,
         table: &TableDef,
-        key: &[u8],
-        current: Option<&[u8]>,
+        RowChange { key, old: current, new }: RowChange<'_>,
         stale: &mut Vec<(TreeId, Vec<u8>, bool)>,
     ) -> Result<()> {
-        if self.isolation != Isolation::RepeatableRead || table.indexes.is_empty() {
+        if self.isolation != Isolation::RepeatableRead {
+            return Ok(());
+        }
+        if new.is_some_and(|new| new.len() >= MIN_KEPT_BYTES) {
+            stale.push((table.id.patches(), key.to_vec(), false));
+        }
+        if table.indexes.is_empty() {
             return Ok(());
         }
         let (mut seen_entries, mut entries) = (IndexKeys::default(), IndexKeys::default());
@@ -338,7 +353,7 @@ impl Concurrent {
         Ok(None)
     }
 
-    fn stored_counter(&mut self, table: TreeId) -> Result<Option<i64>> {
+    pub(super) fn stored_counter(&mut self, table: TreeId) -> Result<Option<i64>> {
         if let Some(counter) = self.changes.counters.get(&table) {
             return Ok(counter.next);
         }
@@ -399,6 +414,7 @@ impl Concurrent {
         }
         // Definitions are compared when their names are locked.
         for (&tree, changes) in own.memtable.iter().filter(|(tree, _)| **tree != TreeId::CATALOG) {
+            let tree = tree.owner();
             let told = changes.to_layers(self.engine().store(), own.seq).and_then(|layers| {
                 let mut tell = |op: Op<'_>| {
                     recent.add(tree, target_of(op), seq);

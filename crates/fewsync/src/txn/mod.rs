@@ -14,6 +14,7 @@ mod isolation;
 mod locker;
 mod locks;
 mod numbers;
+mod periodic;
 mod prepared;
 mod prepared_entry;
 mod reads;
@@ -28,6 +29,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fewsync_disk::Worker;
+use fewsync_disk::sync::{Mutex, MutexGuard};
 use fewsync_log::Durability;
 
 pub use isolation::{Isolation, Lock};
@@ -38,6 +40,7 @@ pub(crate) use prepared::Outcome;
 pub(crate) use session::{Ending, Session};
 pub(crate) use shared_session::{SessionCell, SessionRef};
 
+use crate::catalog::Catalog;
 use crate::engine::Engine;
 use crate::ids::{Seq, TreeId};
 use crate::{Error, ErrorKind, Options, Result, Stats};
@@ -45,6 +48,7 @@ use concurrent::Concurrent;
 use gate::{Gate, Kind, Pass};
 use locks::Locks;
 use numbers::Numbers;
+use periodic::Periodic;
 use prepared::PreparedSet;
 use recent::RecentCommits;
 
@@ -59,6 +63,9 @@ pub(crate) struct Transactions {
     /// Waits for the write lock and for room in the log, in place of futures. The engine's own
     /// worker cannot, since it may have to wake whoever is next in line for that lock.
     orderer: Worker<Error>,
+    pub(crate) expiry: Periodic,
+    /// Held for the whole of a migration.
+    migration: Mutex<()>,
     lock_timeout: Duration,
     durability: Durability,
 }
@@ -74,6 +81,11 @@ impl Transactions {
             recent: RecentCommits::new(budget.recent_commit_bytes()),
             numbers: Numbers::default(),
             orderer: Worker::new("fewsync-order", options.background_threads, &engine.errors),
+            expiry: Periodic::new(
+                "fewsync-expiry",
+                options.has_threads() && options.draft.is_none(),
+            ),
+            migration: Mutex::new(()),
             lock_timeout: options.lock_timeout,
             durability: options.durability,
             prepared: PreparedSet::default(),
@@ -89,6 +101,12 @@ impl Transactions {
     pub(crate) fn begin(self: &Arc<Self>, isolation: Isolation) -> Result<Session> {
         let pass = self.wait_for_pass(Kind::Concurrent, Some(self.lock_timeout))?;
         Ok(Concurrent::begin(self, pass, isolation)?.into())
+    }
+
+    /// A transaction for the engine's own work, which reads only what it has locked.
+    pub(crate) fn begin_within(self: &Arc<Self>, timeout: Option<Duration>) -> Result<Session> {
+        let pass = self.wait_for_pass(Kind::Concurrent, timeout)?;
+        Ok(Concurrent::begin(self, pass, Isolation::ReadCommitted)?.into())
     }
 
     pub(crate) async fn begin_async(self: &Arc<Self>, isolation: Isolation) -> Result<Session> {
@@ -114,12 +132,37 @@ impl Transactions {
     }
 
     /// Keeps concurrent transactions out for as long as the result lives.
-    pub(crate) fn wait_to_be_alone(&self) -> Result<Pass> {
+    fn wait_to_be_alone(&self) -> Result<Pass> {
         retry::check_not_inside(self)?;
         self.prepared.check_none_in_doubt()?;
         let pass = self.wait_for_pass(Kind::Exclusive, None)?;
         self.prepared.check_empty()?;
         Ok(pass)
+    }
+
+    /// The same if it takes no longer than `timeout`.
+    pub(crate) fn try_to_be_alone(&self, timeout: Duration) -> Option<Pass> {
+        let pass = self.wait_for_pass(Kind::Exclusive, Some(timeout)).ok();
+        pass.filter(|_| self.prepared.list().is_empty() && self.gate.open_transactions().0 == 1)
+    }
+
+    pub(crate) fn has_open_transactions(&self) -> bool {
+        self.gate.open_transactions().0 > 0
+    }
+
+    /// Waits for any other migration to end.
+    pub(crate) fn begin_migration(&self) -> Result<MutexGuard<'_, ()>> {
+        retry::check_not_inside(self)?;
+        self.catch_up()?;
+        Ok(self.migration.lock())
+    }
+
+    pub(crate) fn check_none_in_doubt(&self) -> Result<()> {
+        self.prepared.check_none_in_doubt()
+    }
+
+    pub(crate) fn new_ids(&self, catalog: &Catalog, count: usize) -> Result<Vec<TreeId>> {
+        self.numbers.new_ids(catalog, count)
     }
 
     fn wait_for_pass(&self, kind: Kind, timeout: Option<Duration>) -> Result<Pass> {
@@ -162,8 +205,10 @@ impl Transactions {
 
     pub(crate) fn close(&self) -> Result<()> {
         retry::check_not_inside(self)?;
+        self.expiry.stop();
         self.orderer.stop();
         self.prepared.stop_holding_up();
+        let _no_migration = self.migration.lock();
         let _alone = self.wait_for_pass(Kind::Exclusive, None)?;
         self.engine.close()
     }

@@ -49,6 +49,12 @@ impl Numbers {
         Some(Claim { key, fresh_at: None })
     }
 
+    /// The key that a claim would get now.
+    pub(super) fn next_key(&self, table: TreeId, stored: Option<i64>) -> Option<i64> {
+        let next = self.0.lock().next_keys.get(&table).copied().unwrap_or(stored);
+        next.zip(stored).map(|(next, stored)| next.max(stored))
+    }
+
     /// Whether no row can have the key, which the caller has locked since claiming it. In between,
     /// another transaction may have given its row that very key.
     pub(super) fn is_fresh(&self, claim: &Claim) -> bool {

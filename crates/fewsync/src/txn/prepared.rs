@@ -18,7 +18,7 @@ use crate::catalog::Catalog;
 use crate::commit::{FinishedChanges, Op, PendingCommit};
 use crate::ids::TreeId;
 use crate::limits::{self, MAX_PREPARED_ID_BYTES};
-use crate::maintenance::Promise;
+use crate::maintenance::{Feature, Promise};
 use crate::version::{BatchCursor, Expect};
 use crate::{Error, ErrorKind, Result};
 
@@ -185,7 +185,7 @@ impl Concurrent {
         let entry = encode(&changes, self.changes.version.catalog.last_id(), &locks);
 
         // This may wait for a checkpoint, which is better done without the write lock.
-        engine.maintenance.enable_staging()?;
+        engine.maintenance.enable(Feature::Staging)?;
         let room = engine
             .parts()
             .disk
@@ -306,7 +306,7 @@ impl Transactions {
         )?;
         // A restored database has a root of its own.
         if !self.prepared.list().is_empty() && self.engine.pipeline.check_writable().is_ok() {
-            self.engine.maintenance.enable_staging()?;
+            self.engine.maintenance.enable(Feature::Staging)?;
         }
         // All that depends on this is that their space comes back.
         self.engine.report(self.engine.pipeline.find_ended_stages(&stages));

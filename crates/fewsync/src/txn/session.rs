@@ -21,6 +21,8 @@ use crate::{Error, Result};
 pub(crate) struct Session {
     kind: Kind,
     pub(crate) durability: Durability,
+    /// The names of the tables that it has dropped or renamed, each with that table's next automatic key.
+    pub(crate) vacated: Vec<(String, Option<i64>)>,
 }
 
 enum Kind {
@@ -68,14 +70,18 @@ impl LockWaiter {
 impl From<Concurrent> for Session {
     fn from(concurrent: Concurrent) -> Self {
         let durability = concurrent.locker.shared.durability;
-        Self { kind: Kind::Concurrent(PerProcess::new(Box::new(concurrent))), durability }
+        Self {
+            kind: Kind::Concurrent(PerProcess::new(Box::new(concurrent))),
+            durability,
+            vacated: Vec::new(),
+        }
     }
 }
 
 impl Session {
     pub(super) fn exclusive(shared: &Arc<Transactions>, guard: WriteGuard, pass: Pass) -> Self {
         let own = Exclusive { guard, _pass: pass, shared: Arc::clone(shared) };
-        Self { kind: Kind::Exclusive(own), durability: shared.durability }
+        Self { kind: Kind::Exclusive(own), durability: shared.durability, vacated: Vec::new() }
     }
 
     pub(super) fn resources(&self) -> &Arc<Resources> {
@@ -105,7 +111,7 @@ impl Session {
         }
     }
 
-    fn shared(&self) -> &Arc<Transactions> {
+    pub(crate) fn shared(&self) -> &Arc<Transactions> {
         match &self.kind {
             Kind::Exclusive(own) => &own.shared,
             Kind::Concurrent(own) => &own.locker.shared,
@@ -213,6 +219,25 @@ impl Session {
         }
     }
 
+    /// The patch of a row that the transaction has locked.
+    pub(crate) fn patch_of(&self, table: TreeId, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        match &self.kind {
+            Kind::Exclusive(own) => own.guard.get(table.patches(), key, Expect::Absent),
+            Kind::Concurrent(own) => own.get_covered(table.patches(), key),
+        }
+    }
+
+    pub(crate) fn may_patch_rows(&self) -> bool {
+        match &self.kind {
+            Kind::Exclusive(_) => true,
+            Kind::Concurrent(own) => own.may_patch_rows(),
+        }
+    }
+
+    pub(crate) fn has_feed(&self) -> bool {
+        self.shared().engine.feed_bytes > 0
+    }
+
     /// Keeps others from adding keys in `range`, which are those with the probe's prefix. False if there are none.
     pub(crate) fn claim_prefix(
         &self,
@@ -286,6 +311,22 @@ impl Session {
         if counter.next.is_some_and(|next| key >= next) {
             *counter = Counter { next: key.checked_add(1), changed: true };
         }
+    }
+
+    /// The next automatic key of a table that no other transaction uses, if it has any left.
+    pub(crate) fn next_key(&mut self, table: TreeId) -> Result<Option<i64>> {
+        let stored = match &mut self.kind {
+            Kind::Exclusive(own) => own.guard.counter(table)?,
+            Kind::Concurrent(own) => own.stored_counter(table)?,
+        };
+        Ok(self.shared().numbers.next_key(table, stored))
+    }
+
+    /// Makes sure that such a table gives out no key below `next`.
+    pub(crate) fn raise_next_key(&mut self, table: TreeId, next: Option<i64>) -> Result<()> {
+        let next = self.next_key(table)?.zip(next).map(|(own, next)| own.max(next));
+        self.changes_mut().counters.insert(table, Counter { next, changed: true });
+        Ok(())
     }
 
     pub(crate) fn forget_counter(&mut self, table: TreeId) {

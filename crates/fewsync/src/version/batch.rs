@@ -54,6 +54,11 @@ impl Batch {
         Some(self.entries().next_back()?.0)
     }
 
+    /// The size of all keys and values.
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub(crate) fn is_full(&self) -> bool {
         self.bytes.len() >= MAX_BATCH_BYTES
     }
@@ -118,6 +123,11 @@ impl BatchCursor {
             1..FIRST_BATCH_ENTRIES => used,
             _ => FIRST_BATCH_ENTRIES,
         };
+    }
+
+    /// Goes on in another range, within the same limit.
+    pub(crate) fn go_on_in(&mut self, range: KeyRange) {
+        (self.range, self.is_over) = (range, false);
     }
 
     /// At least one entry, or `None` at the end. An error is the end too.

@@ -85,7 +85,22 @@ impl Overlay<'_> {
         self.find(tree, key, expect)?.map(Found::into_vec).transpose()
     }
 
+    #[inline]
     pub(crate) fn find(self, tree: TreeId, key: &[u8], expect: Expect) -> Result<Option<Found>> {
+        let mut found = self.find_stored(tree, key, expect)?;
+        if let Some(value) = &mut found {
+            self.patch(tree, key, value)?;
+        }
+        Ok(found)
+    }
+
+    /// The value as its tree holds it, without any patch.
+    pub(super) fn find_stored(
+        self,
+        tree: TreeId,
+        key: &[u8],
+        expect: Expect,
+    ) -> Result<Option<Found>> {
         let (base, probe) = (self.committed.base.lease(), Probe::for_key(key));
         if let Some(settled) = self.find_in_memtables(&base, tree, probe)? {
             return Ok(settled);
@@ -107,6 +122,11 @@ impl Overlay<'_> {
         let mut found = Vec::from_iter(keys.iter().map(|_| None));
         for (group, found) in keys.chunks(GROUP).zip(found.chunks_mut(GROUP)) {
             self.find_group(tree, group, found)?;
+            for (key, found) in group.iter().zip(&mut *found) {
+                if let Some(value) = found {
+                    self.patch(tree, key.as_ref(), value)?;
+                }
+            }
             if keys.len() > GROUP {
                 // Each would keep a whole block in memory.
                 found.iter_mut().flatten().for_each(Found::let_go_of_block);

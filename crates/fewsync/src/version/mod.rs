@@ -5,6 +5,7 @@ mod estimate;
 mod filter_hints;
 mod get;
 mod overlay;
+mod patched;
 mod pinned;
 mod published;
 mod resources;

@@ -55,6 +55,7 @@ impl Overlay<'_> {
         };
         self.resources.charge_memtable(self.committed, tree, SEEK_HEAT / 2);
         let more = scan.run(&self.committed.base.lease())?;
+        self.patch_batch(tree, batch)?;
         // The next batch goes on from the last key, so one that lies behind would never let it end.
         match batch.len().checked_sub(1) {
             Some(last) if !range.contains(batch.entry(last).0) => {

@@ -4,6 +4,7 @@
 //! takes out those after a mark.
 
 mod rollback;
+mod rows;
 mod spill;
 mod upkeep;
 
@@ -16,8 +17,8 @@ use fewsync_log::Position;
 pub use rollback::Savepoint;
 pub(crate) use spill::FinishedChanges;
 
-use super::{Op, StageId, Staged};
-use crate::catalog::{Catalog, IndexKeys};
+use super::{Op, RowChange, StageId, Staged};
+use crate::catalog::{Catalog, IndexKeys, RebuiltRow};
 use crate::ids::TreeId;
 use crate::lsm::memtable::Insertion;
 use crate::range::KeyRange;
@@ -90,6 +91,9 @@ pub(crate) struct WriteSet {
     tasks: PendingTasks,
     old_keys: IndexKeys,
     new_keys: IndexKeys,
+    rebuilt_rows: [RebuiltRow; 2],
+    /// Whether it has ever patched a row.
+    has_patched: bool,
 }
 
 impl WriteSet {
@@ -118,6 +122,8 @@ impl WriteSet {
             tasks: PendingTasks::default(),
             old_keys: IndexKeys::default(),
             new_keys: IndexKeys::default(),
+            rebuilt_rows: Default::default(),
+            has_patched: false,
         }
     }
 
@@ -311,21 +317,16 @@ impl WriteSet {
                     KeyRange { start: start.to_vec(), end: end.map(<[u8]>::to_vec) },
                 )
             }
-            Op::Row { key, old, new } => {
-                let table = self.version.catalog.table_by_id(tree)?;
-                if table.indexes.is_empty() {
-                    return self.insert(tree, key, new);
-                }
-                let (mut old_keys, mut new_keys) =
-                    (std::mem::take(&mut self.old_keys), std::mem::take(&mut self.new_keys));
-                old_keys.derive(table, key, old)?;
-                new_keys.derive(table, key, new)?;
-                self.insert(tree, key, new)?;
-                self.update_indexes(&old_keys, &new_keys)?;
-                (self.old_keys, self.new_keys) = (old_keys, new_keys);
-                Ok(())
+            Op::Row { key, old, new } => self.change_row(tree, RowChange { key, old, new }, true),
+            Op::Patched { key, old, new, .. } => {
+                self.has_patched = true;
+                self.change_row(tree, RowChange { key, old: Some(old), new: Some(new) }, false)
             }
         }
+    }
+
+    pub(super) fn needs_table_extensions(&self) -> bool {
+        self.has_patched || self.version.catalog.was_extended()
     }
 
     #[inline]
@@ -334,21 +335,6 @@ impl WriteSet {
             Catalog::apply(&mut self.version.catalog, key, value)?;
         }
         self.insert(tree, key, value)
-    }
-
-    fn update_indexes(&mut self, old: &IndexKeys, new: &IndexKeys) -> Result<()> {
-        for number in 0..old.len().max(new.len()) {
-            let (old, new) = (old.get(number), new.get(number));
-            if old != new {
-                if let Some((index, key)) = old {
-                    self.insert(index, key, None)?;
-                }
-                if let Some((index, key)) = new {
-                    self.insert(index, key, Some(&[]))?;
-                }
-            }
-        }
-        Ok(())
     }
 
     #[inline]

@@ -104,10 +104,13 @@ fn copy(
     let time = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());
     let (directory, changes) = copy_memtables(&*pin.version()?, extra, store, &mut writer)?;
     let filters_prefixes = pin.resources.filters_prefixes(&pin.catalog);
+    let is_extended = pin.catalog.was_extended() || pin.version()?.may_have_row_patches();
     let first_prepared = BatchCursor::new(pin, TreeId::CATALOG, Catalog::prepared_keys(), Some(1))
         .next_batch(Direction::Forward);
-    let uses_features =
-        first_prepared?.is_some() || filters_prefixes || has_short_bounds(&directory);
+    let uses_features = first_prepared?.is_some()
+        || is_extended
+        || filters_prefixes
+        || has_short_bounds(&directory);
 
     let (known, mut wanted_bytes) = (last.by_seal(), BTreeMap::new());
     for piece in objects_of(&directory).filter_map(|object| known.get(&object.seal)) {

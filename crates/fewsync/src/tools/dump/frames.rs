@@ -10,8 +10,10 @@ use crate::{Error, ErrorKind, Result};
 
 const MAGIC: [u8; 8] = *b"fewsdump";
 
-/// It is apart from the files' version, and every later release reads it.
-const VERSION: u32 = 1;
+/// It is apart from the files' version, and every later release reads it. A dump has the older one
+/// unless it needs a kind of frame that came later.
+const VERSION: u32 = 2;
+const PLAIN_VERSION: u32 = 1;
 
 /// Entries are gathered up to about this.
 pub(super) const FULL_BYTES: usize = 256 << 10;
@@ -25,6 +27,8 @@ pub(super) enum Kind {
     Table = 2,
     Entries = 3,
     End = 4,
+    ExtendedTable = 5,
+    SchemaVersion = 6,
 }
 
 pub(super) struct FrameWriter<W> {
@@ -40,8 +44,9 @@ fn unwritable(cause: io::Error) -> Error {
 }
 
 impl<W: Write> FrameWriter<W> {
-    pub(super) fn new(mut out: W) -> Result<Self> {
-        out.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat()).map_err(unwritable)?;
+    pub(super) fn new(mut out: W, is_extended: bool) -> Result<Self> {
+        let version = if is_extended { VERSION } else { PLAIN_VERSION };
+        out.write_all(&[&MAGIC[..], &version.to_le_bytes()].concat()).map_err(unwritable)?;
         Ok(Self { out, chain: 0 })
     }
 
@@ -79,7 +84,7 @@ impl<R: Read> FrameReader<R> {
         }
         read?;
         match Decoder::new(&header[MAGIC.len()..]).u32() {
-            Some(VERSION) => Ok(reader),
+            Some(PLAIN_VERSION | VERSION) => Ok(reader),
             Some(version) if version > VERSION => Err(Error::new(
                 ErrorKind::Unsupported,
                 format!(
@@ -125,10 +130,17 @@ impl<R: Read> FrameReader<R> {
         else {
             return Err(self.damage("a frame's header fails its checksum"));
         };
-        let kind = [Kind::Tree, Kind::Table, Kind::Entries, Kind::End]
-            .into_iter()
-            .find(|kind| *kind as u8 == code && len as usize <= MAX_BYTES)
-            .ok_or_else(|| self.damage("a frame is malformed"))?;
+        let kind = [
+            Kind::Tree,
+            Kind::Table,
+            Kind::Entries,
+            Kind::End,
+            Kind::ExtendedTable,
+            Kind::SchemaVersion,
+        ]
+        .into_iter()
+        .find(|kind| *kind as u8 == code && len as usize <= MAX_BYTES)
+        .ok_or_else(|| self.damage("a frame is malformed"))?;
         self.read_exactly(len as usize, body)?;
         if checksum(0, body) != sum {
             return Err(self.damage("a frame fails its checksum"));

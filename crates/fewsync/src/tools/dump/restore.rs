@@ -7,7 +7,7 @@ use std::sync::Arc;
 use fewsync_disk::codec::Decoder;
 
 use super::frames::{FrameReader, Kind};
-use crate::catalog::{Catalog, Definition, TableDef, decode_schema};
+use crate::catalog::{Catalog, Definition, SchemaForm, TableDef, decode_schema};
 use crate::commit::Op;
 use crate::ids::TreeId;
 use crate::options::Draft;
@@ -60,10 +60,19 @@ fn fill(db: &Database, frames: &mut FrameReader<impl Read>) -> Result<()> {
         if let Some(done) = section.take().filter(|section| !section.indexes.is_empty()) {
             db.create_indexes(&done.name, done.indexes)?;
         }
-        if kind == Kind::End {
-            return Ok(());
+        match kind {
+            Kind::End => return Ok(()),
+            Kind::SchemaVersion => {
+                Catalog::decode_schema_version(&body).map_err(|_| malformed())?;
+                let mut txn = db.session()?;
+                txn.restore(
+                    TreeId::CATALOG,
+                    Op::Put { key: Catalog::SCHEMA_VERSION_KEY, value: &body },
+                )?;
+                txn.commit()?;
+            }
+            _ => section = Some(Section::begin(db, kind, Decoder::new(&body))?),
         }
-        section = Some(Section::begin(db, kind, Decoder::new(&body))?);
     }
 }
 
@@ -80,7 +89,8 @@ impl Section {
                 fields.u8().and_then(Compression::from_code).ok_or_else(malformed)?,
             )
         } else {
-            let mut schema = decode_schema(&mut fields).ok_or_else(malformed)?;
+            let form = if kind == Kind::Table { SchemaForm::Plain } else { SchemaForm::Extended };
+            let mut schema = decode_schema(form, &mut fields).ok_or_else(malformed)?;
             let counter: [u8; 8] = fields.array().ok_or_else(malformed)?;
             (indexes, next_auto_key) =
                 (std::mem::take(&mut schema.indexes), Catalog::decode_counter(Some(&counter)));

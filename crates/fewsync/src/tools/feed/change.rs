@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::FeedPosition;
 use crate::catalog::{Catalog, Definition};
-use crate::commit::Op;
+use crate::commit::{Op, RowChange};
 use crate::ids::TreeId;
-use crate::{Result, Row, Schema, Value};
+use crate::{Error, ErrorKind, Result, Row, Schema, Value};
 
 /// One durable commit.
 #[derive(Clone, Debug)]
@@ -29,12 +29,13 @@ pub enum Change {
     /// A new row.
     #[non_exhaustive]
     Insert { table: String, row: Row },
-    /// A row in place of the one with its primary key.
+    /// A row in place of the one with its primary key. That one is `old`, if the table
+    /// [feeds old rows](Schema::feed_old_rows).
     #[non_exhaustive]
-    Update { table: String, row: Row },
-    /// The row with this primary key, or hidden key, is gone.
+    Update { table: String, row: Row, old: Option<Row> },
+    /// The row with this primary key, or hidden key, is gone. It is `old`, likewise.
     #[non_exhaustive]
-    Delete { table: String, key: Vec<Value> },
+    Delete { table: String, key: Vec<Value>, old: Option<Row> },
     /// Every row of a table is gone.
     #[non_exhaustive]
     Clear { table: String },
@@ -50,16 +51,19 @@ pub enum Change {
     /// A new table, or with no schema a new tree.
     #[non_exhaustive]
     Create { name: String, schema: Option<Schema> },
-    /// A table has gained a column, lost an index, or changed its compression. Building an index is
-    /// no commit, and is not reported.
+    /// One step has made `schema` of `old`: a column was added, renamed, retyped or dropped, an
+    /// index was built or dropped, or a setting has changed.
     #[non_exhaustive]
-    Alter { table: String, schema: Schema },
+    Alter { table: String, schema: Schema, old: Schema },
     /// A table or tree has a new name.
     #[non_exhaustive]
     Rename { from: String, to: String },
     /// A table or tree is gone.
     #[non_exhaustive]
     Drop { name: String },
+    /// The commit was a [migration](crate::Database::migrate) to this version. It is its last change.
+    #[non_exhaustive]
+    SchemaVersion { version: u64 },
 }
 
 /// The changes in `record`. `catalog` is that from before the commit, and becomes that after it.
@@ -67,6 +71,9 @@ pub(super) fn decode(record: &[u8], catalog: &mut Arc<Catalog>) -> Result<Vec<Ch
     let mut changes = Vec::new();
     for op in Op::all_in(record) {
         changes.extend(match op? {
+            (TreeId::CATALOG, Op::Put { key: Catalog::SCHEMA_VERSION_KEY, value }) => {
+                Some(Change::SchemaVersion { version: Catalog::decode_schema_version(value)? })
+            }
             (TreeId::CATALOG, Op::Put { key, value }) => define(catalog, key, Some(value))?,
             (TreeId::CATALOG, Op::Delete { key }) => define(catalog, key, None)?,
             (tree, op) => write(catalog, tree, op)?,
@@ -80,15 +87,21 @@ fn write(catalog: &Catalog, tree: TreeId, op: Op<'_>) -> Result<Option<Change>> 
     let Some((name, definition)) = catalog.by_id(tree) else { return Ok(None) };
     let name = name.to_owned();
     Ok(Some(match (definition, op) {
-        (Definition::Table(table), Op::Row { key, old, new: Some(new) }) => {
-            let row = Row::new(table, key, new)?;
-            match old {
-                None => Change::Insert { table: name, row },
-                Some(_) => Change::Update { table: name, row },
-            }
+        (Definition::Table(_), Op::Patched { is_whole: false, .. }) => {
+            let message = "this commit was made while the change feed was off, and lacks a row; \
+                           start again from a snapshot";
+            return Err(Error::new(ErrorKind::FellBehind, message));
         }
-        (Definition::Table(table), Op::Row { key, .. }) => {
-            Change::Delete { table: name, key: table.key_values(key)? }
+        (Definition::Table(table), op) if let Some(RowChange { key, old, new }) = op.row() => {
+            let whole = old.filter(|_| table.schema.feed_old_rows);
+            let old_row = whole.map(|old| Row::new(table, key, old)).transpose()?;
+            match (old, new.map(|new| Row::new(table, key, new)).transpose()?) {
+                (None, Some(row)) => Change::Insert { table: name, row },
+                (Some(_), Some(row)) => Change::Update { table: name, row, old: old_row },
+                (_, None) => {
+                    Change::Delete { table: name, key: table.key_values(key)?, old: old_row }
+                }
+            }
         }
         (Definition::Table(_), Op::DeleteRange { .. }) => Change::Clear { table: name },
         (Definition::Tree(..), Op::Put { key, value }) => {
@@ -100,7 +113,7 @@ fn write(catalog: &Catalog, tree: TreeId, op: Op<'_>) -> Result<Option<Change>> 
         (Definition::Tree(..), Op::DeleteRange { start, end }) => {
             Change::DeleteRange { tree: name, start: start.into(), end: end.map(Vec::from) }
         }
-        _ => return Err(crate::Error::invalid(format!("an operation does not fit {name:?}"))),
+        _ => return Err(Error::invalid(format!("an operation does not fit {name:?}"))),
     }))
 }
 
@@ -112,13 +125,25 @@ fn define(catalog: &mut Arc<Catalog>, key: &[u8], value: Option<&[u8]>) -> Resul
         let is_gone = before.get(&name).is_some_and(|old| catalog.by_id(old.id()).is_none());
         return Ok(is_gone.then_some(Change::Drop { name }));
     };
-    let schema = match new {
+    let schema_of = |definition: &Definition| match definition {
         Definition::Table(table) => Some(table.schema.clone()),
         Definition::Tree(..) => None,
     };
-    Ok(match before.by_id(new.id()) {
-        None => Some(Change::Create { name, schema }),
+    // A table whose rows were converted has a new id under its old name.
+    let former = before.by_id(new.id()).or(before.get(&name).map(|old| (&*name, old)));
+    Ok(match former {
+        None => Some(Change::Create { schema: schema_of(new), name }),
         Some((from, _)) if from != name => Some(Change::Rename { from: from.into(), to: name }),
-        Some(_) => schema.map(|schema| Change::Alter { table: name, schema }),
+        Some((_, old)) => match schema_of(new).zip(schema_of(old)) {
+            Some((schema, old)) if !is_same(&schema, &old) => {
+                Some(Change::Alter { table: name, schema, old })
+            }
+            _ => None,
+        },
     })
+}
+
+/// A default of NaN differs from itself, but prints the same.
+fn is_same(one: &Schema, other: &Schema) -> bool {
+    format!("{one:?}") == format!("{other:?}")
 }

@@ -76,6 +76,14 @@ fn fell_behind(dir: &Path) -> Error {
     Error::new(ErrorKind::FellBehind, message)
 }
 
+fn check_is_on(engine: &Engine) -> Result<()> {
+    if engine.feed_bytes > 0 {
+        return Ok(());
+    }
+    let dir = engine.dir.display();
+    Err(Error::invalid(format!("{dir}: the change feed is off; set Options::feed_bytes")))
+}
+
 fn explain(dir: &Path, error: fewsync_log::Error) -> Error {
     match error.kind() {
         fewsync_log::ErrorKind::Dropped => fell_behind(dir),
@@ -121,13 +129,22 @@ impl Database {
         self.feed(end, Arc::clone(&snapshot.0))
     }
 
+    /// The oldest position from which a feed can begin now. Writers move it on, so it may be gone
+    /// by the time that it is used.
+    ///
+    /// # Errors
+    /// It fails with [`Invalid`](ErrorKind::Invalid) if the feed is off.
+    pub fn oldest_feed_position(&self) -> Result<FeedPosition> {
+        let engine = self.engine()?;
+        check_is_on(engine)?;
+        Ok(FeedPosition { offset: engine.log().stats().start, database_id: engine.database_id })
+    }
+
     fn feed(&self, position: Position, later: Arc<PinnedVersion>) -> Result<Feed> {
         let engine = self.engine()?;
         let (dir, database_id) = (engine.dir.clone(), engine.database_id);
         let refuse = |kind, cause| Err(Error::new(kind, format!("{}: {cause}", dir.display())));
-        if engine.feed_bytes == 0 {
-            return refuse(ErrorKind::Invalid, "the change feed is off; set Options::feed_bytes");
-        }
+        check_is_on(engine)?;
         if engine.may_show_undurable_commits() {
             let cause = "it was not closed, so its change feed needs an opening for writing";
             return refuse(ErrorKind::ReadOnly, cause);
@@ -181,7 +198,12 @@ impl Feed {
                 }
                 match kind {
                     RecordKind::Whole => {
-                        return change::decode(ops, &mut self.catalog).map(Some).map_err(malformed);
+                        let changes = change::decode(ops, &mut self.catalog).map_err(malformed)?;
+                        if !changes.is_empty() {
+                            return Ok(Some(changes));
+                        }
+                        // The start of a migration changes nothing that a user can see.
+                        self.offset = record.end;
                     }
                     RecordKind::Staged(staged) => {
                         self.large = Some(LargeCommit {

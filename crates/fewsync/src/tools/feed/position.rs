@@ -19,6 +19,15 @@ impl FeedPosition {
     pub const START: Self = Self { offset: Position::START, database_id: 0 };
 }
 
+/// Positions of one database are ordered, and [`START`](Self::START) is before all. Those of two databases are not.
+impl PartialOrd for FeedPosition {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        let is_related =
+            self.database_id == other.database_id || *self == Self::START || *other == Self::START;
+        is_related.then(|| (self.offset, self.database_id).cmp(&(other.offset, other.database_id)))
+    }
+}
+
 impl fmt::Display for FeedPosition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}-{}", self.database_id, self.offset)

@@ -1,10 +1,12 @@
 //! Fills the new database. Its tables have their old ids, and no indexes until the end.
 
+use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
 use super::Loss;
 use super::leaf::{Hole, LeafRemains};
+use super::rows::{convert_rows, drop_stale_patches};
 use crate::catalog::{Catalog, Definition, TableDef};
 use crate::commit::{Op, RecordKind, StageId, Staged};
 use crate::ids::TreeId;
@@ -25,6 +27,8 @@ pub(super) struct Copy<'a> {
     early: Vec<(TreeId, Arc<Leaf>)>,
     /// Operations that belong to no table that is known, or do not fit it.
     strays: u64,
+    /// The tables whose rows a migration was converting, by the id that each was to get.
+    conversions: BTreeMap<TreeId, Arc<TableDef>>,
 }
 
 /// `definition` with no indexes.
@@ -32,15 +36,22 @@ fn bare(definition: &Definition, name: &str, id: TreeId) -> Result<Definition> {
     Ok(match definition {
         Definition::Tree(_, compression) => Definition::Tree(id, *compression),
         Definition::Table(table) => {
-            Definition::Table(Arc::new(TableDef::new(name, table.schema.clone(), id, [])?))
+            let bare = TableDef::new(name, table.schema.clone(), id, [])?;
+            Definition::Table(Arc::new(bare.with_dropped(&table.dropped())?))
         }
     })
 }
 
+fn conversion_of(table: &Arc<TableDef>) -> Option<(TreeId, Arc<TableDef>)> {
+    Some((table.rebuild.as_ref()?.new_rows()?, Arc::clone(table)))
+}
+
 fn fits(catalog: &Catalog, tree: TreeId, key: &[u8], value: &[u8]) -> bool {
     Op::Put { key, value }.check_sizes().is_ok()
-        && match catalog.by_id(tree) {
-            Some((_, Definition::Table(table))) => table.verify_row(key, value).is_ok(),
+        && match catalog.by_id(tree.owner()) {
+            Some((_, Definition::Table(table))) if !tree.holds_patches() => {
+                table.verify_row(key, value).is_ok()
+            }
             found => found.is_some(),
         }
 }
@@ -76,6 +87,7 @@ impl<'a> Copy<'a> {
         txn.commit()?;
         Ok(Self {
             db,
+            conversions: catalog.tables().filter_map(conversion_of).collect(),
             catalog: Arc::new(catalog),
             losses,
             doubtful: Vec::new(),
@@ -90,7 +102,7 @@ impl<'a> Copy<'a> {
 
     pub(super) fn leaf(&mut self, tree: TreeId, leaf: &Arc<Leaf>) -> Result<()> {
         // Indexes are built again, and what is in no schema yet comes from the log.
-        if tree != TreeId::CATALOG && self.catalog.by_id(tree).is_none() {
+        if tree != TreeId::CATALOG && self.catalog.by_id(tree.owner()).is_none() {
             return Ok(());
         }
         let (remains, mut txn, mut all_fit) = (LeafRemains::of(leaf)?, self.db.session()?, true);
@@ -99,7 +111,11 @@ impl<'a> Copy<'a> {
                 Some(value) if tree != TreeId::CATALOG => {
                     all_fit &= put(&mut txn, tree, key, value)?
                 }
-                Some(value) if Catalog::is_counter(key) || is_of_a_transaction(key) => {
+                Some(value)
+                    if Catalog::is_counter(key)
+                        || is_of_a_transaction(key)
+                        || key == Catalog::SCHEMA_VERSION_KEY =>
+                {
                     txn.restore(tree, Op::Put { key, value })?
                 }
                 _ => {}
@@ -118,7 +134,7 @@ impl<'a> Copy<'a> {
     }
 
     fn describe(&self, tree: TreeId, Hole { keys, cause }: &Hole) -> Loss {
-        let Some((name, definition)) = self.catalog.by_id(tree) else {
+        let Some((name, definition)) = self.catalog.by_id(tree.owner()) else {
             return Loss::general(format!(
                 "no row, but perhaps a prepared transaction, and automatic keys of deleted rows may be given out again: {cause}"
             ));
@@ -146,7 +162,8 @@ impl<'a> Copy<'a> {
                 edge(high, ["up to", "before"])
             ),
         };
-        Loss::of(name, format!("{which}: {cause}"))
+        let part = if tree.holds_patches() { "later updates to large rows, in " } else { "" };
+        Loss::of(name, format!("{part}{which}: {cause}"))
     }
 
     pub(super) fn commit(&mut self, record: &[u8]) -> Result<()> {
@@ -180,7 +197,7 @@ impl<'a> Copy<'a> {
     fn apply(&mut self, ops: &[u8]) -> Result<()> {
         let mut txn = self.db.session()?;
         for op in Op::all_in(ops).map_while(Result::ok) {
-            let is_known = self.catalog.by_id(op.0).is_some();
+            let is_known = self.catalog.by_id(op.0.owner()).is_some();
             match op {
                 (TreeId::CATALOG, Op::Put { key, value }) => {
                     self.define(&mut txn, key, Some(value))?
@@ -191,6 +208,8 @@ impl<'a> Copy<'a> {
                 (tree, Op::Put { key, value } | Op::Row { key, new: Some(value), .. }) => {
                     self.strays += u64::from(!put(&mut txn, tree, key, value)?);
                 }
+                // Its patch is an operation of its own.
+                (_, Op::Patched { .. }) => {}
                 (tree, Op::Row { key, .. }) if is_known => txn.restore(tree, Op::Delete { key })?,
                 (tree, op) if is_known => txn.restore(tree, op)?,
                 _ => {}
@@ -208,6 +227,12 @@ impl<'a> Copy<'a> {
         let old = Arc::clone(&self.catalog);
         Catalog::apply(&mut self.catalog, key, value)?;
         let new = self.catalog.get(&name).cloned();
+        if let Some(Definition::Table(table)) = &new {
+            self.conversions.extend(conversion_of(table));
+            if let Some(former) = self.conversions.remove(&table.id) {
+                convert_rows(txn, &former, self.losses)?;
+            }
+        }
         if let Some(replaced) =
             old.get(&name).filter(|old| new.as_ref().is_none_or(|new| new.id() != old.id()))
         {
@@ -225,6 +250,11 @@ impl<'a> Copy<'a> {
 
     pub(super) fn finish(mut self) -> Result<()> {
         self.drop_prepared()?;
+        for table in Arc::clone(&self.catalog).tables() {
+            let mut txn = self.db.session()?;
+            drop_stale_patches(&mut txn, table, self.losses)?;
+            txn.commit()?;
+        }
         self.keep_doubtful()?;
         for table in Arc::clone(&self.db.engine()?.newest().catalog).tables() {
             self.raise_counter(table)?;

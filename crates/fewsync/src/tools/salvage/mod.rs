@@ -2,6 +2,7 @@
 
 mod copy;
 mod leaf;
+mod rows;
 mod source;
 
 use std::fmt;
