@@ -23,7 +23,7 @@ impl Transaction {
     }
 
     /// Removes a column that is in neither the key nor an index. A row keeps the unseen value, and
-    /// its space, until the row is next written.
+    /// its space, until the row is next written whole.
     pub fn drop_column(&mut self, table: &str, column: &str) -> Result<()> {
         self.with(|session| session.alter(table, &Alteration::DropColumn(column.into())))
     }

@@ -117,7 +117,11 @@ impl Condition {
 
     /// A chain of one kind stays flat, however long it is.
     fn join(self, join: Join, other: Self) -> Self {
-        let ((mut parts, depth), (more, other_depth)) = (self.parts(join), other.parts(join));
+        let ((mut parts, depth), (mut more, other_depth)) = (self.parts(join), other.parts(join));
+        // The order does not matter, and moving the shorter list keeps a long chain linear.
+        if parts.len() < more.len() {
+            std::mem::swap(&mut parts, &mut more);
+        }
         parts.extend(more);
         let depth = depth.max(other_depth);
         let node =
