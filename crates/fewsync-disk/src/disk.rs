@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fmt::Debug;
 use std::io::{self, IoSlice};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -108,8 +109,24 @@ pub trait Disk: Debug + Send + Sync {
     fn sync_dir(&self, site: SyncSite) -> io::Result<()>;
     /// Locks a directory, or fails at once with [`io::ErrorKind::WouldBlock`].
     fn lock(&self, dir: &Path, exclusive: bool) -> io::Result<DirLock>;
+    /// Opens a file or a directory as a new owner of read locks, or fails with
+    /// [`io::ErrorKind::Unsupported`] where there are none.
+    fn range_locks(&self, _path: &Path) -> io::Result<Box<dyn DiskRangeLocks>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
     /// A number that is unlikely ever to be given again. It is not secret.
     fn nonce(&self) -> u64;
+}
+
+/// One owner of read locks on byte ranges. They end when it is dropped or its process ends.
+/// Every range is within [`ALL_BYTES`](crate::ALL_BYTES), and is not empty.
+pub trait DiskRangeLocks: Debug + Send + Sync {
+    /// Locks a range, and joins it in one step with this owner's locks that it touches.
+    fn lock(&self, range: Range<u64>) -> io::Result<()>;
+    /// Unlocks whatever this owner has of a range.
+    fn unlock(&self, range: Range<u64>) -> io::Result<()>;
+    /// The whole of any one lock of another owner that overlaps a range.
+    fn find(&self, range: Range<u64>) -> io::Result<Option<Range<u64>>>;
 }
 
 /// An open file of a [`Disk`].

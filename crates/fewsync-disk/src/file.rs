@@ -68,6 +68,13 @@ impl File {
         self.size.load(SeqCst)
     }
 
+    /// Reads the size again, for a file that another process writes.
+    pub fn refresh_size(&self) -> Result<()> {
+        let size = self.raw.size().map_err(|cause| Error::io("read the size", &self.path, cause))?;
+        self.size.store(size, SeqCst);
+        Ok(())
+    }
+
     /// What offsets and lengths must be multiples of: 1, or a divisor of a page.
     pub fn alignment(&self) -> usize {
         self.raw.alignment()

@@ -38,6 +38,7 @@ mod flush;
 mod memory;
 mod os;
 mod process;
+mod range_locks;
 #[cfg(feature = "sim")]
 mod sim;
 mod slot_file;
@@ -58,7 +59,7 @@ pub use batch::{
 pub use checksum::checksum;
 pub use counters::IoCounts;
 #[doc(hidden)]
-pub use disk::{Access, DirId, DirLock, Disk, DiskFile, OpenMode, ReadRequest, SyncSite};
+pub use disk::{Access, DirId, DirLock, Disk, DiskFile, DiskRangeLocks, OpenMode, ReadRequest, SyncSite};
 pub use error::{Error, ErrorKind, Result};
 #[doc(hidden)]
 pub use file::File;
@@ -71,6 +72,8 @@ pub use memory::{check_memory, reserve_memory};
 pub use os::OsDisk;
 #[doc(hidden)]
 pub use process::{PerProcess, Process};
+#[doc(hidden)]
+pub use range_locks::{ALL_BYTES, RangeLocks};
 #[cfg(feature = "sim")]
 #[doc(hidden)]
 pub use sim::{Fault, SimDisk, seeds};

@@ -6,7 +6,7 @@ use crate::counters::Counters;
 use crate::sync::Mutex;
 use crate::{
     Access, Batch, Buffering, DirId, DirLock, Disk, Error, ErrorKind, File, FilePolicy, IoCounts,
-    OpenMode, OsDisk, Process, Result, SyncSite,
+    OpenMode, OsDisk, Process, RangeLocks, Result, SyncSite,
 };
 
 /// A [`Disk`] with counters. Clones share both.
@@ -239,6 +239,15 @@ impl Volume {
             {
                 return Err(Error::sync_failed(&name, cause));
             }
+        }
+    }
+
+    /// A new owner of read locks on a file or a directory, or `None` where the system has no such locks.
+    pub fn range_locks(&self, path: &Path) -> Result<Option<RangeLocks>> {
+        match self.disk.range_locks(self.locate(path)?) {
+            Ok(raw) => Ok(Some(RangeLocks::new(raw, path))),
+            Err(cause) if cause.kind() == io::ErrorKind::Unsupported => Ok(None),
+            Err(cause) => Err(Error::io("open", path, cause)),
         }
     }
 

@@ -85,7 +85,7 @@ impl Shared {
         let (written, dirty) = (state.written, std::mem::take(&mut state.dirty));
         MutexGuard::unlocked(state, || {
             let sync = || dirty.iter().try_for_each(|file| file.sync(SyncSite("log.commit")));
-            self.guarded(sync).map_err(|error| self.fail(error))
+            self.guarded(sync).map_err(|error| self.fail(error)).map(|()| self.publish(written))
         })?;
 
         let ended = now();

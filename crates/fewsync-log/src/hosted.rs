@@ -66,8 +66,9 @@ impl Log {
     pub fn read_from_boundary(&self, position: Position) -> Result<Reader> {
         let reader = self.read_from(position)?;
         // Its file may have been reused meanwhile, which the second call would say.
-        let checked = self.shared.frames_at_boundary(position);
-        checked.map(|_| reader).map_err(|error| self.read_from(position).err().unwrap_or(error))
+        let Err(error) = self.shared.frames_at_boundary(position) else { return Ok(reader) };
+        self.shared.refresh_start()?;
+        self.read_from(position).and(Err(error))
     }
 
     /// Reuses the space of the durable records before `start`.

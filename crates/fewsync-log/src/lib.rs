@@ -22,12 +22,14 @@ mod background;
 mod commit;
 mod control;
 mod durability;
+mod follow;
 mod frame;
 mod frames;
 mod hosted;
 mod log;
 mod options;
 mod position;
+mod published;
 mod reader;
 mod recovery;
 #[doc(hidden)]
@@ -50,10 +52,14 @@ pub use fewsync_disk::{
     Error, ErrorKind, FlushMethod, FlushSettings, IoCounts, Result, UnknownName,
 };
 #[doc(hidden)]
+pub use follow::Follow;
+#[doc(hidden)]
 pub use hosted::Host;
 pub use log::{Log, LogStats};
 pub use options::LogOptions;
 pub use position::Position;
+#[doc(hidden)]
+pub use published::published_end;
 pub use reader::{Reader, Record};
 pub use wait::Wait;
 

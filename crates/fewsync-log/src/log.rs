@@ -7,6 +7,7 @@ use fewsync_disk::{
     BackgroundErrors, DirLock, Error, ErrorKind, IoCounts, PerProcess, Process, Result, SyncSite,
 };
 
+use crate::published::Publisher;
 use crate::state::{Shared, State};
 use crate::writer::Writer;
 use crate::{Appended, Durability, LogOptions, Position, Reader, Wait, background, recovery};
@@ -90,6 +91,7 @@ impl Log {
         state.has_threads = options.background_threads && !options.read_only;
         let last = recovered.live.last().filter(|_| !options.read_only);
         let writer = Writer::resume(dir, &options, last)?;
+        let publisher = Publisher::start(dir, &options, recovered.end)?;
         let shared = Arc::new(Shared {
             dir: dir.into(),
             options,
@@ -98,6 +100,7 @@ impl Log {
             opening: OPENINGS.fetch_add(1, Relaxed),
             log_id: recovered.identity.log_id,
             control: Mutex::new(recovered.control_file),
+            publisher: Mutex::new(publisher),
             writer: FairMutex::new(writer),
             state: Mutex::new(state),
             synced: Condvar::new(),
@@ -222,6 +225,7 @@ impl Log {
         // After a failure a write may still be in flight, and must land before anyone reopens.
         *self.shared.writer.lock() = Writer::default();
         self.shared.state.lock().close_files();
+        *self.shared.publisher.lock() = None;
         resources.lock = None;
         closed.and(self.shared.errors.take_kept())
     }

@@ -3,7 +3,7 @@ use std::path::Path;
 use fewsync_disk::{FilePolicy, FlushSettings, PAGE_BYTES, Result, Volume};
 
 use crate::segment::{MAX_SEGMENT_BYTES, MIN_SEGMENT_BYTES};
-use crate::{Host, Log};
+use crate::{Follow, Host, Log};
 
 /// How to open a [`Log`].
 #[derive(Clone, Debug)]
@@ -14,6 +14,7 @@ pub struct LogOptions {
     pub(crate) create: bool,
     pub(crate) read_only: bool,
     pub(crate) host: Option<Host>,
+    pub(crate) follow: Option<Follow>,
     pub(crate) segment_bytes: u64,
     pub(crate) spare_bytes: u64,
     pub(crate) background_threads: bool,
@@ -27,6 +28,7 @@ impl Default for LogOptions {
             create: true,
             read_only: false,
             host: None,
+            follow: None,
             segment_bytes: MAX_SEGMENT_BYTES,
             spare_bytes: 2 * MAX_SEGMENT_BYTES,
             background_threads: true,
@@ -66,6 +68,12 @@ impl LogOptions {
     #[doc(hidden)]
     pub fn hosted(self, host: Host) -> Self {
         Self { host: Some(host), ..self }
+    }
+
+    /// Opens a hosted log read-only, where another process may be writing it.
+    #[doc(hidden)]
+    pub fn following(self, follow: Follow) -> Self {
+        Self { follow: Some(follow), read_only: true, ..self }
     }
 
     /// The size that segments grow to, from 64 KiB up to the default of 128 MiB.

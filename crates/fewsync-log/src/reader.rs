@@ -40,7 +40,10 @@ pub struct Reader {
 impl Shared {
     pub(crate) fn frames(&self, state: &State, position: Position) -> Frames {
         // Reads bypass the page cache as writes do, unless it may hold what the device does not.
-        let is_cached = self.options.read_only || self.options.policy.buffering == Buffering::On;
+        let is_cached = match self.options.read_only {
+            true => !state.has_other_writer,
+            false => self.options.policy.buffering == Buffering::On,
+        };
         let policy = if is_cached { FilePolicy::BUFFERED } else { FilePolicy::DIRECT };
         let mut stream = Stream::new(&self.options.volume, &self.dir, policy, Vec::new());
         stream.retarget(segments_from(state, position), state.durable);
@@ -89,6 +92,7 @@ impl Reader {
                 Err(error) => error,
             };
             // A drop or a cut may have had its file reused in the middle of the read.
+            self.shared.refresh_start()?;
             self.catch_up()?;
             if self.frames.identity.epoch == epoch {
                 return Err(self.unless_closed(error));

@@ -24,14 +24,19 @@ pub(crate) struct Recovered {
     pub(crate) end: Position,
     /// The stream from the start of `end`'s page to `end`.
     pub(crate) last_page: Vec<u8>,
+    pub(crate) has_unconfirmed_tail: bool,
+    pub(crate) has_other_writer: bool,
 }
 
 pub(crate) fn recover(dir: &Path, options: &LogOptions) -> Result<Recovered> {
+    if let Some(end) = options.follow.as_ref().and_then(|follow| follow.durable) {
+        return locate(dir, options, end);
+    }
     let names = options.volume.list(dir)?;
     let present: Vec<_> = names.iter().filter_map(|name| FileNumber::from_name(name)).collect();
     let (mut control_file, mut control) = open_control(dir, options, present.is_empty())?;
     let start = start_of(dir, &control, options)?;
-    let header = |number: &FileNumber| read_header(dir, options, control.log_id, *number);
+    let header = |number: &FileNumber| read_header(dir, options, FilePolicy::BUFFERED, control.log_id, *number);
     let all = control.files.iter().map(header).collect::<Result<Vec<_>>>()?;
     let strays: Vec<_> = present.into_iter().filter(|n| !control.files.contains(n)).collect();
     // A crash may have left a stray without a header.
@@ -68,17 +73,46 @@ pub(crate) fn recover(dir: &Path, options: &LogOptions) -> Result<Recovered> {
             options.volume.remove(&stray.path(dir))?;
         }
     }
-    let is_live = |file: &SegmentFile| live.iter().any(|segment| segment.file == *file);
-    let spares = all.iter().map(|segment| segment.file).filter(|file| !is_live(file)).collect();
     Ok(Recovered {
         control_file,
         identity: Identity::of(&control),
+        spares: spares_among(&all, &live),
         live,
-        spares,
         start,
         end,
         last_page,
+        has_unconfirmed_tail: options.read_only && confirmed < end,
+        has_other_writer: false,
     })
+}
+
+/// Finds the segments of a log that its writer has said is durable up to `end`. What lies beyond is
+/// changing, and is not looked at. If the writer has reused a segment, reading that part fails.
+fn locate(dir: &Path, options: &LogOptions, end: Position) -> Result<Recovered> {
+    let (_, control) = open_control(dir, options, false)?;
+    let start = start_of(dir, &control, options)?;
+    let end = end.max(options.host.map_or(start, |host| host.durable));
+    let header =
+        |number: &FileNumber| read_header(dir, options, FilePolicy::DIRECT, control.log_id, *number);
+    let all = control.files.iter().map(header).collect::<Result<Vec<_>>>()?;
+    let mut live = chain(&all, &control, start);
+    live.retain(|segment| segment.start < end);
+    Ok(Recovered {
+        control_file: None,
+        identity: Identity::of(&control),
+        spares: spares_among(&all, &live),
+        live,
+        start,
+        end,
+        last_page: Vec::new(),
+        has_unconfirmed_tail: false,
+        has_other_writer: true,
+    })
+}
+
+fn spares_among(all: &[Segment], live: &[Segment]) -> Vec<SegmentFile> {
+    let is_live = |file: &SegmentFile| live.iter().any(|segment| segment.file == *file);
+    all.iter().map(|segment| segment.file).filter(|file| !is_live(file)).collect()
 }
 
 fn start_of(dir: &Path, control: &Control, options: &LogOptions) -> Result<Position> {
@@ -132,10 +166,11 @@ fn open_control(
 fn read_header(
     dir: &Path,
     options: &LogOptions,
+    policy: FilePolicy,
     log_id: u64,
     number: FileNumber,
 ) -> Result<Segment> {
-    let file = options.volume.open(&number.path(dir), Access::Read, FilePolicy::BUFFERED);
+    let file = options.volume.open(&number.path(dir), Access::Read, policy);
     Segment::read_header(&file.map_err(Error::missing_is_damage)?, number, log_id)
 }
 

@@ -11,6 +11,7 @@ use crate::commit::Group;
 use crate::control::ControlFile;
 use crate::frames::Identity;
 use crate::position::Epoch;
+use crate::published::Publisher;
 use crate::recovery::Recovered;
 use crate::segment::{Segment, SegmentFile};
 use crate::segments::{Pending, Pool};
@@ -33,6 +34,8 @@ pub(crate) struct Shared {
     /// Held while segment files are made or removed, and across a drop or a cut. `None` if the log is
     /// read-only or closed.
     pub(crate) control: Mutex<Option<ControlFile>>,
+    /// `None` unless the log is hosted and open for writing, on a system with range locks.
+    pub(crate) publisher: Mutex<Option<Publisher>>,
     /// Held across a write.
     pub(crate) writer: FairMutex<Writer>,
     pub(crate) state: Mutex<State>,
@@ -91,6 +94,10 @@ pub(crate) struct State {
     /// Why nothing more can be appended or made durable.
     pub(crate) failure: Option<Error>,
     pub(crate) has_threads: bool,
+    /// The log is read-only, and ends with records of a dead writer that may never have been synced.
+    pub(crate) has_unconfirmed_tail: bool,
+    /// Another process may be writing the files, so they are read past the page cache.
+    pub(crate) has_other_writer: bool,
 }
 
 impl State {
@@ -119,6 +126,8 @@ impl State {
             group: Group::default(),
             failure: None,
             has_threads: false,
+            has_unconfirmed_tail: recovered.has_unconfirmed_tail,
+            has_other_writer: recovered.has_other_writer,
         };
         recovered.spares.iter().for_each(|spare| state.add_spare(*spare));
         state

@@ -1,9 +1,10 @@
-//! What a child must not keep from its parent: the right to use handles, and directory locks.
+//! What a child must not keep from its parent: the right to use handles, and locks.
 #![expect(unsafe_code, reason = "only the C library can say when the process has forked")]
 
 use std::cell::Cell;
 use std::fs;
 use std::io;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -11,7 +12,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// It is higher in a child than in its parent.
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
-/// The descriptor behind each directory lock of this process.
+/// The descriptor behind each lock of this process.
 static LOCKS: Mutex<Locks> = Mutex::new(Locks { handles: Vec::new(), next_id: 0 });
 
 struct Locks {
@@ -68,34 +69,69 @@ pub(crate) fn count() -> u64 {
     FORKS.load(Relaxed)
 }
 
+/// A descriptor that holds locks, and that a forked child closes.
+#[derive(Debug)]
+pub(super) struct Descriptor {
+    id: u64,
+    number: RawFd,
+    forks: u64,
+}
+
+impl Descriptor {
+    /// Lists the file that `open` gives. No fork comes between the two steps.
+    pub(super) fn open(open: impl FnOnce() -> io::Result<fs::File>) -> io::Result<Self> {
+        watch()?;
+        let mut locks = locks();
+        let handle = open()?;
+        locks.next_id += 1;
+        let (id, number) = (locks.next_id, handle.as_raw_fd());
+        locks.handles.push((id, handle));
+        Ok(Self { id, number, forks: count() })
+    }
+
+    /// Fails in a child, where the number may be another file's by now.
+    #[allow(dead_code, reason = "not every system has range locks")]
+    pub(super) fn number(&self) -> io::Result<RawFd> {
+        if self.forks == count() {
+            Ok(self.number)
+        } else {
+            Err(io::Error::from_raw_os_error(libc::EBADF))
+        }
+    }
+}
+
+impl Drop for Descriptor {
+    /// In a child the file is not on the list, so the parent keeps its locks.
+    fn drop(&mut self) {
+        locks().handles.retain(|(id, _)| *id != self.id);
+    }
+}
+
 /// An `flock` that no child inherits.
-pub(super) struct Lock(u64);
+pub(super) struct Lock(Descriptor);
 
 impl Lock {
-    /// Locks the file that `open` gives, or fails at once. No fork comes between the two steps.
+    /// Locks the file that `open` gives, or fails at once.
     pub(super) fn take(
         open: impl FnOnce() -> io::Result<fs::File>,
         exclusive: bool,
     ) -> io::Result<Self> {
-        watch()?;
-        let mut locks = locks();
-        let handle = open()?;
-        if exclusive { handle.try_lock() } else { handle.try_lock_shared() }?;
-        locks.next_id += 1;
-        let id = locks.next_id;
-        locks.handles.push((id, handle));
-        Ok(Self(id))
+        let open_locked = || {
+            let handle = open()?;
+            if exclusive { handle.try_lock() } else { handle.try_lock_shared() }?;
+            Ok(handle)
+        };
+        Descriptor::open(open_locked).map(Self)
     }
 }
 
 impl Drop for Lock {
-    /// In a child the lock is not on the list, so the parent keeps it.
     fn drop(&mut self) {
-        for (_, handle) in locks().handles.extract_if(.., |(id, _)| *id == self.0) {
-            // Closing is not enough while a child that is about to `exec` has a copy of the descriptor.
-            if let Err(error) = handle.unlock() {
-                tracing::warn!(%error, "cannot unlock a directory; closing it instead");
-            }
+        // Closing is not enough while a child that is about to `exec` has a copy of the descriptor.
+        if let Some((_, handle)) = locks().handles.iter().find(|(id, _)| *id == self.0.id)
+            && let Err(error) = handle.unlock()
+        {
+            tracing::warn!(%error, "cannot unlock a directory; closing it instead");
         }
     }
 }

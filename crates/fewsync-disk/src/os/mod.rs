@@ -5,6 +5,9 @@ pub(crate) mod fork;
 mod linux;
 #[cfg(any(test, not(target_os = "linux")))]
 mod portable;
+// Elsewhere the C library's offsets may have only 32 bits.
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+mod range_locks;
 
 std::cfg_select! {
     all(
@@ -175,6 +178,11 @@ impl Disk for OsDisk {
     fn lock(&self, dir: &Path, exclusive: bool) -> io::Result<DirLock> {
         // Locking the directory itself needs no lock file, so it works on read-only media.
         Ok(Box::new(fork::Lock::take(|| self.open_directory(dir), exclusive)?))
+    }
+
+    #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+    fn range_locks(&self, path: &Path) -> io::Result<Box<dyn crate::DiskRangeLocks>> {
+        range_locks::open(|| self.open_at(path, OFlags::RDONLY, 0))
     }
 
     fn nonce(&self) -> u64 {

@@ -5,9 +5,10 @@ use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use super::locks::Held;
 use super::{Content, Fault, Node, SimDisk, State};
 use crate::sync::MutexGuard;
-use crate::{Access, DirId, DirLock, Disk, DiskFile, OpenMode, SyncSite};
+use crate::{Access, DirId, DirLock, Disk, DiskFile, DiskRangeLocks, OpenMode, SyncSite};
 
 impl State {
     /// Counts a call, and fails it if that was planned.
@@ -93,6 +94,18 @@ impl State {
 }
 
 impl SimDisk {
+    /// Begins a call of this handle's process.
+    pub(super) fn enter(&self) -> io::Result<MutexGuard<'_, State>> {
+        if let Some(hook) = &self.before_each_call {
+            (hook.0)();
+        }
+        let state = self.state.lock();
+        if state.ended.contains(&self.process) {
+            return Err(io::Error::other("the simulated process has ended"));
+        }
+        Ok(state)
+    }
+
     /// The absolute form of `path`, without `.` and `..`.
     fn resolve(&self, path: &Path) -> PathBuf {
         let mut whole = self.dir.clone();
@@ -109,11 +122,11 @@ impl SimDisk {
 
 impl Disk for SimDisk {
     fn open_dir(&self, dir: &Path) -> io::Result<Arc<dyn Disk>> {
-        let (dir, mut state) = (self.resolve(dir), self.state.lock());
+        let (dir, mut state) = (self.resolve(dir), self.enter()?);
         state.call()?;
         state.check_descriptors()?;
         match state.names.get(&dir)? {
-            Node::Dir => Ok(Arc::new(Self { state: Arc::clone(&self.state), dir })),
+            Node::Dir => Ok(Arc::new(Self { dir, ..self.clone() })),
             Node::File(_) => Err(ErrorKind::NotADirectory.into()),
         }
     }
@@ -126,7 +139,7 @@ impl Disk for SimDisk {
     }
 
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn DiskFile>> {
-        let (path, state) = (&*self.resolve(path), &mut *self.state.lock());
+        let (path, state) = (&*self.resolve(path), &mut *self.enter()?);
         if mode.access == Access::Read { state.call() } else { state.changing_call() }?;
         state.check_descriptors()?;
         let id = match state.file_id(path) {
@@ -147,11 +160,11 @@ impl Disk for SimDisk {
             Arc::make_mut(content).resize(0);
         }
         let alignment = if mode.direct { state.direct_alignment } else { 1 };
-        Ok(Box::new(SimFile { disk: self.clone(), id, process: state.process, mode, alignment }))
+        Ok(Box::new(SimFile { disk: self.clone(), id, restarts: state.restarts, mode, alignment }))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        let (path, mut state) = (&*self.resolve(path), self.state.lock());
+        let (path, mut state) = (&*self.resolve(path), self.enter()?);
         if state.names.get(path).is_ok() {
             return state.call().and(Err(ErrorKind::AlreadyExists.into()));
         }
@@ -160,7 +173,7 @@ impl Disk for SimDisk {
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        let (dir, mut state) = (&*self.resolve(dir), self.state.lock());
+        let (dir, mut state) = (&*self.resolve(dir), self.enter()?);
         state.call()?;
         state.check_descriptors()?;
         state.names.get(dir)?;
@@ -170,21 +183,21 @@ impl Disk for SimDisk {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let (from, to) = (&*self.resolve(from), &*self.resolve(to));
-        let mut state = self.state.lock();
+        let mut state = self.enter()?;
         state.changing_call()?;
         let node = Node::File(state.file_id(from)?);
         state.names.change(vec![(from.into(), None), (to.into(), Some(node))])
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        let (path, mut state) = (&*self.resolve(path), self.state.lock());
+        let (path, mut state) = (&*self.resolve(path), self.enter()?);
         state.changing_call()?;
         state.file_id(path)?;
         state.names.change(vec![(path.into(), None)])
     }
 
     fn sync_dir(&self, site: SyncSite) -> io::Result<()> {
-        let (dir, mut state) = (&*self.dir, self.state.lock());
+        let (dir, mut state) = (&*self.dir, self.enter()?);
         state.changing_call().inspect_err(|_| state.has_failed_sync |= !state.halted)?;
         state.names.get(dir)?;
         if state.note_sync(site) {
@@ -194,17 +207,22 @@ impl Disk for SimDisk {
     }
 
     fn lock(&self, dir: &Path, exclusive: bool) -> io::Result<DirLock> {
-        let (dir, mut state) = (&*self.resolve(dir), self.state.lock());
+        let (dir, mut state) = (&*self.resolve(dir), self.enter()?);
         state.call()?;
         state.check_descriptors()?;
         state.names.get(dir)?;
-        let holders = state.locks.entry(dir.into()).or_default();
-        if *holders < 0 || (exclusive && *holders > 0) {
-            return Err(ErrorKind::WouldBlock.into());
+        let held = if exclusive { Held::Exclusive } else { Held::Shared };
+        Ok(Box::new(state.locks.take(self, dir.into(), held)?))
+    }
+
+    fn range_locks(&self, path: &Path) -> io::Result<Box<dyn DiskRangeLocks>> {
+        let (path, mut state) = (self.resolve(path), self.enter()?);
+        state.check_descriptors()?;
+        state.names.get(&path)?;
+        match state.range_lock_failure {
+            Some(kind) => Err(kind.into()),
+            None => Ok(Box::new(state.locks.take(self, path, Held::Ranges(Vec::new()))?)),
         }
-        let step = if exclusive { -1 } else { 1 };
-        *holders += step;
-        Ok(Box::new(SimLock { disk: self.clone(), dir: dir.into(), step, process: state.process }))
     }
 
     fn available_bytes(&self, _: &Path) -> Option<u64> {
@@ -218,26 +236,10 @@ impl Disk for SimDisk {
     }
 }
 
-struct SimLock {
-    disk: SimDisk,
-    dir: PathBuf,
-    step: i32,
-    process: u64,
-}
-
-impl Drop for SimLock {
-    fn drop(&mut self) {
-        let mut state = self.disk.state.lock();
-        if state.process == self.process {
-            *state.locks.entry(self.dir.clone()).or_default() -= self.step;
-        }
-    }
-}
-
 struct SimFile {
     disk: SimDisk,
     id: usize,
-    process: u64,
+    restarts: u64,
     mode: OpenMode,
     alignment: usize,
 }
@@ -250,8 +252,8 @@ impl std::fmt::Debug for SimFile {
 
 impl SimFile {
     fn state(&self) -> io::Result<MutexGuard<'_, State>> {
-        let state = self.disk.state.lock();
-        if state.process != self.process {
+        let state = self.disk.enter()?;
+        if state.restarts != self.restarts {
             return Err(io::Error::other("the simulated process has ended"));
         }
         Ok(state)

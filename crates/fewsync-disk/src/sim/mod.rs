@@ -2,11 +2,12 @@
 
 mod calls;
 mod content;
+mod locks;
 mod moments;
 mod names;
 mod seeds;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use crate::SyncSite;
 use crate::sync::Mutex;
 use content::Content;
+use locks::Locks;
 use names::{Names, Node};
 pub use seeds::seeds;
 
@@ -44,6 +46,18 @@ pub struct SimDisk {
     state: Arc<Mutex<State>>,
     /// Where relative paths begin.
     dir: PathBuf,
+    /// Whose calls these are. Only [`new_process`](Self::new_process) gives another than zero.
+    process: u64,
+    before_each_call: Option<Hook>,
+}
+
+#[derive(Clone)]
+struct Hook(Arc<dyn Fn() + Send + Sync>);
+
+impl std::fmt::Debug for Hook {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Hook")
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -53,10 +67,13 @@ struct State {
     /// Forks share a file until one of them changes it.
     files: BTreeMap<usize, Arc<Content>>,
     next_file: usize,
-    /// Handles and locks of an earlier process no longer work.
-    process: u64,
-    /// Readers of each directory, or -1 for a writer.
-    locks: BTreeMap<PathBuf, i32>,
+    /// Files that were opened before the last restart no longer work.
+    restarts: u64,
+    last_process: u64,
+    /// The processes that were ended one by one.
+    ended: BTreeSet<u64>,
+    locks: Locks,
+    range_lock_failure: Option<io::ErrorKind>,
     calls: u64,
     planned: Option<(u64, Fault)>,
     /// For the next call that the thread of this name makes.
@@ -86,8 +103,11 @@ impl SimDisk {
             names: Names::default(),
             files: BTreeMap::new(),
             next_file: 0,
-            process: 0,
-            locks: BTreeMap::new(),
+            restarts: 0,
+            last_process: 0,
+            ended: BTreeSet::new(),
+            locks: Locks::default(),
+            range_lock_failure: None,
             calls: 0,
             planned: None,
             planned_for_thread: None,
@@ -108,7 +128,7 @@ impl SimDisk {
     }
 
     fn with(state: State) -> Self {
-        Self { state: Arc::new(Mutex::new(state)), dir: "/".into() }
+        Self { state: Arc::new(Mutex::new(state)), dir: "/".into(), process: 0, before_each_call: None }
     }
 
     /// A separate disk in the same state, as a new process finds it, that goes on from `seed`.
@@ -133,6 +153,33 @@ impl SimDisk {
     /// Ends the process: its handles and locks stop working. Unsynced writes stay unsynced.
     pub fn kill_process(&self) {
         self.state.lock().restart();
+    }
+
+    /// The same disk, for a process that [`end_process`](Self::end_process) can end alone.
+    #[must_use]
+    pub fn new_process(&self) -> Self {
+        let mut state = self.state.lock();
+        state.last_process += 1;
+        Self { process: state.last_process, before_each_call: None, ..self.clone() }
+    }
+
+    /// Kills the process of this handle for good, and lets the others go on, even after a halt.
+    pub fn end_process(&self) {
+        let mut state = self.state.lock();
+        state.ended.insert(self.process);
+        state.locks.end_process(self.process);
+        (state.halted, state.planned) = (false, None);
+    }
+
+    /// A handle that runs `hook` before each call, so that another process can act between any two.
+    #[must_use]
+    pub fn before_each_call(&self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { before_each_call: Some(Hook(Arc::new(hook))), ..self.clone() }
+    }
+
+    /// Makes every call about range locks fail in this way, or with `None` work again.
+    pub fn fail_range_locks(&self, failure: Option<io::ErrorKind>) {
+        self.state.lock().range_lock_failure = failure;
     }
 
     /// Lets `calls` more calls pass, and does `fault` to the next.
@@ -233,7 +280,7 @@ impl State {
 
     fn restart(&mut self) {
         self.has_failed_sync = false;
-        self.process += 1;
+        self.restarts += 1;
         self.locks.clear();
         self.planned = None;
         self.planned_for_thread = None;
