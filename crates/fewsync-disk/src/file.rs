@@ -70,7 +70,8 @@ impl File {
 
     /// Reads the size again, for a file that another process writes.
     pub fn refresh_size(&self) -> Result<()> {
-        let size = self.raw.size().map_err(|cause| Error::io("read the size", &self.path, cause))?;
+        let size =
+            self.raw.size().map_err(|cause| Error::io("read the size", &self.path, cause))?;
         self.size.store(size, SeqCst);
         Ok(())
     }

@@ -59,7 +59,9 @@ pub use batch::{
 pub use checksum::checksum;
 pub use counters::IoCounts;
 #[doc(hidden)]
-pub use disk::{Access, DirId, DirLock, Disk, DiskFile, DiskRangeLocks, OpenMode, ReadRequest, SyncSite};
+pub use disk::{
+    Access, DirId, DirLock, Disk, DiskFile, DiskRangeLocks, OpenMode, ReadRequest, SyncSite,
+};
 pub use error::{Error, ErrorKind, Result};
 #[doc(hidden)]
 pub use file::File;

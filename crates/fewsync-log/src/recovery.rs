@@ -36,7 +36,9 @@ pub(crate) fn recover(dir: &Path, options: &LogOptions) -> Result<Recovered> {
     let present: Vec<_> = names.iter().filter_map(|name| FileNumber::from_name(name)).collect();
     let (mut control_file, mut control) = open_control(dir, options, present.is_empty())?;
     let start = start_of(dir, &control, options)?;
-    let header = |number: &FileNumber| read_header(dir, options, FilePolicy::BUFFERED, control.log_id, *number);
+    let header = |number: &FileNumber| {
+        read_header(dir, options, FilePolicy::BUFFERED, control.log_id, *number)
+    };
     let all = control.files.iter().map(header).collect::<Result<Vec<_>>>()?;
     let strays: Vec<_> = present.into_iter().filter(|n| !control.files.contains(n)).collect();
     // A crash may have left a stray without a header.
@@ -92,8 +94,9 @@ fn locate(dir: &Path, options: &LogOptions, end: Position) -> Result<Recovered> 
     let (_, control) = open_control(dir, options, false)?;
     let start = start_of(dir, &control, options)?;
     let end = end.max(options.host.map_or(start, |host| host.durable));
-    let header =
-        |number: &FileNumber| read_header(dir, options, FilePolicy::DIRECT, control.log_id, *number);
+    let header = |number: &FileNumber| {
+        read_header(dir, options, FilePolicy::DIRECT, control.log_id, *number)
+    };
     let all = control.files.iter().map(header).collect::<Result<Vec<_>>>()?;
     let mut live = chain(&all, &control, start);
     live.retain(|segment| segment.start < end);

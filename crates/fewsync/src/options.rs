@@ -82,7 +82,11 @@ impl Options {
         Self { create, ..self }
     }
 
-    /// Whether to write nothing at all. Any number of processes may then have the database open.
+    /// Whether to write nothing at all. Any number of such openings may read beside one writer, in
+    /// any process. Each sees the commits that were durable when it opened, until it
+    /// [catches up](crate::Database::catch_up).
+    ///
+    /// That needs 64-bit Linux. Elsewhere, read-only openings and a writer keep each other out.
     pub fn read_only(self, read_only: bool) -> Self {
         Self { read_only, ..self }
     }

@@ -32,7 +32,7 @@ pub struct Stats {
     pub old_snapshots: u64,
     /// The memory that only they keep.
     pub pinned_memory_bytes: u64,
-    /// How much of the data file only they keep.
+    /// How much of the data file only they and read-only openings keep.
     pub pinned_disk_bytes: u64,
     /// Old snapshots whose memtable was moved to disk.
     pub spills: u64,

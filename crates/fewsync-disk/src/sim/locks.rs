@@ -106,9 +106,8 @@ impl DiskRangeLocks for SimLock {
     }
 
     fn unlock(&self, range: Range<u64>) -> io::Result<()> {
-        let sides = |it: Range<u64>| {
-            [it.start..it.end.min(range.start), it.start.max(range.end)..it.end]
-        };
+        let sides =
+            |it: Range<u64>| [it.start..it.end.min(range.start), it.start.max(range.end)..it.end];
         self.change(|own| {
             *own = own.drain(..).flat_map(sides).filter(|side| !side.is_empty()).collect();
         })

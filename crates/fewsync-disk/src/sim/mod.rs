@@ -128,7 +128,12 @@ impl SimDisk {
     }
 
     fn with(state: State) -> Self {
-        Self { state: Arc::new(Mutex::new(state)), dir: "/".into(), process: 0, before_each_call: None }
+        Self {
+            state: Arc::new(Mutex::new(state)),
+            dir: "/".into(),
+            process: 0,
+            before_each_call: None,
+        }
     }
 
     /// A separate disk in the same state, as a new process finds it, that goes on from `seed`.

@@ -36,7 +36,7 @@ impl Options {
     /// Opens the database in the directory `path`, and recovers it if it was not closed.
     ///
     /// # Errors
-    /// It fails with [`InUse`](crate::ErrorKind::InUse) if another handle has the database, with
+    /// It fails with [`InUse`](crate::ErrorKind::InUse) if it is to write and another handle does, with
     /// [`NotFound`](crate::ErrorKind::NotFound) if there is none and none may be made, with
     /// [`Unsupported`](crate::ErrorKind::Unsupported) if a later release wrote it, and with
     /// [`Damaged`](crate::ErrorKind::Damaged) if a file is not as it was written.

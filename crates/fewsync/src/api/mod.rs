@@ -1,6 +1,7 @@
 //! The handles that a user holds. They are thin: the work is done in the layers below.
 
 mod alter;
+mod catch_up;
 mod cursor;
 mod database;
 mod direct;

@@ -17,7 +17,7 @@ pub(crate) use guard::WriteGuard;
 pub(crate) use pending::PendingCommit;
 pub(crate) use pipeline::{Ordered, Pipeline};
 pub(crate) use record::{Op, RecordKind};
-pub(crate) use replay::{malformed_commit, replay};
+pub(crate) use replay::{Replayed, malformed_commit, replay};
 pub(crate) use staging::{StageId, StageReader, Staged};
 pub use write_set::Savepoint;
 pub(crate) use write_set::{Counter, FinishedChanges, Limits, WriteSet};

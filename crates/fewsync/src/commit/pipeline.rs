@@ -255,6 +255,11 @@ impl Pipeline {
             .await_visible(end.min(Position::new(self.last_commit_end.load(Relaxed))))
     }
 
+    /// In a read-only opening, makes [`await_visible`](Self::await_visible) wait for the commits before `end`.
+    pub(super) fn expect_replayed(&self, end: Position) {
+        self.last_commit_end.store(end.get(), Relaxed);
+    }
+
     /// What snapshots see, if that has reached `level`.
     pub(crate) fn newest_at(&self, level: Durability) -> Option<Arc<PinnedVersion>> {
         let newest = self.parts.versions.newest();

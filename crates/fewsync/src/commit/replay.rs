@@ -9,47 +9,127 @@ use fewsync_disk::codec::Decoder;
 use fewsync_log::{Log, Position};
 
 use super::former_schemas::remember_schemas;
-use super::{Op, Pipeline, RecordKind, StageId, Staged, Writer};
+use super::{Op, Pipeline, RecordKind, StageId, Staged, WriteSet, Writer};
 use crate::catalog::Catalog;
 use crate::ids::TreeId;
 use crate::maintenance::Parts;
 use crate::version::PinnedVersion;
 use crate::{Error, ErrorKind, Result};
 
+/// What a read-only opening must remember of a replay to go on with it.
+#[derive(Default)]
+pub(crate) struct Replayed {
+    /// The stages with pieces that were left out, because no record named them yet.
+    left_out: BTreeSet<StageId>,
+}
+
 /// The log may have been written under a larger budget. A database that is read-only, or whose disk
 /// is full, still opens: it keeps the excess in memory.
-pub(crate) fn replay(pipeline: &Arc<Pipeline>, dir: &Path) -> Result<()> {
-    let (parts, mut writer) = (pipeline.parts(), pipeline.lock());
-    let _span =
-        tracing::info_span!("replay", bytes = parts.log.stats().end - writer.log_start).entered();
-    let mut reader = parts.log.read_from(writer.log_start)?;
-    let is_read_only = parts.throttle.check().is_err();
-    let mut wanted_stages = None;
-    while let Some(record) = reader.next_record()? {
-        // Such an opening cannot move pieces to disk, so it leaves out those that nothing will read.
-        if let Some(id) = piece_in(record.bytes).filter(|_| is_read_only) {
-            if wanted_stages.is_none() {
-                wanted_stages = Some(stages_named_from(&parts.log, record.end)?);
-            }
-            if wanted_stages.as_ref().is_some_and(|wanted| !wanted.contains(&id)) {
-                continue;
-            }
-        }
-        apply(parts, &mut writer, record.bytes)
-            .map_err(|cause| malformed_commit(dir, record.position, cause))?;
-        if pipeline.has_feed() {
-            remember_schemas(&mut writer, &parts.log)?;
-        }
-        writer.version.log_end = record.end;
-        pipeline.keep_changes(&mut writer);
+pub(crate) fn replay(pipeline: &Arc<Pipeline>, dir: &Path) -> Result<Replayed> {
+    let (parts, mut writer, mut replayed) =
+        (pipeline.parts(), pipeline.lock(), Replayed::default());
+    replayed.apply_log(pipeline, &mut writer, &parts.log, dir, |writer| {
+        pipeline.keep_changes(writer);
         let is_large =
             writer.bytes >= parts.store().budget.memtable_bytes() || writer.spilled_bytes > 0;
         if is_large && parts.throttle.check().is_ok() && parts.throttle.is_idle() {
-            parts.failures.report(pipeline.checkpoint_holding(&mut writer));
+            parts.failures.report(pipeline.checkpoint_holding(writer));
         }
-    }
+    })?;
     parts.versions.publish(PinnedVersion::new(&parts.resources, writer.version.clone()));
-    Ok(())
+    Ok(replayed)
+}
+
+impl Replayed {
+    /// Replays `log` into `changes`, which hold a newer root, and then puts those in place of
+    /// `writer`'s. After an error `writer` is as it was.
+    pub(crate) fn replacing(
+        pipeline: &Pipeline,
+        writer: &mut Writer,
+        changes: WriteSet,
+        log: &Log,
+        dir: &Path,
+    ) -> Result<Self> {
+        let (mut newer, mut replayed) = (Writer::new(changes), Self::default());
+        replayed.apply_log(pipeline, &mut newer, log, dir, keep_unseen)?;
+        *writer = newer;
+        Ok(replayed)
+    }
+
+    /// Replays what `log` has beyond `writer`'s version, and says whether it could. It cannot if
+    /// that needs pieces which were left out.
+    pub(crate) fn go_on(
+        &mut self,
+        pipeline: &Pipeline,
+        writer: &mut Writer,
+        log: &Log,
+        dir: &Path,
+    ) -> Result<bool> {
+        if !self.left_out.is_empty()
+            && !self.left_out.is_disjoint(&stages_named_from(log, writer.version.log_end)?)
+        {
+            return Ok(false);
+        }
+        self.apply_log(pipeline, writer, log, dir, keep_unseen)
+            .inspect_err(|_| writer.roll_back())?;
+        Ok(true)
+    }
+
+    /// `keep` ends the transaction of each record.
+    fn apply_log(
+        &mut self,
+        pipeline: &Pipeline,
+        writer: &mut Writer,
+        log: &Log,
+        dir: &Path,
+        keep: impl Fn(&mut Writer),
+    ) -> Result<()> {
+        let (parts, start) = (pipeline.parts(), writer.version.log_end);
+        let _span = tracing::info_span!("replay", bytes = log.stats().end - start).entered();
+        let mut reader = log.read_from(start)?;
+        let is_read_only = parts.throttle.check().is_err();
+        let mut wanted_stages = None;
+        while let Some(record) = reader.next_record()? {
+            // Such an opening cannot move pieces to disk, so it leaves out those that nothing will read.
+            if let Some(id) = piece_in(record.bytes).filter(|_| is_read_only) {
+                if wanted_stages.is_none() {
+                    wanted_stages = Some(stages_named_from(log, record.end)?);
+                }
+                if wanted_stages.as_ref().is_some_and(|wanted| !wanted.contains(&id)) {
+                    self.left_out.insert(id);
+                    writer.pass_log_to(record.end);
+                    continue;
+                }
+            }
+            apply(parts, writer, record.bytes)
+                .map_err(|cause| malformed_commit(dir, record.position, cause))?;
+            if pipeline.has_feed() {
+                remember_schemas(writer, log)?;
+            }
+            writer.version.log_end = record.end;
+            keep(writer);
+        }
+        Ok(())
+    }
+}
+
+/// Keeps a record's changes in the writer alone. No cursor reads a replay, so none outlives it.
+fn keep_unseen(writer: &mut Writer) {
+    assert!(writer.keep_changes().next().is_none());
+}
+
+impl Pipeline {
+    /// In a read-only opening, shows snapshots and feeds what `writer` has replayed of `log`.
+    pub(crate) fn show_replayed(&self, writer: &mut Writer, log: &Log) {
+        let parts = self.parts();
+        // A version with the same number would not be published.
+        writer.version.seq.advance();
+        self.keep_changes(writer);
+        self.expect_replayed(writer.version.log_end);
+        parts.log.advance_to(log);
+        parts.versions.publish(PinnedVersion::new(&parts.resources, writer.version.clone()));
+        parts.store().rebalance();
+    }
 }
 
 /// The stage of the piece that `record` holds, if it is such a record.

@@ -1,8 +1,11 @@
 //! One open database. It wires the parts together, runs the background thread, and closes them.
 
+mod catch_up;
 mod draft;
+mod follower;
 mod open;
 mod stats;
+mod writer_lock;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,14 +17,16 @@ use fewsync_log::{Log, Position};
 
 pub(crate) use open::{DATA_FILE, ROOT_FILE};
 
-use crate::budget::Budget;
 use crate::commit::{Limits, Pipeline, WriteSet, replay};
 use crate::ids::Seq;
 use crate::lsm::sort::Workers;
-use crate::maintenance::{Backlog, DiskSpace, Failures, Maintenance, Parts, Throttle};
+use crate::maintenance::{Backlog, DiskSpace, Failures, Maintenance, Parts, RootFile, Throttle};
 use crate::store::Store;
 use crate::version::{Base, PinnedVersion, Resources, Version, Versions};
 use crate::{Error, ErrorKind, Options, Result};
+use catch_up::Following;
+use follower::Follower;
+use open::{Files, Opening};
 
 /// How often the background thread looks at how busy the writers are.
 const PULSE: Duration = Duration::from_secs(1);
@@ -43,24 +48,44 @@ pub(crate) struct Engine {
     data_volume: Volume,
     log_volume: Volume,
     thread: Mutex<Option<thread::JoinHandle<()>>>,
+    /// `None` for the writer, and for a reader that keeps writers out.
+    following: Option<Following>,
+}
+
+/// The version that a root holds, before any replay.
+fn rooted_version(resources: &Arc<Resources>, root: &RootFile, seq: Seq) -> Result<Version> {
+    if root.root().uses_prefix_filters {
+        resources.filter_hints.note_prefixes();
+    }
+    let mut version = Version {
+        base: Base { directory: root.directory().clone(), ..Base::default() }.into_cell(),
+        log_end: root.root().log_start,
+        ..Version::empty(seq, Arc::default())
+    };
+    version.catalog = PinnedVersion::new(resources, version.clone()).load_catalog()?;
+    Ok(version)
 }
 
 impl Engine {
     /// Recovers the database. Its background thread is yet to [start](Self::start_thread).
     pub(crate) fn open(dir: &Path, options: &Options) -> Result<Arc<Self>> {
-        let budget = Budget { total: options.memory_bytes };
-        let files = open::open_files(dir, options, budget)?;
+        let opening = Opening::new(dir, options)?;
+        if options.read_only
+            && let Some(follower) = Follower::new(&opening)?
+        {
+            return follower.retry(|durable| {
+                let files = follower.open_files(durable)?;
+                Self::recover(&opening, files, Some(Following::new(&follower)))
+            });
+        }
+        Self::recover(&opening, opening.open_locked()?, None)
+    }
+
+    fn recover(opening: &Opening, files: Files, following: Option<Following>) -> Result<Arc<Self>> {
+        let Opening { dir, options, budget, data_volume, log_volume } = opening;
         let (resources, root) =
             (Resources::new(Arc::clone(&files.store)), files.root.root().clone());
-        if root.uses_prefix_filters {
-            resources.filter_hints.note_prefixes();
-        }
-        let mut version = Version {
-            base: Base { directory: files.root.directory().clone(), ..Base::default() }.into_cell(),
-            log_end: root.log_start,
-            ..Version::empty(Seq::default(), Arc::default())
-        };
-        version.catalog = PinnedVersion::new(&resources, version.clone()).load_catalog()?;
+        let version = rooted_version(&resources, &files.root, Seq::default())?;
 
         let errors = Arc::new(BackgroundErrors::new(dir));
         let worker = Arc::new(Worker::new("fewsync-async", options.has_threads(), &errors));
@@ -79,17 +104,11 @@ impl Engine {
         };
         let changes = WriteSet::new(&resources, version, limits);
         let parts = Parts { log, disk, resources, versions, throttle, failures };
+        parts.look_for_leases();
         let maintenance = Arc::new(Maintenance::new(parts, files.root));
         let has_feed = root.feed_bytes > 0;
         let engine = Arc::new(Self {
-            pipeline: Pipeline::new(
-                &maintenance,
-                changes,
-                has_feed,
-                &files.data_volume,
-                worker,
-                &errors,
-            ),
+            pipeline: Pipeline::new(&maintenance, changes, has_feed, data_volume, worker, &errors),
             opened_at: maintenance.parts().log.stats().end,
             maintenance,
             errors,
@@ -98,9 +117,10 @@ impl Engine {
             family_id: root.family_id,
             feed_bytes: root.feed_bytes,
             limits,
-            data_volume: files.data_volume,
-            log_volume: files.log_volume,
+            data_volume: data_volume.clone(),
+            log_volume: log_volume.clone(),
             thread: Mutex::new(None),
+            following,
         });
         let weak = Arc::downgrade(&engine);
         engine.maintenance.report_checkpoints(move || {
@@ -108,7 +128,10 @@ impl Engine {
                 engine.trace_stats();
             }
         });
-        replay(&engine.pipeline, dir)?;
+        let replayed = replay(&engine.pipeline, dir)?;
+        if let Some(following) = &engine.following {
+            following.set_basis(root, replayed);
+        }
         if !options.read_only {
             engine.survey_disk();
         }
@@ -207,11 +230,9 @@ impl Engine {
         Workers::new(wanted.min(self.store().budget.sort_threads()))
     }
 
-    /// A read-only opening replays commits that may never have been synced.
+    /// With no writer beside it, a read-only opening replays commits that may never have been synced.
     pub(crate) fn may_show_undurable_commits(&self) -> bool {
-        let throttle = &self.parts().throttle;
-        let is_read_only = throttle.check().is_err_and(|error| error.kind() == ErrorKind::ReadOnly);
-        is_read_only && throttle.counts().replay_start < self.opened_at
+        self.log().has_unconfirmed_tail()
     }
 
     /// Checkpoints, so that the next opening has nothing to replay, and closes the log.

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fewsync_disk::{Access, DirLock, SlotFile, SyncSite, Volume};
-use fewsync_log::{Host, Log, LogOptions, Position};
+use fewsync_log::{Follow, Host, Log, LogOptions, Position};
 
+use super::writer_lock::lock_for_writing;
 use crate::budget::Budget;
 use crate::limits::MAX_FEED_BYTES;
 use crate::maintenance::{Contents, ROOT_FORMAT, Root, RootFile, Stage, kept_from};
@@ -26,12 +27,14 @@ pub(super) fn is_content(name: &str) -> bool {
     [DATA_FILE, RESERVE_FILE].contains(&name) || Host::is_log_file(name)
 }
 
-struct Opening<'a> {
-    dir: &'a Path,
-    options: &'a Options,
-    budget: Budget,
-    data_volume: Volume,
-    log_volume: Volume,
+/// A database's directory, which it holds, and how to open what is in it.
+#[derive(Clone)]
+pub(super) struct Opening {
+    pub(super) dir: PathBuf,
+    pub(super) options: Options,
+    pub(super) budget: Budget,
+    pub(super) data_volume: Volume,
+    pub(super) log_volume: Volume,
 }
 
 /// The files of a database, as its last checkpoint left them.
@@ -40,48 +43,16 @@ pub(super) struct Files {
     pub(super) log: Log,
     pub(super) store: Arc<Store>,
     pub(super) root: RootFile,
-    pub(super) data_volume: Volume,
-    pub(super) log_volume: Volume,
 }
 
-pub(super) fn open_files(dir: &Path, options: &Options, budget: Budget) -> Result<Files> {
-    let held = hold(dir, options)?;
-    let (data_volume, log_volume) = (held.counted_apart(), held.counted_apart());
-    let opening = Opening { dir, options, budget, data_volume, log_volume };
-    // Declared first, so that on an error the log closes while the lock is still held.
-    let lock = Arc::new(held.lock(dir, !options.read_only)?);
-    let (mut slots, mut root) = match &options.draft {
-        Some(draft) => draft.begin(&opening.data_volume, dir, options.data_policy())?,
-        None => opening.open_root()?,
-    };
-    let log = match (&mut slots, root.stage) {
-        (_, Stage::Ready) => opening.open_log(&root, false)?,
-        (None, Stage::Creating) => return Err(no_database(dir)),
-        (Some(slots), Stage::Creating) => opening.finish_creation(slots, &mut root)?,
-        (_, Stage::Draft) if options.draft.is_some() => opening.create_files(&root)?,
-        (_, Stage::Draft) => {
-            let cause = "damaged: a restore into it did not finish; restore again, or remove it";
-            return Err(
-                fewsync_disk::Error::new(fewsync_disk::ErrorKind::Damaged, dir, cause).into()
-            );
-        }
-    };
-    let store = opening.open_store(&root, Arc::clone(&lock))?;
-    let rooted = Contents::read(&store, &root, &opening.path(ROOT_FILE))?;
-    if let (Some(slots), Some(bytes), Stage::Ready) = (&mut slots, options.feed_bytes, root.stage)
-        && bytes != root.feed_bytes
-    {
-        (root.feed_bytes, root.feed_start) = (bytes, kept_from(&log, root.log_start, bytes));
-        slots.update(&root.encode(), SyncSite("open.feed"))?;
-        log.release(root.feed_start);
-    }
-    let root = RootFile::new(slots, root, rooted);
-    Ok(Files { store, log, root, data_volume: opening.data_volume, log_volume: opening.log_volume })
-}
-
-fn no_database(dir: &Path) -> Error {
+pub(super) fn no_database(dir: &Path) -> Error {
     let kind = fewsync_disk::ErrorKind::NotFound;
     fewsync_disk::Error::new(kind, dir, "there is no database here").into()
+}
+
+pub(super) fn unfinished_restore(dir: &Path) -> Error {
+    let cause = "damaged: a restore into it did not finish; restore again, or remove it";
+    fewsync_disk::Error::new(fewsync_disk::ErrorKind::Damaged, dir, cause).into()
 }
 
 fn hold(dir: &Path, options: &Options) -> Result<Volume> {
@@ -96,18 +67,71 @@ fn hold(dir: &Path, options: &Options) -> Result<Volume> {
     })
 }
 
-impl Opening<'_> {
-    fn path(&self, name: &str) -> PathBuf {
+impl Opening {
+    pub(super) fn new(dir: &Path, options: &Options) -> Result<Self> {
+        let held = hold(dir, options)?;
+        Ok(Self {
+            dir: dir.into(),
+            options: options.clone(),
+            budget: Budget { total: options.memory_bytes },
+            data_volume: held.counted_apart(),
+            log_volume: held.counted_apart(),
+        })
+    }
+
+    /// Opens the files for the writer, or for a reader that has to keep writers out.
+    pub(super) fn open_locked(&self) -> Result<Files> {
+        let (dir, options, volume) = (&*self.dir, &self.options, &self.data_volume);
+        // Declared first, so that on an error the log closes while the lock is still held.
+        let lock = Arc::new(match options.read_only {
+            true => volume.lock(dir, false)?,
+            false => lock_for_writing(volume, dir)?,
+        });
+        let (mut slots, mut root) = match &options.draft {
+            Some(draft) => draft.begin(volume, dir, options.data_policy())?,
+            None => self.open_root()?,
+        };
+        let log = match (&mut slots, root.stage) {
+            (_, Stage::Ready) => self.open_log(&root, false, None)?,
+            (None, Stage::Creating) => return Err(no_database(dir)),
+            (Some(slots), Stage::Creating) => self.finish_creation(slots, &mut root)?,
+            (_, Stage::Draft) if options.draft.is_some() => self.create_files(&root)?,
+            (_, Stage::Draft) => return Err(unfinished_restore(dir)),
+        };
+        let store = self.open_store(&root, Arc::clone(&lock))?;
+        let rooted = Contents::read(&store, &root, &self.path(ROOT_FILE))?;
+        if !options.read_only
+            && let Some(locks) = volume.range_locks(&self.path(DATA_FILE))?
+        {
+            store.honour_leases(locks);
+        }
+        if let (Some(slots), Some(bytes), Stage::Ready) =
+            (&mut slots, options.feed_bytes, root.stage)
+            && bytes != root.feed_bytes
+        {
+            (root.feed_bytes, root.feed_start) = (bytes, kept_from(&log, root.log_start, bytes));
+            slots.update(&root.encode(), SyncSite("open.feed"))?;
+            log.release(root.feed_start);
+        }
+        Ok(Files { store, log, root: RootFile::new(slots, root, rooted) })
+    }
+
+    pub(super) fn path(&self, name: &str) -> PathBuf {
         self.dir.join(name)
+    }
+
+    /// Whether the directory has any file of a database.
+    pub(super) fn has_files(&self) -> Result<bool> {
+        let names = self.data_volume.list(&self.dir)?;
+        Ok(names.iter().any(|name| name == ROOT_FILE || is_content(name)))
     }
 
     fn open_root(&self) -> Result<(Option<SlotFile>, Root)> {
         let (volume, path, policy) =
             (&self.data_volume, self.path(ROOT_FILE), self.options.data_policy());
-        let names = volume.list(self.dir)?;
-        if !names.iter().any(|name| name == ROOT_FILE || is_content(name)) {
+        if !self.has_files()? {
             if !self.options.may_create() {
-                return Err(no_database(self.dir));
+                return Err(no_database(&self.dir));
             }
             let id = volume.nonce();
             let mut root = Root::new(id, id, Stage::Creating, Position::START);
@@ -148,19 +172,24 @@ impl Opening<'_> {
 
     fn create_files(&self, root: &Root) -> Result<Log> {
         let volume = &self.data_volume;
-        volume.sync_ancestors(self.dir, SyncSite("create.name"))?;
+        volume.sync_ancestors(&self.dir, SyncSite("create.name"))?;
         let file =
             volume.open(&self.path(DATA_FILE), Access::Create, self.options.data_policy())?;
         header::write(&file, root.database_id)?;
         file.sync(SyncSite("create.data"))?;
         // Opening the log syncs the directory, and with it the data file's name.
-        self.open_log(root, true)
+        self.open_log(root, true, None)
     }
 
-    fn open_log(&self, root: &Root, create: bool) -> Result<Log> {
+    pub(super) fn open_log(
+        &self,
+        root: &Root,
+        create: bool,
+        follow: Option<Follow>,
+    ) -> Result<Log> {
         let feed_bytes = self.options.feed_bytes.unwrap_or(root.feed_bytes);
         let segment_bytes = (self.budget.log_bytes() / 4).max(feed_bytes / MAX_FEED_SEGMENTS);
-        let options = LogOptions::new()
+        let mut options = LogOptions::new()
             .volume(self.log_volume.clone())
             .flush(self.options.flush)
             .create(create)
@@ -169,10 +198,13 @@ impl Opening<'_> {
             .segment_bytes(segment_bytes.min(MAX_SEGMENT_BYTES))
             .spare_bytes(self.budget.log_bytes() / 2)
             .background_threads(self.options.background_threads);
-        Ok(options.open(self.dir).map_err(fewsync_disk::Error::missing_is_damage)?)
+        if let Some(follow) = follow {
+            options = options.following(follow);
+        }
+        Ok(options.open(&self.dir).map_err(fewsync_disk::Error::missing_is_damage)?)
     }
 
-    fn open_store(&self, root: &Root, lock: Arc<DirLock>) -> Result<Arc<Store>> {
+    pub(super) fn open_store(&self, root: &Root, lock: Arc<DirLock>) -> Result<Arc<Store>> {
         let access = if self.options.read_only { Access::Read } else { Access::Write };
         let file = self.data_volume.open(&self.path(DATA_FILE), access, self.options.data_policy());
         let file = file.map_err(fewsync_disk::Error::missing_is_damage)?;
@@ -181,7 +213,7 @@ impl Opening<'_> {
             // The last writer may have used an unsafe flush method.
             file.sync_inherited(SyncSite("open.data"))?;
         }
-        let reserve = Reserve::new(&self.data_volume, self.dir);
+        let reserve = Reserve::new(&self.data_volume, &self.dir);
         Ok(Store::new(file, reserve, lock, self.budget, self.data_volume.nonce()))
     }
 }

@@ -54,6 +54,8 @@ impl Checkpointer {
     ) -> Result<()> {
         self.is_midway = true;
         let store = parts.store();
+        // On a full disk, the pages of a reader that has ended may be the only room.
+        parts.look_for_ended_leases();
         let live_bytes: u64 = root.directory().values().map(|tree| tree.disk_bytes()).sum();
         let worth_a_switch = (live_bytes / 4).max(3 * store.budget.leaf_bytes());
         let writer = LeafWriter::new(store);

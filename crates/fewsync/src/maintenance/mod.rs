@@ -10,6 +10,7 @@ mod disk_full;
 mod failure;
 mod old_versions;
 mod patch;
+mod readers;
 mod reclaim;
 mod root;
 mod root_switch;
@@ -129,6 +130,9 @@ impl Maintenance {
     /// Does the most urgent piece of work, and says whether there was any. `is_quiet` is news of how
     /// busy the writers are, if there is any. `freeze` tries to start a checkpoint, and says whether it did.
     pub(crate) fn step(&self, is_quiet: Option<bool>, freeze: &dyn Fn() -> bool) -> Result<bool> {
+        if is_quiet.is_some() {
+            self.parts.look_for_ended_leases();
+        }
         let mut work = self.work.lock();
         work.is_quiet = is_quiet.unwrap_or(work.is_quiet);
         let stepped = self.step_holding(&mut work, freeze);
@@ -239,7 +243,8 @@ impl Maintenance {
     /// Merges every leaf, packs the data file, and removes the log's spare files.
     pub(crate) fn compact(&self) -> Result<()> {
         let (parts, store) = (&self.parts, self.parts.store());
-        // This comes first too, since the merges may need the room.
+        // These come first too, since the merges may need the room.
+        parts.look_for_ended_leases();
         parts.disk.shrink_log()?;
         let mut trees = Vec::from_iter(parts.throttle.base().directory.keys().rev().copied());
         let mut key = Vec::new();
@@ -256,6 +261,7 @@ impl Maintenance {
         // What is left may be larger than all the holes before it.
         if store.free_bytes() > store.file.size() / 16 + PACKED_SLACK_PAGES * PAGE
             && self.pinned_disk_bytes() == 0
+            && !store.has_leases()
         {
             self.pack(Destination::End)?;
             self.pack(Destination::Below)?;
@@ -283,6 +289,7 @@ impl Maintenance {
 
     /// On a full disk and after a checkpoint, gives the file system all that is free.
     pub(crate) fn release_free_space(&self) {
+        self.parts.look_for_ended_leases();
         self.parts.failures.report(self.parts.disk.shrink_log());
         self.parts.failures.report(self.pack(Destination::Below));
         self.parts.disk.refill_reserve();
@@ -292,6 +299,7 @@ impl Maintenance {
     pub(crate) fn finish(&self) -> Result<()> {
         let (parts, store) = (&self.parts, self.parts.store());
         self.with_compactor(|compactor| {
+            parts.look_for_ended_leases();
             compactor.root.switch_if_changed(parts)?;
             // So that a small database gives space back even if it is never open for long.
             if reclaim::is_wasteful(store) && store.packed_end() * PAGE <= store.budget.log_bytes()
@@ -362,8 +370,8 @@ impl Maintenance {
         self.spilled_snapshots.load(Relaxed)
     }
 
-    /// What only old snapshots keep of the data file.
+    /// What only old snapshots and read-only openings keep of the data file.
     pub(crate) fn pinned_disk_bytes(&self) -> u64 {
-        old_versions::pinned_disk_bytes(&self.parts)
+        old_versions::pinned_disk_bytes(&self.parts) + self.parts.store().withheld_bytes()
     }
 }

@@ -123,6 +123,8 @@ impl RootFile {
         }
         parts.log.release(self.root.feed_start);
         parts.throttle.note_root(self.root.log_start);
+        // A reader that takes its lease after this look reads the new root.
+        parts.look_for_leases();
         (self.contents, self.superseded_bytes) = (contents, 0);
         store.reserve.look_again();
         match holding {

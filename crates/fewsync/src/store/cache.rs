@@ -1,10 +1,12 @@
 //! Verified blocks and block indexes, in whatever memory the memtables leave.
 
+use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fewsync_disk::PAGE_BYTES;
+use fewsync_disk::sync::Mutex;
 use quick_cache::sync::DefaultLifecycle;
 use quick_cache::{OptionsBuilder, Weighter};
 
@@ -25,6 +27,8 @@ pub(crate) struct Cache {
     /// The indexes that their runs hold, and the most that they may.
     pinned_bytes: AtomicUsize,
     pinned_limit: usize,
+    /// How many runs have each id. A read-only opening decodes a run anew for each root that has it.
+    runs: Mutex<HashMap<ObjectId, usize, BuildHasherDefault<IdHasher>>>,
 }
 
 impl Cache {
@@ -32,7 +36,14 @@ impl Cache {
         let shards = (bytes >> 24).clamp(1, 16).next_power_of_two();
         let (blocks, indexes) = (map(bytes, shards), map(bytes, 1));
         let shortcut_hits = StripedSum::default();
-        let cache = Self { blocks, indexes, shortcut_hits, pinned_bytes: 0.into(), pinned_limit };
+        let cache = Self {
+            blocks,
+            indexes,
+            shortcut_hits,
+            pinned_bytes: 0.into(),
+            pinned_limit,
+            runs: Mutex::default(),
+        };
         cache.resize(bytes);
         cache
     }
@@ -66,7 +77,18 @@ impl Cache {
         (hits, self.blocks.misses() + self.indexes.misses())
     }
 
+    pub(crate) fn add_run(&self, run: ObjectId) {
+        *self.runs.lock().entry(run).or_default() += 1;
+    }
+
+    /// Undoes [`add_run`](Self::add_run). The last run with this id takes its parts out of the cache.
     pub(crate) fn forget(&self, run: ObjectId, blocks: usize) {
+        let mut runs = self.runs.lock();
+        if let Some(count @ 2..) = runs.remove(&run) {
+            runs.insert(run, count - 1);
+            return;
+        }
+        drop(runs);
         self.indexes.remove(&run);
         if !self.blocks.is_empty() {
             (0..blocks).for_each(|number| _ = self.blocks.remove(&(run, number)));

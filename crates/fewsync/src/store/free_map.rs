@@ -26,6 +26,17 @@ pub(crate) struct FreeMap {
 }
 
 impl FreeMap {
+    /// All but the header of a file of `pages`.
+    pub(crate) fn of_file(pages: u64) -> Self {
+        let mut map = Self::default();
+        map.free(Extent { start: 1, pages: pages.saturating_sub(1) });
+        map
+    }
+
+    pub(crate) fn holes(&self) -> impl Iterator<Item = Extent> {
+        self.by_start.iter().map(|(&start, &pages)| Extent { start, pages })
+    }
+
     pub(crate) fn free_pages(&self) -> u64 {
         self.free_pages
     }
@@ -35,6 +46,9 @@ impl FreeMap {
     }
 
     pub(crate) fn free(&mut self, mut extent: Extent) {
+        if extent.pages == 0 {
+            return;
+        }
         if let Some(before) = self.hole_by(extent.start).filter(|hole| hole.end() == extent.start) {
             self.remove(before);
             extent = Extent { start: before.start, pages: before.pages + extent.pages };

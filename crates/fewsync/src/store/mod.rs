@@ -7,17 +7,19 @@ mod cache;
 mod compression;
 mod free_map;
 pub(crate) mod header;
+mod lease;
 mod pool;
 mod reserve;
 mod sealed;
 mod space;
+mod withheld;
 
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use fewsync_disk::sync::Mutex;
-use fewsync_disk::{AlignedBuf, DirLock, File, PAGE_BYTES, Process, SyncSite};
+use fewsync_disk::{AlignedBuf, DirLock, File, PAGE_BYTES, Process, RangeLocks, SyncSite};
 
 pub(crate) use blob::{Blob, MAX_INLINE_BYTES};
 pub(crate) use block::Block;
@@ -25,10 +27,13 @@ pub(crate) use block_index::BlockIndex;
 use cache::Cache;
 pub use compression::Compression;
 use free_map::{Extent, FreeMap};
+pub(crate) use lease::Lease;
+use lease::Loading;
 pub(crate) use pool::{Buffer, Charge, FilterCharge, Pool};
 pub(crate) use reserve::{RESERVE_FILE, Reserve};
 pub(crate) use sealed::{Seal, StoredBytes, StoredTwice};
 pub(crate) use space::{Destination, Layout, Space};
+use withheld::Withheld;
 
 use crate::budget::Budget;
 use crate::ids::ObjectId;
@@ -53,13 +58,19 @@ pub(crate) struct Store {
     /// Held while the file grows or shrinks, and taken before the free map.
     resizing: Mutex<()>,
     free_map: Mutex<FreeMap>,
+    /// Finds the leases of readers, if this is a writer. Taken before `withheld`.
+    lease_finder: Mutex<Option<RangeLocks>>,
+    /// Taken before the free map.
+    withheld: Mutex<Withheld>,
+    /// Set while a read-only opening reads a root's directory.
+    loading: Mutex<Option<Loading>>,
     /// The page after the end that was last synced, or 0 if the file has not grown since. It stays
     /// unwritten until the next sync, so that no extent of the file system's spans that end.
     gap: AtomicU64,
     /// The free bytes when they were last noted. A commit can read this without the lock.
     noted_free_bytes: AtomicU64,
     next_id: AtomicU64,
-    /// The store holds the directory's lock, so that the database stays locked for as long as any snapshot can read the file.
+    /// A writer's store holds the directory's lock, so that the database stays locked for as long as any snapshot can read the file.
     _lock: Arc<DirLock>,
 }
 
@@ -72,8 +83,7 @@ impl Store {
         budget: Budget,
         first_id: u64,
     ) -> Arc<Self> {
-        let mut free_map = FreeMap::default();
-        free_map.free(Extent { start: 1, pages: (file.size() / PAGE).saturating_sub(1) });
+        let free_map = FreeMap::of_file(file.size() / PAGE);
         Arc::new(Self {
             file,
             process: Process::current(),
@@ -84,6 +94,9 @@ impl Store {
             has_readers: false.into(),
             resizing: Mutex::new(()),
             free_map: Mutex::new(free_map),
+            lease_finder: Mutex::default(),
+            withheld: Mutex::default(),
+            loading: Mutex::default(),
             gap: 0.into(),
             noted_free_bytes: 0.into(),
             next_id: first_id.into(),

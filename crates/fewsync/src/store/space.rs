@@ -6,7 +6,7 @@ use fewsync_disk::codec::{Decoder, put_varint};
 use fewsync_disk::{PAGE_BYTES, ReadRequest};
 
 use super::free_map::Extent;
-use super::{PAGE, Store, with_scratch};
+use super::{Lease, PAGE, Store, with_scratch};
 use crate::{Error, Result};
 
 const STEP_BYTES: usize = 256 << 10;
@@ -29,15 +29,17 @@ pub(crate) enum Destination {
 }
 
 /// Pages of the data file, which are free again when this is dropped. The durable directory keeps alive all that a crash
-/// would need, and a snapshot all that it can see, so nothing else guards against early reuse.
+/// would need, and a snapshot all that it can see, so only the leases of other openings need a guard of their own.
 pub(crate) struct Space {
     pub(crate) store: Arc<Store>,
     extents: Vec<Extent>,
+    /// In a read-only opening, what keeps the writer from reusing the pages.
+    lease: Option<Arc<Lease>>,
 }
 
 impl Space {
     pub(crate) fn new(store: &Arc<Store>) -> Self {
-        Self { store: Arc::clone(store), extents: Vec::new() }
+        Self { store: Arc::clone(store), extents: Vec::new(), lease: None }
     }
 
     pub(crate) fn pages(&self) -> u64 {
@@ -92,7 +94,7 @@ impl Space {
             }
         };
         let Some(extents) = extents else { return Ok(None) };
-        let copy = Self { store: Arc::clone(&self.store), extents };
+        let copy = Self { store: Arc::clone(&self.store), extents, lease: None };
         for page in (0..pages).step_by(STEP_BYTES / PAGE_BYTES) {
             with_scratch(STEP_BYTES.min(((pages - page) * PAGE) as usize), |buf| {
                 self.read_at(page, buf)?;
@@ -191,13 +193,18 @@ impl Space {
             let extent = Extent { start: fields.varint()?, pages: fields.varint()? };
             store.free_map.lock().claim(extent)
         })?;
-        Some(Self { store: Arc::clone(store), extents })
+        let lease = store.loading.lock().as_ref().map(|loading| Arc::clone(&loading.lease));
+        Some(Self { store: Arc::clone(store), extents, lease })
     }
 }
 
 impl Drop for Space {
     fn drop(&mut self) {
-        let mut free_map = self.store.free_map.lock();
-        self.extents.iter().for_each(|extent| free_map.free(*extent));
+        // A read-only opening has the free map of its newest root, which may reach these pages too.
+        if self.lease.is_none() {
+            let (mut withheld, mut free_map) =
+                (self.store.withheld.lock(), self.store.free_map.lock());
+            self.extents.iter().for_each(|extent| withheld.free(*extent, &mut free_map));
+        }
     }
 }

@@ -143,7 +143,9 @@ impl Transactions {
     pub(crate) fn stats(&self) -> Stats {
         let mut stats = self.engine.stats();
         (stats.open_transactions, stats.oldest_transaction) = self.gate.open_transactions();
-        stats.prepared_transactions = self.prepared.list().len() as u64;
+        let followed = self.engine.report(self.engine.followed_prepared_ids()).flatten();
+        stats.prepared_transactions =
+            followed.map_or_else(|| self.prepared.list().len(), |ids| ids.len()) as u64;
         let counts = self.locks.counts();
         (stats.lock_waits, stats.deadlocks) = (counts.waits, counts.deadlocks);
         stats.lock_bytes = counts.bytes as u64;

@@ -266,6 +266,9 @@ impl Transactions {
 
     /// The ids of those whose prepare has reached its level, or now does.
     pub(crate) fn prepared_ids(&self) -> Result<Vec<Vec<u8>>> {
+        if let Some(ids) = self.engine.followed_prepared_ids()? {
+            return Ok(ids);
+        }
         let mut ids = Vec::new();
         for (id, (end, level)) in self.prepared.list() {
             self.engine.log().commit_to(end, level)?;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use fewsync_disk::codec::{Decoder, put_bytes, put_varint};
 
 use super::{Body, Run, StoredRun};
-use crate::ids::Seq;
 use crate::store::{Blob, Destination, Layout, PAGE, Seal, Space, Store};
 use crate::{Compression, Result};
 
@@ -115,7 +114,7 @@ impl Run {
             first: fields.bytes()?.into(),
             last: fields.bytes()?.into(),
             blobs: fields.list(|fields| Blob::decode(store, fields))?,
-            seq: Seq::default(),
+            seq: store.decoded_seq(),
             body: Body::Stored(Arc::new(stored)),
         })
     }

@@ -46,6 +46,7 @@ impl StoredRun {
         filter_pages: usize,
     ) -> Self {
         let (store, id) = (Arc::clone(&space.store), index_seal.id);
+        store.cache.add_run(id);
         let cached = Arc::new(CachedParts { store, id, blocks: blocks + filter_pages });
         Self::sharing(space, index_seal, compression, blocks, filter_pages, cached)
     }

@@ -1,6 +1,7 @@
 //! Backups. Each is a manifest over packs, and shares with earlier ones the packs that it can.
 
 mod manifest;
+mod pace;
 mod pack;
 mod repository;
 mod restore;

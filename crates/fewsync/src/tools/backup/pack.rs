@@ -7,8 +7,10 @@ use fewsync_disk::codec::{Decoder, put_varint};
 use fewsync_disk::{Error, checksum};
 
 use super::manifest::after_header;
+use super::pace::Pace;
 use super::repository::{Listing, Repository, missing};
 use crate::Result;
+use crate::engine::Engine;
 
 const MAGIC: [u8; 8] = *b"fewspack";
 const PREFIX: &str = "pack-";
@@ -80,6 +82,7 @@ impl Piece {
 /// Gathers pieces in memory, and stores a pack whenever there are enough.
 pub(super) struct PackWriter<'a> {
     repository: &'a Repository,
+    pace: Pace<'a>,
     next_name: u64,
     full_bytes: usize,
     bytes: Vec<u8>,
@@ -87,8 +90,10 @@ pub(super) struct PackWriter<'a> {
 }
 
 impl<'a> PackWriter<'a> {
-    pub(super) fn new(repository: &'a Repository, first_name: u64, full_bytes: usize) -> Self {
-        Self { repository, next_name: first_name, full_bytes, bytes: Vec::new(), packs: Vec::new() }
+    pub(super) fn new(repository: &'a Repository, engine: &'a Engine) -> Self {
+        let (next_name, full_bytes) = (engine.nonce(), engine.store().budget.pack_bytes());
+        let pace = Pace::new(engine);
+        Self { repository, pace, next_name, full_bytes, bytes: Vec::new(), packs: Vec::new() }
     }
 
     /// Adds what `fill` appends.
@@ -97,7 +102,7 @@ impl<'a> PackWriter<'a> {
             self.bytes.extend([&MAGIC[..], &crate::FORMAT_VERSION.to_le_bytes()].concat());
         }
         let start = self.bytes.len();
-        fill(&mut self.bytes)?;
+        self.pace.run(|| fill(&mut self.bytes))?;
         let (added, pack) = (&self.bytes[start..], self.packs.len());
         let piece = Piece {
             pack,
@@ -115,7 +120,12 @@ impl<'a> PackWriter<'a> {
         if !self.bytes.is_empty() {
             let name = PackName(self.next_name);
             self.next_name = self.next_name.wrapping_add(1);
-            self.repository.put(&name.to_string(), &self.bytes)?;
+            let put = || Ok(self.repository.put(&name.to_string(), &self.bytes)?);
+            match self.repository {
+                Repository::Directory(..) => self.pace.run(put)?,
+                // An upload leaves the disk alone.
+                Repository::Archive(_) => put()?,
+            }
             self.packs.push(Pack { name, len: self.bytes.len() as u32 });
             self.bytes.clear();
         }

@@ -26,6 +26,8 @@ impl Database {
     /// Adds a backup of every commit that has returned, and perhaps a few later ones. Readers and
     /// writers go on meanwhile. Only what the last backup lacks is copied, and that is verified.
     ///
+    /// On a read-only opening it holds what snapshots see, and goes slowly while another process commits.
+    ///
     /// The backup is durable when this returns. If it is interrupted there is no new backup, and
     /// the earlier ones are untouched. Prepared transactions are in it, still prepared.
     ///
@@ -100,7 +102,7 @@ fn copy(
     listing: &Listing,
 ) -> Result<Manifest> {
     let store = engine.store();
-    let mut writer = PackWriter::new(repository, engine.nonce(), store.budget.pack_bytes());
+    let mut writer = PackWriter::new(repository, engine);
     let time = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());
     let (directory, changes) = copy_memtables(&*pin.version()?, extra, store, &mut writer)?;
     let filters_prefixes = pin.resources.filters_prefixes(&pin.catalog);
