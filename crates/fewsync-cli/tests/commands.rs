@@ -185,7 +185,7 @@ fn a_closed_pipe_ends_a_scan_quietly() {
 }
 
 #[test]
-fn a_live_load_acknowledges_each_commit_holds_the_lock_and_survives_a_kill() {
+fn a_live_load_acknowledges_each_commit_admits_only_readers_and_survives_a_kill() {
     let folder = Folder::new();
     let mut load = folder.spawn("load db t - --batch 2 --print-commits");
     let (mut input, mut acks) =
@@ -194,7 +194,13 @@ fn a_live_load_acknowledges_each_commit_holds_the_lock_and_survives_a_kill() {
         input.write_all(rows.as_bytes()).unwrap();
         assert_eq!(acks.next().unwrap().unwrap(), total);
     }
-    folder.fails("scan db t", 1, "db: in use");
+    folder.fails("compact db", 1, "db: in use");
+    assert_eq!(folder.first_fields("scan db t"), "1 2 3 4");
+    assert!(folder.ok("get db t 4").contains('4'));
+    for command in ["stat db", "check db", "prepared db", "backup db backups"] {
+        folder.ok(command);
+    }
+    assert!(folder.spawn("dump db").wait_with_output().unwrap().status.success());
     load.kill().unwrap();
     load.wait().unwrap();
     assert_eq!(folder.first_fields("scan db t"), "1 2 3 4");

@@ -221,6 +221,7 @@ impl Log {
         // A future's waker may drop the log on one of these threads.
         resources.threads.drain(..).for_each(join_unless_current);
         let closed = self.record_end();
+        self.shared.state.lock().has_other_writer = false;
         self.shared.fail(self.shared.closed_error());
         // After a failure a write may still be in flight, and must land before anyone reopens.
         *self.shared.writer.lock() = Writer::default();

@@ -96,7 +96,7 @@ pub(crate) struct State {
     pub(crate) has_threads: bool,
     /// The log is read-only, and ends with records of a dead writer that may never have been synced.
     pub(crate) has_unconfirmed_tail: bool,
-    /// Another process may be writing the files, so they are read past the page cache.
+    /// The log is read-only, and had a writer when it was last looked at.
     pub(crate) has_other_writer: bool,
 }
 

@@ -50,7 +50,10 @@ impl Shared {
     /// `None` while the goal may yet be reached.
     pub(crate) fn outcome(&self, state: &State, goal: Goal) -> Option<Result<()>> {
         match self.check_not_cut(state, goal.known, goal.epoch) {
-            Ok(()) if state.durable < goal.position(state) => state.failure.clone().map(Err),
+            // A read-only log grows when its host catches up with the writer.
+            Ok(()) if state.durable < goal.position(state) => {
+                state.failure.clone().filter(|_| !state.has_other_writer).map(Err)
+            }
             settled => Some(settled),
         }
     }

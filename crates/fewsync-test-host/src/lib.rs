@@ -5,7 +5,9 @@ use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 
-use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, WaitOptions, getrlimit, kill_process, setrlimit, waitpid,
+};
 
 const IS_ALONE: &str = "FEWSYNC_TEST_IS_ALONE";
 
@@ -52,6 +54,14 @@ impl Child {
     pub fn join(self) {
         let (_, status) = waitpid(Some(self.0), WaitOptions::empty()).unwrap().unwrap();
         assert_eq!(status.exit_status(), Some(0), "signal {:?}", status.terminating_signal());
+    }
+
+    /// Kills it as `kill -9` does, and fails if it had already ended.
+    #[track_caller]
+    pub fn kill(self) {
+        kill_process(self.0, Signal::KILL).unwrap();
+        let (_, status) = waitpid(Some(self.0), WaitOptions::empty()).unwrap().unwrap();
+        assert_eq!(status.terminating_signal(), Some(libc::SIGKILL), "{status:?}");
     }
 }
 

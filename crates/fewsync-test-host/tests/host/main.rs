@@ -2,6 +2,7 @@
 
 mod directories;
 mod forks;
+mod readers;
 mod shortages;
 mod stores;
 

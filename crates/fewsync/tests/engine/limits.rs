@@ -61,7 +61,7 @@ fn the_transaction_cap_names_its_remedy() {
 }
 
 #[test]
-fn a_second_opening_is_refused_until_the_last_snapshot_is_gone() {
+fn a_second_writer_is_refused_until_the_last_snapshot_is_gone() {
     let dir = scratch();
     let db = Database::open(dir.path()).unwrap();
     put(&db, "key", "value").unwrap();
@@ -69,10 +69,8 @@ fn a_second_opening_is_refused_until_the_last_snapshot_is_gone() {
     db.close().unwrap();
     assert_eq!(clone.write().unwrap_err().kind(), ErrorKind::Closed);
     drop(clone);
-    for read_only in [false, true] {
-        let error = Options::new().read_only(read_only).open(dir.path()).unwrap_err();
-        assert!(error.kind() == ErrorKind::InUse && error.to_string().contains("in use"));
-    }
+    let error = Database::open(dir.path()).unwrap_err();
+    assert!(error.kind() == ErrorKind::InUse && error.to_string().contains("in use"));
     assert_eq!(snapshot.tree("t").unwrap().get("key").unwrap().unwrap(), b"value");
     drop(snapshot);
     Database::open(dir.path()).unwrap();

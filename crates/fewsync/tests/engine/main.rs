@@ -16,6 +16,7 @@ mod full_disk;
 mod index_builds;
 mod limits;
 mod model;
+mod readers;
 mod resources;
 mod salvage;
 mod schema_changes;
