@@ -20,6 +20,7 @@ mod limits;
 mod live_migrations;
 mod migrations;
 mod model;
+mod readers;
 mod resources;
 mod salvage;
 mod schema_changes;
