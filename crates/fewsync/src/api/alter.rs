@@ -38,8 +38,8 @@ impl Transaction {
         self.with(|session| session.clear_table(table))
     }
 
-    /// Gives a table a name that is free. If this transaction took that name from another table, the
-    /// automatic keys go on above that one's too.
+    /// Gives a table a name that is free. If it thereby takes the place of a table that stood beside
+    /// it earlier in this transaction, as a copy does, its automatic keys go on above that one's too.
     pub fn rename_table(&mut self, table: &str, to: &str) -> Result<()> {
         self.with(|session| session.alter(table, &Alteration::Rename(to.into())))
     }

@@ -6,7 +6,7 @@ use super::expiry;
 use crate::catalog::{Alteration, Catalog, Definition, Schema, TableDef};
 use crate::commit::Op;
 use crate::ids::TreeId;
-use crate::txn::{Mode, Session};
+use crate::txn::{Mode, Session, VacatedName};
 use crate::{Compression, Result};
 
 pub(super) const EVERYTHING: Op<'static> = Op::DeleteRange { start: &[], end: None };
@@ -71,10 +71,16 @@ impl Session {
             return self.raise_next_key(new.id, next_key);
         }
         // A copy that takes its original's name must not give out that one's keys again.
-        self.vacated.push((old.name.clone(), next_key));
-        let former = self.vacated.iter().filter(|(name, _)| *name == new.name);
-        let keys = Vec::from_iter(former.map(|(_, next_key)| *next_key));
+        self.vacate(old, next_key);
+        let is_original =
+            |it: &&VacatedName| it.name == new.name && it.table != new.id && new.id <= it.last_id;
+        let keys = Vec::from_iter(self.vacated.iter().filter(is_original).map(|it| it.next_key));
         keys.into_iter().try_for_each(|next_key| self.raise_next_key(new.id, next_key))
+    }
+
+    fn vacate(&mut self, table: &TableDef, next_key: Option<i64>) {
+        let (name, last_id) = (table.name.clone(), self.catalog().last_id());
+        self.vacated.push(VacatedName { name, table: table.id, next_key, last_id });
     }
 
     pub(crate) fn clear_table(&mut self, table: &str) -> Result<()> {
@@ -88,7 +94,7 @@ impl Session {
         let old = self.table_def(table)?;
         if old.assigns_keys() {
             let next_key = self.next_key(old.id)?;
-            self.vacated.push((table.into(), next_key));
+            self.vacate(&old, next_key);
         }
         self.remove(table, &Definition::Table(old)).map_err(|error| error.in_table(table))
     }

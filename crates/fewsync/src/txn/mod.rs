@@ -37,7 +37,7 @@ pub use locker::Canceller;
 pub use locks::TransactionId;
 pub(crate) use locks::{Mode, Target};
 pub(crate) use prepared::Outcome;
-pub(crate) use session::{Ending, Session};
+pub(crate) use session::{Ending, Session, VacatedName};
 pub(crate) use shared_session::{SessionCell, SessionRef};
 
 use crate::catalog::Catalog;

@@ -21,8 +21,16 @@ use crate::{Error, Result};
 pub(crate) struct Session {
     kind: Kind,
     pub(crate) durability: Durability,
-    /// The names of the tables that it has dropped or renamed, each with that table's next automatic key.
-    pub(crate) vacated: Vec<(String, Option<i64>)>,
+    pub(crate) vacated: Vec<VacatedName>,
+}
+
+/// The name of a table with automatic keys that the transaction has dropped or renamed.
+pub(crate) struct VacatedName {
+    pub(crate) name: String,
+    pub(crate) table: TreeId,
+    pub(crate) next_key: Option<i64>,
+    /// A table with a higher id was made later, and so is no copy of this one.
+    pub(crate) last_id: TreeId,
 }
 
 enum Kind {

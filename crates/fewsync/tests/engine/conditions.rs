@@ -241,7 +241,7 @@ fn a_condition_that_does_not_fit_names_its_cause() {
     let astray = schema.clone().index(Index::new("by", ["n"]).descending("extra"));
     assert_fails(txn.create_table("t", astray), ErrorKind::Invalid, "to descend");
     let mut table = txn.create_table("t", schema).unwrap();
-    table.insert((1, [1, 2])).and(table.insert((2, ()))).unwrap();
+    table.insert((1, [1, 2])).and(table.insert((2, None::<u8>))).unwrap();
     let (table, one) = (table.view(), || Condition::eq("n", 1));
     let cases = [
         (Condition::eq("m", 1), "no column \"m\""),
