@@ -83,6 +83,7 @@ const FORMAT_VERSION: u32 = 1;
 #[doc = include_str!("../../../docs/transactions.md")]
 #[doc = include_str!("../../../docs/backup.md")]
 #[doc = include_str!("../../../docs/feed.md")]
+#[doc = include_str!("../../../docs/readers.md")]
 struct DocsExamples;
 
 /// Implements `Debug` for handles whose insides mean nothing to a user.

@@ -138,9 +138,10 @@ fn a_readers_feed_goes_as_far_as_it_has_caught_up_and_falls_behind_a_reused_log(
     (0..4).for_each(|byte| fill(&db, byte));
     late.check().unwrap();
 
+    late.catch_up().unwrap();
     let mut waiting = late.changes_after(&late.snapshot()).unwrap();
     late.close().unwrap();
-    assert!(waiting.next_within(Duration::MAX).is_err());
+    assert_fails(waiting.next_within(Duration::MAX), ErrorKind::ReadOnly, "read-only");
 }
 
 #[test]
