@@ -122,3 +122,22 @@ fn a_lock_admits_one_writer_or_many_readers() {
     let _writer = volume.lock(dir.path(), true).unwrap();
     assert_eq!(refusal(false), Some(ErrorKind::InUse));
 }
+
+#[test]
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+fn range_locks_join_split_and_end_alike_on_the_real_and_the_simulated_disk() {
+    let dir = tempfile::tempdir().unwrap();
+    let simulated = Volume::new(fewsync_disk::SimDisk::new(1));
+    for (volume, path) in [(Volume::default(), dir.path()), (simulated, "/".as_ref())] {
+        let [one, other, finder] = [(); 3].map(|()| volume.range_locks(path).unwrap().unwrap());
+        one.lock(100..110).and_then(|()| one.lock(100..200)).unwrap();
+        assert_eq!(finder.find(100..101).unwrap(), Some(100..200));
+        assert_eq!(one.find(100..101).unwrap(), None);
+
+        one.unlock(120..180).and_then(|()| other.lock(10..20)).unwrap();
+        assert_eq!(finder.find_all().unwrap(), [10..20, 100..120, 180..200]);
+        drop(one);
+        other.lock(300..fewsync_disk::ALL_BYTES.end).unwrap();
+        assert_eq!(finder.find_all().unwrap(), [10..20, 300..fewsync_disk::ALL_BYTES.end]);
+    }
+}

@@ -105,7 +105,6 @@ fn prepared_and_large_transactions_are_followed() {
 
     let mut txn = db.begin().unwrap();
     (0..100u8).for_each(|key| txn.tree("t").unwrap().put([key], [2; 2000]).unwrap());
-    // The reader finds durable pieces that nothing names yet.
     db.sync().unwrap();
     let reader = read_only(&disk);
     txn.prepare("large").unwrap();
@@ -115,6 +114,26 @@ fn prepared_and_large_transactions_are_followed() {
     assert_filled(&reader.snapshot(), 1);
     db.commit_prepared("large").unwrap().sync().unwrap();
     assert!(reader.catch_up().unwrap() && reader.prepared().unwrap().is_empty());
+    assert_filled(&reader.snapshot(), 2);
+}
+
+#[test]
+fn pieces_that_a_reader_left_out_are_read_again_for_their_commit() {
+    let disk = SimDisk::new(1);
+    let db = options(&disk).memory_bytes(64 << 20).spill_bytes(2000).open("/db").unwrap();
+    fill(&db, 1);
+    db.checkpoint().unwrap();
+    let mut txn = db.write().unwrap();
+    txn.tree("other").unwrap();
+    let earlier = txn.commit_unsynced().unwrap();
+    let mut txn = db.write().unwrap();
+    (0..100u8).for_each(|key| txn.tree("t").unwrap().put([key], [2; 2000]).unwrap());
+    // This makes the pieces durable too.
+    earlier.sync().unwrap();
+    let reader = read_only(&disk);
+    assert_filled(&reader.snapshot(), 1);
+    txn.commit().unwrap();
+    assert!(reader.catch_up().unwrap());
     assert_filled(&reader.snapshot(), 2);
 }
 
