@@ -44,7 +44,8 @@ pub struct Load {
     /// Keep a unique index on these columns; may be repeated
     #[arg(long, value_name = "COLS")]
     unique: Vec<String>,
-    /// Use these types, and do not guess: integer, float, text, bytes, boolean or timestamp
+    /// Use these types, and do not guess: integer, unsigned, float, decimal, text, bytes, boolean,
+    /// uuid, date, timestamp or json
     #[arg(long, value_name = "COL=TYPE,...", value_parser = parse_types)]
     types: Vec<Types>,
     /// Compress the table's rows [default: none, or as the table has it]

@@ -6,7 +6,7 @@ use std::fmt;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
 use clap::ValueEnum;
-use fewsync::{ColumnType, Row, Schema, Value};
+use fewsync::{Column, ColumnType, Row, Value};
 use fewsync_import::format_value;
 
 use crate::grid::Grid;
@@ -45,19 +45,19 @@ pub struct RowPrinter {
 }
 
 impl RowPrinter {
-    pub fn new(format: Option<Format>, schema: &Schema) -> Result<Self> {
+    pub fn new(format: Option<Format>, columns: &[Column]) -> Result<Self> {
         let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-        let names = schema.columns.iter().map(|column| &*column.name);
+        let names = columns.iter().map(|column| &*column.name);
         let sink = match format.unwrap_or(if io::stdout().is_terminal() {
             Format::Table
         } else {
             Format::Csv
         }) {
             Format::Table => {
-                let is_number = schema
-                    .columns
+                use ColumnType::{Decimal, Float, Integer, Unsigned};
+                let is_number = columns
                     .iter()
-                    .map(|c| matches!(c.column_type, ColumnType::Integer | ColumnType::Float));
+                    .map(|c| matches!(c.column_type, Integer | Unsigned | Float | Decimal));
                 Sink::Table(Grid::new(names.zip(is_number)))
             }
             Format::Csv => {
@@ -74,7 +74,7 @@ impl RowPrinter {
             }
             Format::Xlsx => Sink::Xlsx(Box::new(Workbook::new(names.map(String::from).collect())?)),
         };
-        Ok(Self { out, sink, texts: vec![String::new(); schema.columns.len()] })
+        Ok(Self { out, sink, texts: vec![String::new(); columns.len()] })
     }
 
     pub fn print(&mut self, row: &Row) -> Result {
@@ -145,11 +145,14 @@ pub fn to_json(value: &Value) -> serde_json::Value {
     written.and_then(|()| serde_json::from_slice(&json).ok()).unwrap_or(text.into())
 }
 
-/// What JSON has no form for becomes a string: bytes, timestamps, infinities and NaN.
+/// What JSON has no form for becomes a string: bytes, UUIDs, dates, timestamps, infinities and NaN.
+/// So does a decimal, because most readers of JSON would round it to a float.
 fn write_json(out: &mut impl Write, value: &Value, text: &str) -> io::Result<()> {
     match value {
         Value::Null => out.write_all(b"null"),
-        Value::Integer(_) | Value::Boolean(_) => out.write_all(text.as_bytes()),
+        Value::Integer(_) | Value::Unsigned(_) | Value::Boolean(_) | Value::Json(_) => {
+            out.write_all(text.as_bytes())
+        }
         Value::Float(number) if number.is_finite() => out.write_all(text.as_bytes()),
         _ => Ok(serde_json::to_writer(out, text)?),
     }

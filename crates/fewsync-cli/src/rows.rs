@@ -110,7 +110,7 @@ impl Get {
             self.memory.open_read_only(&self.target.db)?.snapshot().table(&self.target.table)?;
         let keys = Order::of(table.schema(), &table.schema().key)?.keys(&self.keys)?;
         let rows = table.get_many(keys.iter().map(|(_, values)| values))?;
-        let mut printer = RowPrinter::new(self.format, table.schema())?;
+        let mut printer = RowPrinter::new(self.format, &table.schema().columns)?;
         rows.iter().flatten().try_for_each(|row| printer.print(row))?;
         printer.finish()?;
         let missing = keys.iter().zip(&rows).filter(|(_, row)| row.is_none());
@@ -167,7 +167,7 @@ impl ScanRows {
         if self.reverse {
             scan = scan.reverse();
         }
-        let mut printer = RowPrinter::new(self.format, schema)?;
+        let mut printer = RowPrinter::new(self.format, &schema.columns)?;
         let printed = table
             .scan(scan.limit(self.limit.unwrap_or(usize::MAX)))?
             .try_for_each(|row| printer.print(&row?));

@@ -85,10 +85,17 @@ impl Advice {
         column_type: ColumnType,
         given: Option<DecimalMark>,
     ) -> Vec<String> {
-        let is_number = matches!(column_type, ColumnType::Integer | ColumnType::Float);
-        if !is_number {
-            let text = cell.text.trim();
-            return if is_null_marker(text) { vec![flag("null", text)] } else { Vec::new() };
+        if !matches!(column_type, ColumnType::Integer | ColumnType::Float) {
+            let (text, types) = (cell.text.trim(), types_flag(column, column_type));
+            if is_null_marker(text) {
+                return vec![flag("null", text)];
+            }
+            let marks = [DecimalMark::Point, DecimalMark::Comma].into_iter().filter(|mark| {
+                given.is_none() && cell.value(column_type, Leeway::Declared, Some(*mark)).is_some()
+            });
+            return marks
+                .map(|mark| format!("--decimal-mark {} {types}", mark.as_char()))
+                .collect();
         }
         let mut advice = self.clone();
         advice.observe(cell, given);

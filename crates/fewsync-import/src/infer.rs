@@ -21,6 +21,7 @@ impl Cell {
     ) -> Option<Value> {
         match (self.form, leeway, column_type) {
             (Form::Absent | Form::Null, ..) => Some(Value::Null),
+            (Form::String, _, ColumnType::Json) => Value::of_type(column_type, &self.text).ok(),
             // JSON says which of its values are numbers, so their spelling means nothing more.
             (Form::Literal, Leeway::Guessed, ColumnType::Float) => {
                 text::parse(&self.text, column_type, Leeway::Known)
@@ -35,8 +36,9 @@ impl Cell {
             {
                 None
             }
-            (Form::Field { .. } | Form::String, _, ColumnType::Integer | ColumnType::Float)
-                if let Some(mark) = mark =>
+            (Form::Field { .. } | Form::String, ..)
+                if let Some(mark) = mark
+                    && text::is_number(column_type) =>
             {
                 text::parse(&mark.normalize(&self.text, leeway)?, column_type, leeway)
             }
@@ -74,7 +76,7 @@ impl Guess {
         }
         self.advice.observe(cell, mark);
         if self.ruled_out[0] && self.ruled_out[1] && self.spoiler.is_none() {
-            let reason = if cell.form == Form::String {
+            let reason = if matches!(cell.form, Form::String | Form::Nested) {
                 "is a JSON string"
             } else if cell.value(ColumnType::Float, Leeway::Declared, mark).is_some() {
                 "would not survive as a number"

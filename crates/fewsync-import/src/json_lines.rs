@@ -92,7 +92,7 @@ impl<R: BufRead> JsonLines<R> {
                 b'"' => {
                     cell.set(Form::String, &serde_json::from_str::<String>(raw).map_err(malformed)?)
                 }
-                b'[' | b'{' => cell.set(Form::String, raw),
+                b'[' | b'{' => cell.set(Form::Nested, raw),
                 _ => cell.set(Form::Literal, raw),
             }
         }

@@ -10,7 +10,7 @@ use crate::infer::Guess;
 use crate::names::{fold, unnamed};
 use crate::plan::{Plan, find_column};
 use crate::record::{Form, Record};
-use crate::text::Leeway;
+use crate::text::{self, Leeway};
 use crate::{Error, Result, Source};
 
 /// Rows between looks at a transaction's size, unless they are large.
@@ -248,6 +248,9 @@ impl Loader<'_> {
             // An empty field leaves a column that cannot be null its default.
             if (nullable && cell.form != Form::Absent) || value != Value::Null {
                 self.row[column] = value;
+            } else if column_type == ColumnType::Json && self.source.is_json && cell.is_json_null()
+            {
+                self.row[column] = Value::Json("null".into());
             }
         }
         Ok(())
@@ -321,9 +324,9 @@ impl Loader<'_> {
         }
         remedies.push(types_flag(name, ColumnType::Text));
         let message = format!(
-            "column {}: {} does not fit the type {column_type}; load {} with {}",
+            "column {}: {}; load {} with {}",
             shown(name),
-            shown(&cell.text),
+            text::misfit(&cell.text, *column_type),
             self.where_to_load(),
             remedies.join(" or ")
         );

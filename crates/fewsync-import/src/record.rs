@@ -14,8 +14,10 @@ pub(crate) enum Form {
     Field { in_quotes: bool },
     /// A JSON number or boolean.
     Literal,
-    /// A JSON string, or the JSON text of an array or object.
+    /// A JSON string.
     String,
+    /// The JSON text of an array or object.
+    Nested,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -28,6 +30,11 @@ impl Cell {
     pub(crate) fn set(&mut self, form: Form, text: &str) {
         self.form = form;
         text.clone_into(&mut self.text);
+    }
+
+    /// In JSON Lines, whether it is the word `null`. A marker of null keeps its text.
+    pub(crate) fn is_json_null(&self) -> bool {
+        self.form == Form::Null && self.text.is_empty()
     }
 
     pub(crate) fn is_blank(&self) -> bool {

@@ -1,8 +1,10 @@
 //! Values as text, in both directions.
 
 use std::fmt::Write;
+use std::str::FromStr;
 
-use fewsync::{ColumnType, Value};
+use fewsync::limits::{MAX_DECIMAL_DIGITS, MAX_JSON_DEPTH};
+use fewsync::{ColumnType, Date, Value};
 
 use crate::error::shown;
 use crate::{Error, Result};
@@ -63,9 +65,29 @@ fn is_grouped(whole: &str, marks: &[char]) -> bool {
 /// Reads what [`format_value`] writes, and the usual other spellings. Blank text is null, except in
 /// a text column.
 pub fn parse_value(text: &str, column_type: ColumnType) -> Result<Value> {
-    parse(text, column_type, Leeway::Declared).ok_or_else(|| {
-        Error::Invalid(format!("{} does not fit the type {column_type}", shown(text)))
-    })
+    parse(text, column_type, Leeway::Declared)
+        .ok_or_else(|| Error::Invalid(misfit(text, column_type)))
+}
+
+/// Says that `text` is no value of the type, and what one is if the type's name leaves that open.
+pub(crate) fn misfit(text: &str, column_type: ColumnType) -> String {
+    let takes = match column_type {
+        ColumnType::Uuid => " (32 hex digits, grouped as 8-4-4-4-12 or not at all)".into(),
+        ColumnType::Decimal => format!(" (a number of up to {MAX_DECIMAL_DIGITS} digits)"),
+        ColumnType::Unsigned => format!(" (a whole number from 0 to {})", u64::MAX),
+        ColumnType::Date => " (a day written as 2026-01-31)".into(),
+        ColumnType::Json => {
+            format!(" (JSON of up to {MAX_JSON_DEPTH} levels, with its strings in double quotes)")
+        }
+        _ => String::new(),
+    };
+    format!("{} does not fit the type {column_type}{takes}", shown(text))
+}
+
+/// Whether a decimal mark applies to the type.
+pub(crate) fn is_number(column_type: ColumnType) -> bool {
+    use ColumnType::{Decimal, Float, Integer, Unsigned};
+    matches!(column_type, Integer | Float | Decimal | Unsigned)
 }
 
 /// Appends a value as a CSV field shows it: null as nothing, and bytes as `\x` and hex digits.
@@ -77,12 +99,18 @@ pub fn format_value(value: &Value, out: &mut String) {
             write!(out, "{number}")
         }
         Value::Float(number) => write!(out, "{number:?}"),
-        Value::Text(text) => out.write_str(text),
+        Value::Text(text) | Value::Json(text) => out.write_str(text),
         Value::Bytes(bytes) => out
             .write_str("\\x")
             .and_then(|()| bytes.iter().try_for_each(|byte| write!(out, "{byte:02x}"))),
         Value::Boolean(truth) => write!(out, "{truth}"),
         Value::Timestamp(instant) => write!(out, "{instant}"),
+        Value::Uuid(bytes) => bytes.iter().enumerate().try_for_each(|(at, byte)| {
+            write!(out, "{}{byte:02x}", if matches!(at, 4 | 6 | 8 | 10) { "-" } else { "" })
+        }),
+        Value::Decimal(number) => write!(out, "{number}"),
+        Value::Unsigned(number) => write!(out, "{number}"),
+        Value::Date(date) => write!(out, "{date}"),
         _ => Ok(()),
     };
 }
@@ -99,6 +127,12 @@ pub(crate) fn parse(text: &str, column_type: ColumnType, leeway: Leeway) -> Opti
             let instant = trimmed.parse::<fewsync::Timestamp>().ok()?;
             (leeway > Leeway::Guessed || instant.to_string() == trimmed).then_some(instant.into())
         }
+        ColumnType::Uuid => Value::of_type(column_type, trimmed).ok(),
+        ColumnType::Decimal if leeway < Leeway::Declared && has_leading_zero(trimmed) => None,
+        ColumnType::Decimal => trimmed.parse().ok().map(Value::Decimal),
+        ColumnType::Unsigned => integer(trimmed, leeway).map(Value::Unsigned),
+        ColumnType::Date => date(trimmed).map(Value::Date),
+        ColumnType::Json => Value::of_type(column_type, Value::Json(trimmed.into())).ok(),
         _ => trimmed
             .strip_prefix("\\x")
             .map_or_else(|| Some(text.as_bytes().into()), hex)
@@ -110,7 +144,7 @@ fn has_leading_zero(text: &str) -> bool {
     matches!(text.trim_start_matches(['+', '-']).as_bytes(), [b'0', b'0'..=b'9', ..])
 }
 
-fn integer(text: &str, leeway: Leeway) -> Option<i64> {
+fn integer<T: FromStr>(text: &str, leeway: Leeway) -> Option<T> {
     if leeway == Leeway::Guessed && (text.starts_with('+') || text == "-0")
         || leeway < Leeway::Declared && has_leading_zero(text)
     {
@@ -152,6 +186,13 @@ fn float(text: &str, leeway: Leeway) -> Option<f64> {
 
 fn significant_digits(mantissa: &str) -> impl Iterator<Item = u8> {
     mantissa.trim_matches(['+', '-', '0', '.']).bytes().filter(u8::is_ascii_digit)
+}
+
+/// Spreadsheets and databases often write a date with a time of midnight.
+fn date(text: &str) -> Option<Date> {
+    let (day, time) = text.split_once([' ', 'T']).unwrap_or((text, ""));
+    let is_midnight = time.trim_start_matches(['0', ':', '.']).trim_end_matches('Z').is_empty();
+    day.parse().ok().filter(|_| is_midnight)
 }
 
 fn boolean(text: &str, leeway: Leeway) -> Option<bool> {

@@ -180,6 +180,12 @@ fn push_content(xml: &mut String, value: &Value, text: &str) {
         Value::Integer(number) if number.unsigned_abs() <= MAX_EXACT_INTEGER => {
             xml.extend([" s=\"2\"><v>", text, "</v></c>"])
         }
+        Value::Unsigned(..=MAX_EXACT_INTEGER) => xml.extend([" s=\"2\"><v>", text, "</v></c>"]),
+        Value::Decimal(number)
+            if number.coefficient().unsigned_abs() <= MAX_EXACT_INTEGER.into() =>
+        {
+            xml.extend(["><v>", text, "</v></c>"])
+        }
         Value::Float(number) if number.is_normal() || *number == 0.0 => {
             xml.extend(["><v>", text, "</v></c>"])
         }

@@ -4,3 +4,4 @@
 mod folder;
 mod remedies;
 mod spreadsheet;
+mod types;

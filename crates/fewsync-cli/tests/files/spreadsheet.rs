@@ -52,6 +52,18 @@ fn other_values_keep_their_type_unless_they_would_be_rounded() {
 }
 
 #[test]
+fn decimals_and_unsigned_integers_are_numbers_up_to_15_digits() {
+    let folder = Folder::new();
+    folder.write("in", "a,b,c,d,e\n7,-10.50,1234567890123456,0.1234567890123456,2026-01-31\n");
+    folder.ok("load db t in --types a=unsigned,b=decimal,c=unsigned,d=decimal,e=date");
+    let numbers = r#"<c r="A2" s="2"><v>7</v></c><c r="B2"><v>-10.50</v></c>"#;
+    let texts = [("C2", "1234567890123456"), ("D2", "0.1234567890123456"), ("E2", "2026-01-31")];
+    let row = numbers.to_owned() + &texts.map(|(address, text)| text_cell(address, text)).concat();
+    let sheet = sheet(&folder, "scan db t --format xlsx");
+    assert!(sheet.contains(&row), "{sheet}");
+}
+
+#[test]
 fn a_text_too_long_for_a_cell_is_refused_and_nothing_is_printed() {
     let folder = Folder::new();
     folder.write("in", format!("x\n{}\n{}\n", "é".repeat(32_767), "😀".repeat(16_384)));

@@ -2,6 +2,7 @@
 
 mod encodings;
 mod headers;
+mod types;
 mod values;
 
 use std::io::{Cursor, Read};
