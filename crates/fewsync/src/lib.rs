@@ -67,7 +67,7 @@ pub use fewsync_log::Durability;
 pub use options::Options;
 pub use stats::Stats;
 pub use store::Compression;
-pub use table::{Row, Rows, Scan, Table, TableMut};
+pub use table::{Condition, Migration, Row, Rows, Scan, Set, Table, TableMut};
 pub use tools::{Backup, Backups, Change, CheckReport, Commit, Feed, FeedPosition, Loss, Salvage};
 pub use txn::{Canceller, Isolation, Lock, TransactionId};
 
@@ -78,6 +78,8 @@ const FORMAT_VERSION: u32 = 1;
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/library.md")]
 #[doc = include_str!("../../../docs/types.md")]
+#[doc = include_str!("../../../docs/tables.md")]
+#[doc = include_str!("../../../docs/schema-changes.md")]
 #[doc = include_str!("../../../docs/transactions.md")]
 #[doc = include_str!("../../../docs/backup.md")]
 #[doc = include_str!("../../../docs/feed.md")]

@@ -1,11 +1,13 @@
 //! The handles that a user holds. They are thin: the work is done in the layers below.
 
 mod alter;
+mod catch_up;
 mod cursor;
 mod database;
 mod direct;
 mod fill;
 mod filter;
+mod migrate;
 mod snapshot;
 mod transaction;
 mod tree;

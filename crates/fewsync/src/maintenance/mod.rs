@@ -10,6 +10,7 @@ mod disk_full;
 mod failure;
 mod old_versions;
 mod patch;
+mod readers;
 mod reclaim;
 mod root;
 mod root_switch;
@@ -25,7 +26,7 @@ use fewsync_log::Log;
 pub(crate) use contents::Contents;
 pub(crate) use disk_full::{DiskSpace, Promise};
 pub(crate) use failure::Failures;
-pub(crate) use root::{ROOT_FORMAT, Root, Stage};
+pub(crate) use root::{Feature, ROOT_FORMAT, Root, Stage};
 pub(crate) use root_switch::{RootFile, kept_from};
 pub(crate) use throttle::{Admission, Backlog, Progress, Throttle};
 
@@ -68,8 +69,8 @@ pub(crate) struct Maintenance {
     /// Whether a thread calls [`step`](Self::step). Otherwise whoever waits for a checkpoint runs it.
     has_thread: AtomicBool,
     is_stopping: AtomicBool,
-    /// Whether the durable root is known to name the feature.
-    uses_staging: AtomicBool,
+    /// For each [`Feature`], whether the durable root is known to name it.
+    enabled: [AtomicBool; 2],
     spilled_snapshots: AtomicU64,
     after_checkpoint: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
@@ -85,14 +86,14 @@ struct Work {
 
 impl Maintenance {
     pub(crate) fn new(parts: Parts, root: RootFile) -> Self {
-        let uses_staging = root.root().uses_staging.into();
+        let enabled = [root.root().uses_staging.into(), root.root().uses_table_extensions.into()];
         let (checkpointer, reclaimer) = (Checkpointer::default(), Reclaimer::default());
         Self {
             parts,
             work: FairMutex::new(Work { root, checkpointer, reclaimer, is_quiet: false }),
             has_thread: false.into(),
             is_stopping: false.into(),
-            uses_staging,
+            enabled,
             spilled_snapshots: 0.into(),
             after_checkpoint: OnceLock::new(),
         }
@@ -129,6 +130,9 @@ impl Maintenance {
     /// Does the most urgent piece of work, and says whether there was any. `is_quiet` is news of how
     /// busy the writers are, if there is any. `freeze` tries to start a checkpoint, and says whether it did.
     pub(crate) fn step(&self, is_quiet: Option<bool>, freeze: &dyn Fn() -> bool) -> Result<bool> {
+        if is_quiet.is_some() {
+            self.parts.look_for_ended_leases();
+        }
         let mut work = self.work.lock();
         work.is_quiet = is_quiet.unwrap_or(work.is_quiet);
         let stepped = self.step_holding(&mut work, freeze);
@@ -239,7 +243,8 @@ impl Maintenance {
     /// Merges every leaf, packs the data file, and removes the log's spare files.
     pub(crate) fn compact(&self) -> Result<()> {
         let (parts, store) = (&self.parts, self.parts.store());
-        // This comes first too, since the merges may need the room.
+        // These come first too, since the merges may need the room.
+        parts.look_for_ended_leases();
         parts.disk.shrink_log()?;
         let mut trees = Vec::from_iter(parts.throttle.base().directory.keys().rev().copied());
         let mut key = Vec::new();
@@ -256,6 +261,7 @@ impl Maintenance {
         // What is left may be larger than all the holes before it.
         if store.free_bytes() > store.file.size() / 16 + PACKED_SLACK_PAGES * PAGE
             && self.pinned_disk_bytes() == 0
+            && !store.has_leases()
         {
             self.pack(Destination::End)?;
             self.pack(Destination::Below)?;
@@ -283,6 +289,7 @@ impl Maintenance {
 
     /// On a full disk and after a checkpoint, gives the file system all that is free.
     pub(crate) fn release_free_space(&self) {
+        self.parts.look_for_ended_leases();
         self.parts.failures.report(self.parts.disk.shrink_log());
         self.parts.failures.report(self.pack(Destination::Below));
         self.parts.disk.refill_reserve();
@@ -292,6 +299,7 @@ impl Maintenance {
     pub(crate) fn finish(&self) -> Result<()> {
         let (parts, store) = (&self.parts, self.parts.store());
         self.with_compactor(|compactor| {
+            parts.look_for_ended_leases();
             compactor.root.switch_if_changed(parts)?;
             // So that a small database gives space back even if it is never open for long.
             if reclaim::is_wasteful(store) && store.packed_end() * PAGE <= store.budget.log_bytes()
@@ -328,14 +336,15 @@ impl Maintenance {
         })
     }
 
-    /// Must have returned before the log or the catalog gets anything of a staged transaction.
+    /// Must have returned before the log or the catalog gets anything that needs `feature`.
     /// It costs one sync in the life of a database.
-    pub(crate) fn enable_staging(&self) -> Result<()> {
-        if !self.uses_staging.load(Acquire) {
+    pub(crate) fn enable(&self, feature: Feature) -> Result<()> {
+        let is_enabled = &self.enabled[feature as usize];
+        if !is_enabled.load(Acquire) {
             let mut work = self.work.lock();
             self.parts.throttle.check()?;
-            work.root.enable_staging(&self.parts)?;
-            self.uses_staging.store(true, Release);
+            work.root.enable(&self.parts, feature)?;
+            is_enabled.store(true, Release);
         }
         Ok(())
     }
@@ -362,8 +371,8 @@ impl Maintenance {
         self.spilled_snapshots.load(Relaxed)
     }
 
-    /// What only old snapshots keep of the data file.
+    /// What only old snapshots and read-only openings keep of the data file.
     pub(crate) fn pinned_disk_bytes(&self) -> u64 {
-        old_versions::pinned_disk_bytes(&self.parts)
+        old_versions::pinned_disk_bytes(&self.parts) + self.parts.store().withheld_bytes()
     }
 }

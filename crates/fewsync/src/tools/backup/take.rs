@@ -26,6 +26,8 @@ impl Database {
     /// Adds a backup of every commit that has returned, and perhaps a few later ones. Readers and
     /// writers go on meanwhile. Only what the last backup lacks is copied, and that is verified.
     ///
+    /// On a read-only opening it holds what snapshots see, and goes slowly while another process commits.
+    ///
     /// The backup is durable when this returns. If it is interrupted there is no new backup, and
     /// the earlier ones are untouched. Prepared transactions are in it, still prepared.
     ///
@@ -100,14 +102,17 @@ fn copy(
     listing: &Listing,
 ) -> Result<Manifest> {
     let store = engine.store();
-    let mut writer = PackWriter::new(repository, engine.nonce(), store.budget.pack_bytes());
+    let mut writer = PackWriter::new(repository, engine);
     let time = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());
     let (directory, changes) = copy_memtables(&*pin.version()?, extra, store, &mut writer)?;
     let filters_prefixes = pin.resources.filters_prefixes(&pin.catalog);
+    let is_extended = pin.catalog.was_extended() || pin.version()?.may_have_row_patches();
     let first_prepared = BatchCursor::new(pin, TreeId::CATALOG, Catalog::prepared_keys(), Some(1))
         .next_batch(Direction::Forward);
-    let uses_features =
-        first_prepared?.is_some() || filters_prefixes || has_short_bounds(&directory);
+    let uses_features = first_prepared?.is_some()
+        || is_extended
+        || filters_prefixes
+        || has_short_bounds(&directory);
 
     let (known, mut wanted_bytes) = (last.by_seal(), BTreeMap::new());
     for piece in objects_of(&directory).filter_map(|object| known.get(&object.seal)) {
