@@ -8,6 +8,7 @@ use fewsync::{Column, Compression, Snapshot, Stats, Table, Tree};
 use serde_json::{Value, json};
 
 use crate::grid::{Grid, printable};
+use crate::keys::columns_of;
 use crate::open::Memory;
 use crate::units::{counted, grouped, size};
 use crate::{Result, output};
@@ -36,6 +37,7 @@ impl Stat {
             return Ok(writeln!(out, "{:#}", as_json(&stats, &snapshot)?)?);
         }
         writeln!(out, "format version  {}", stats.format_version)?;
+        writeln!(out, "schema version  {}", snapshot.schema_version()?)?;
         writeln!(
             out,
             "flush method    {FLUSH_METHOD} ({} I/O)",
@@ -110,7 +112,13 @@ fn print_table(out: &mut impl Write, name: &str, table: &Table) -> Result {
             if index.unique { "unique index" } else { "index" },
             table.index_disk_bytes(&index.name)?,
         );
-        writeln!(out, "{kind}: {} ({})", printable(&index.columns.join(",")), size(bytes))?;
+        writeln!(out, "{kind}: {} ({})", printable(&columns_of(index)), size(bytes))?;
+    }
+    if let Some(column) = &schema.expiry {
+        writeln!(out, "expiry: {}", printable(column))?;
+    }
+    if schema.feed_old_rows {
+        writeln!(out, "change feed: gives old rows")?;
     }
     let width = 3 + usize::from(schema.columns.iter().any(|column| column.default.is_some()));
     let titles = ["column", "type", "nullable", "default"];
@@ -133,7 +141,7 @@ fn as_json(stats: &Stats, snapshot: &Snapshot) -> Result<Value> {
         );
         let indexes = schema.indexes.iter().map(|index| {
             let bytes = table.index_disk_bytes(&index.name)?;
-            Ok(json!({ "name": index.name, "columns": index.columns, "unique": index.unique, "bytes": bytes }))
+            Ok(json!({ "name": index.name, "columns": index.columns, "descending": index.descending, "unique": index.unique, "bytes": bytes }))
         });
         Ok(json!({
             "name": name,
@@ -143,6 +151,8 @@ fn as_json(stats: &Stats, snapshot: &Snapshot) -> Result<Value> {
             "columns": columns.collect::<Value>(),
             "key": schema.key,
             "auto_key": schema.auto_key,
+            "expiry": schema.expiry,
+            "feed_old_rows": schema.feed_old_rows,
             "indexes": indexes.collect::<Result<Value>>()?,
         }))
     };
@@ -157,6 +167,7 @@ fn as_json(stats: &Stats, snapshot: &Snapshot) -> Result<Value> {
     };
     Ok(json!({
         "format_version": stats.format_version,
+        "schema_version": snapshot.schema_version()?,
         "flush_method": FLUSH_METHOD.name(),
         "direct_io": stats.direct_io,
         "data_file_bytes": stats.data_file_bytes,

@@ -1,7 +1,7 @@
 //! Column lists, keys and bounds as they are typed.
 
-use fewsync::{ColumnType, Index, Schema, Value};
-use fewsync_import::{find_column, parse_value};
+use fewsync::{Column, ColumnType, Index, Schema, Value};
+use fewsync_import::{find_column, find_index_column, parse_value};
 
 use crate::{Failure, Result};
 
@@ -88,18 +88,38 @@ pub fn find_index<'a>(schema: &'a Schema, text: &str) -> Result<&'a Index> {
     if let Some(named) = schema.indexes.iter().find(|index| index.name == text) {
         return Ok(named);
     }
-    let exact_name = |name: &String| Some(find_column(schema, name).ok()?.1.name.clone());
-    let columns: Option<Vec<_>> = split(text).iter().map(exact_name).collect();
-    let matching = schema
-        .indexes
-        .iter()
-        .filter(|index| columns.as_ref().is_some_and(|columns| index.columns.starts_with(columns)));
-    matching.min_by_key(|index| index.columns.len()).ok_or_else(|| {
+    let wanted = split(text);
+    let wanted: Option<Vec<_>> =
+        wanted.iter().map(|name| find_index_column(schema, name).ok()).collect();
+    let matching = schema.indexes.iter().filter(|index| {
+        let is_met = |((column, descends), own): (&(&Column, bool), &String)| {
+            column.name == *own && (!descends || index.descending.contains(own))
+        };
+        wanted.as_ref().is_some_and(|wanted| {
+            wanted.len() <= index.columns.len() && wanted.iter().zip(&index.columns).all(is_met)
+        })
+    });
+    // An index with a descending column that was not asked for serves only if no other does.
+    let rank = |index: &&Index| {
+        let given = index.columns.iter().take(wanted.as_ref().map_or(0, Vec::len));
+        let descending = given.filter(|name| index.descending.contains(name)).count();
+        (descending, index.columns.len(), index.descending.len())
+    };
+    matching.min_by_key(rank).ok_or_else(|| {
         let known: Vec<_> =
-            schema.indexes.iter().map(|index| format!("{:?}", index.columns.join(","))).collect();
+            schema.indexes.iter().map(|index| format!("{:?}", columns_of(index))).collect();
         let known = if known.is_empty() { "none".into() } else { known.join(", ") };
         Failure::Other(format!(
             "there is no index on {text:?}; the table has {known}; `load --index` adds one"
         ))
     })
+}
+
+/// As `--index` takes them.
+pub fn columns_of(index: &Index) -> String {
+    let item = |name: &String| match index.descending.contains(name) {
+        true => format!("{name}:desc"),
+        false => name.clone(),
+    };
+    index.columns.iter().map(item).collect::<Vec<_>>().join(",")
 }

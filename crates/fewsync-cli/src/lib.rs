@@ -7,6 +7,7 @@
 mod backup;
 mod bench;
 mod compact;
+mod condition;
 mod failure;
 mod grid;
 mod inspect;

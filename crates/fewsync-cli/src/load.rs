@@ -38,7 +38,7 @@ pub struct Load {
     /// The primary key of a new table [default: a hidden ascending key]
     #[arg(long, value_name = "COLS")]
     key: Option<String>,
-    /// Keep an index on these columns; may be repeated
+    /// Keep an index on these columns, each of which may be COL:desc; may be repeated
     #[arg(long, value_name = "COLS")]
     index: Vec<String>,
     /// Keep a unique index on these columns; may be repeated

@@ -4,14 +4,14 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
-use fewsync::{ColumnType, Database, Scan, Schema, Table, Value};
+use fewsync::{Column, ColumnType, Database, Row, Scan, Schema, Table, TableMut, Value};
 use fewsync_import::find_column;
 
-use crate::keys::{Order, find_index, whole_digits};
+use crate::keys::{Order, find_index, split, whole_digits};
 use crate::open::{Memory, Writing};
 use crate::output::{self, Format, RowPrinter};
 use crate::units::counted;
-use crate::{Failure, Result};
+use crate::{Failure, Result, condition};
 
 /// Rows between looks at a transaction's size.
 const DELETE_STRIDE: usize = 256;
@@ -28,22 +28,41 @@ pub struct Target {
 }
 
 #[derive(Args)]
-struct Bounds {
-    /// Begin at these values, for the first columns of the order, separated by commas
+struct Selection {
+    /// Only rows that pass this SQL condition, such as "price < 10 AND city LIKE 'New%'"; a null
+    /// passes no comparison
+    #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
+    condition: Option<String>,
+    /// Begin at these values, for the first columns of the order, separated by commas; nulls sort
+    /// first, or last in a descending column, so use --where to compare values
     #[arg(long, value_name = "VALUES", allow_hyphen_values = true)]
     from: Option<String>,
-    /// End at these values, inclusive
+    /// End at these values, inclusive; nulls sort first and so pass this bound, but --where leaves
+    /// them out
     #[arg(long, value_name = "VALUES", allow_hyphen_values = true)]
     to: Option<String>,
 }
 
-impl Bounds {
-    fn narrow<'a>(
-        &self,
-        mut scan: Scan<'a>,
-        table: &Table,
-        columns: &[String],
-    ) -> Result<Scan<'a>> {
+impl Selection {
+    /// Narrows `scan`, which is ordered by `columns`.
+    fn narrow<'a>(&self, scan: Scan<'a>, table: &Table, columns: &[String]) -> Result<Scan<'a>> {
+        let scan = match &self.condition {
+            Some(text) => scan.filter(condition::parse(text, table.schema())?),
+            None => scan,
+        };
+        self.bound(scan, table, columns)
+    }
+
+    /// The rows, in the order of whichever index finds them most quickly.
+    fn in_any_order(&self, table: &Table) -> Result<Scan<'static>> {
+        let scan = match &self.condition {
+            Some(text) => Scan::matching(condition::parse(text, table.schema())?),
+            None => Scan::all(),
+        };
+        self.bound(scan, table, &table.schema().key)
+    }
+
+    fn bound<'a>(&self, mut scan: Scan<'a>, table: &Table, columns: &[String]) -> Result<Scan<'a>> {
         let order = Order::of(table.schema(), columns)?;
         let from = self.from.as_deref().map(|text| order.bound(text)).transpose()?;
         let to = self.to.as_deref().map(|text| order.bound(text)).transpose()?;
@@ -129,22 +148,31 @@ impl Get {
 /// Print rows in the order of the key or of an index
 #[derive(Args)]
 #[command(
-    after_help = "Example:\n  fewsync scan places.db zipcodes --index state,city --from NY --to NY --limit 10"
+    after_help = "Example:\n  fewsync scan places.db zipcodes --where \"state = 'NY'\" --columns zip_code,city --limit 10"
 )]
 pub struct ScanRows {
     #[command(flatten)]
     target: Target,
-    /// Use the order of the index on these columns
+    /// Use the order of the index on these columns; COL:desc picks one that descends
     #[arg(long, value_name = "COLS")]
     index: Option<String>,
     #[command(flatten)]
-    bounds: Bounds,
+    selection: Selection,
+    /// Print only these columns, in this order
+    #[arg(long, value_name = "COLS")]
+    columns: Option<String>,
     /// Print the same rows, last first
     #[arg(long)]
     reverse: bool,
+    /// Pass over this many rows first
+    #[arg(long, value_name = "N")]
+    offset: Option<usize>,
     /// Stop after this many rows
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
+    /// Print the number of rows, and not the rows
+    #[arg(long, conflicts_with_all = ["columns", "format"])]
+    count: bool,
     /// How to print the rows; use xlsx for spreadsheets [default: table on a terminal, else csv]
     #[arg(long)]
     format: Option<Format>,
@@ -160,50 +188,74 @@ impl ScanRows {
         let mut scan =
             match self.index.as_deref().map(|text| find_index(schema, text)).transpose()? {
                 Some(index) => {
-                    self.bounds.narrow(Scan::index(&index.name), &table, &index.columns)?
+                    self.selection.narrow(Scan::index(&index.name), &table, &index.columns)?
                 }
-                None => self.bounds.narrow(Scan::all(), &table, &schema.key)?,
+                None if self.count => self.selection.in_any_order(&table)?,
+                None => self.selection.narrow(Scan::all(), &table, &schema.key)?,
             };
         if self.reverse {
             scan = scan.reverse();
         }
-        let mut printer = RowPrinter::new(self.format, &schema.columns)?;
-        let printed = table
-            .scan(scan.limit(self.limit.unwrap_or(usize::MAX)))?
-            .try_for_each(|row| printer.print(&row?));
+        scan = scan.offset(self.offset.unwrap_or(0));
+        if let Some(limit) = self.limit {
+            scan = scan.limit(limit);
+        }
+        if self.count {
+            return Ok(writeln!(io::stdout(), "{}", table.count_rows(scan)?)?);
+        }
+        let columns = self.columns(schema)?;
+        let names: Vec<_> = columns.iter().map(|column| &*column.name).collect();
+        let mut rows =
+            table.scan(if self.columns.is_some() { scan.columns(&names) } else { scan })?;
+        let mut printer = RowPrinter::new(self.format, &columns)?;
+        let printed = rows.try_for_each(|row| printer.print(&row?));
         if printed.is_ok() { printer.finish() } else { printed.and(printer.abandon()) }
+    }
+
+    /// The columns to print.
+    fn columns(&self, schema: &Schema) -> Result<Vec<Column>> {
+        let Some(list) = &self.columns else { return Ok(schema.columns.clone()) };
+        let mut columns = Vec::new();
+        for name in split(list) {
+            let found = find_column(schema, &name);
+            let (_, column) =
+                found.map_err(|error| Failure::Usage(format!("--columns: {error}")))?;
+            if columns.contains(column) {
+                return Err(Failure::Usage(format!("--columns names {:?} twice", column.name)));
+            }
+            columns.push(column.clone());
+        }
+        Ok(columns)
     }
 }
 
-/// Delete rows and their index entries, by key or by a range of keys
+/// Delete rows and their index entries, by key, by a condition or by a range of keys
 #[derive(Args)]
-#[command(group(ArgGroup::new("which").required(true).multiple(true).args(["keys", "from", "to"])))]
-#[command(after_help = "Example:\n  fewsync delete places.db zipcodes --from 00500 --to 00999")]
+#[command(group(ArgGroup::new("which").required(true).multiple(true).args(["keys", "condition", "from", "to"])))]
+#[command(
+    after_help = "Example:\n  fewsync delete places.db zipcodes --where \"state IN ('MA', 'NY')\""
+)]
 pub struct Delete {
     #[command(flatten)]
     target: Target,
     /// Keys; the values of a composite key are separated by commas
-    #[arg(value_name = "KEY", allow_negative_numbers = true, conflicts_with_all = ["from", "to"])]
+    #[arg(value_name = "KEY", allow_negative_numbers = true, conflicts_with_all = ["condition", "from", "to"])]
     keys: Vec<String>,
     #[command(flatten)]
-    bounds: Bounds,
+    selection: Selection,
     #[command(flatten)]
     writing: Writing,
 }
+
+/// Deletes a few rows. It gives their number, and whether more are left.
+type Stride<'a> = dyn FnMut(&mut TableMut<'_>) -> fewsync::Result<(u64, bool)> + 'a;
 
 impl Delete {
     pub fn run(self) -> Result {
         let db = self.writing.options().create(false).open(&self.target.db)?;
         let schema = db.snapshot().table(&self.target.table)?.schema().clone();
         let deleted = match self.keys.is_empty() {
-            true => {
-                let scan = self.bounds.narrow(
-                    Scan::all(),
-                    &db.snapshot().table(&self.target.table)?,
-                    &schema.key,
-                )?;
-                self.delete_range(&db, &scan)?
-            }
+            true => self.delete_selection(&db)?,
             false => self.delete_keys(&db, &schema)?,
         };
         db.close()?;
@@ -223,10 +275,34 @@ impl Delete {
         Ok(deleted)
     }
 
-    fn delete_range(&self, db: &Database, scan: &Scan<'_>) -> Result<u64> {
+    fn delete_selection(&self, db: &Database) -> Result<u64> {
+        let before = db.snapshot().table(&self.target.table)?;
+        let scan = self.selection.in_any_order(&before)?;
+        if self.selection.condition.is_none() {
+            // A snapshot would keep the space of the deleted rows until the end.
+            drop(before);
+            return self.in_batches(db, &mut |table| {
+                let count = table.delete_rows(scan.clone().limit(DELETE_STRIDE))?;
+                Ok((count, table.view().scan(scan.clone().limit(1))?.next().is_some()))
+            });
+        }
+        // One scan finds every key. A new scan for each stride would read the rows that fail the
+        // condition again and again.
+        let key: Vec<_> = before.schema().key.iter().map(String::as_str).collect();
+        let mut keys = before.scan(scan.columns(&key))?.peekable();
+        self.in_batches(db, &mut |table| {
+            let mut count = 0;
+            for row in keys.by_ref().take(DELETE_STRIDE) {
+                count += u64::from(table.delete(key_of(&row?)?)?);
+            }
+            Ok((count, keys.peek().is_some()))
+        })
+    }
+
+    fn in_batches(&self, db: &Database, stride: &mut Stride<'_>) -> Result<u64> {
         let mut deleted = 0;
         loop {
-            let (count, more) = self.delete_batch(db, scan).map_err(|error| {
+            let (count, more) = self.delete_batch(db, stride).map_err(|error| {
                 Failure::Other(format!(
                     "{error} ({} deleted before that)",
                     counted(deleted, "row was", "rows were")
@@ -245,13 +321,18 @@ impl Delete {
     }
 
     /// Gives the rows that one transaction deleted, and whether more are left.
-    fn delete_batch(&self, db: &Database, scan: &Scan<'_>) -> fewsync::Result<(u64, bool)> {
+    fn delete_batch(&self, db: &Database, stride: &mut Stride<'_>) -> fewsync::Result<(u64, bool)> {
         let (mut txn, mut count, mut more) = (db.write()?, 0, true);
         while more && txn.memory_bytes() < self.writing.memory.batch_bytes() {
-            let mut table = txn.table(&self.target.table)?;
-            count += table.delete_rows(scan.clone().limit(DELETE_STRIDE))?;
-            more = table.view().scan(scan.clone().limit(1))?.next().is_some();
+            let deleted;
+            (deleted, more) = stride(&mut txn.table(&self.target.table)?)?;
+            count += deleted;
         }
         txn.commit().map(|()| (count, more))
     }
+}
+
+/// For a row that has only the columns of its key. A hidden key is no column.
+fn key_of(row: &Row) -> fewsync::Result<Vec<Value>> {
+    row.auto_key().map_or_else(|| row.values(), |key| Ok(vec![key.into()]))
 }

@@ -37,7 +37,7 @@ mod text;
 pub use charset::Encoding;
 pub use error::{Error, Result};
 pub use load::{Event, LoadOptions, OnDuplicate, Summary, load};
-pub use plan::find_column;
+pub use plan::{find_column, find_index_column};
 pub use source::{ReadOptions, Source};
 pub use text::{DecimalMark, format_value, parse_value};
 

@@ -36,7 +36,7 @@ pub enum OnDuplicate {
 pub struct LoadOptions {
     /// The primary key of a new table. With no columns, rows get a hidden ascending key.
     pub key: Vec<String>,
-    /// Plain indexes that the table must have, by their columns.
+    /// Plain indexes that the table must have, by their columns. `COL:desc` descends.
     pub indexes: Vec<Vec<String>>,
     /// Unique indexes, likewise.
     pub unique: Vec<Vec<String>>,

@@ -24,6 +24,17 @@ pub fn find_column<'a>(schema: &'a Schema, name: &str) -> Result<(usize, &'a Col
     )
 }
 
+/// The column that a user means by `COL` or `COL:desc` in an index, and whether it descends.
+/// A column whose own name ends in `:desc` comes first.
+pub fn find_index_column<'a>(schema: &'a Schema, name: &str) -> Result<(&'a Column, bool)> {
+    match (find_column(schema, name), name.rsplit_once(':')) {
+        (Err(_), Some((name, order))) if fold(order) == "desc" => {
+            Ok((find_column(schema, name)?.1, true))
+        }
+        (found, _) => Ok((found?.1, false)),
+    }
+}
+
 pub(crate) struct Plan {
     /// The table as it is, or as it is to be created.
     pub(crate) schema: Schema,
@@ -86,7 +97,7 @@ impl Plan {
             .map(|c| (c, true))
             .chain(options.indexes.iter().map(|c| (c, false)))
         {
-            plan.add_index(plan.exact_names(columns)?, unique);
+            plan.add_index(columns, unique)?;
         }
         if is_new {
             plan.schema.indexes = std::mem::take(&mut plan.new_indexes);
@@ -141,19 +152,32 @@ impl Plan {
         Ok(())
     }
 
-    fn add_index(&mut self, columns: Vec<String>, unique: bool) {
-        let mut known = self.schema.indexes.iter().chain(&self.new_indexes);
-        if known.clone().any(|index| index.columns == columns && (index.unique || !unique)) {
-            return;
+    fn add_index(&mut self, names: &[String], unique: bool) -> Result<()> {
+        let (mut index, mut items) = (Index::new("", [""; 0]), Vec::new());
+        index.unique = unique;
+        for name in names {
+            let (Column { name, .. }, descends) = find_index_column(&self.schema, name)?;
+            index.columns.push(name.clone());
+            index.descending.extend(descends.then(|| name.clone()));
+            items.push(if descends { format!("{name}:desc") } else { name.clone() });
         }
-        let name = columns.join(",");
-        let name =
-            if known.any(|index| index.name == name) { format!("{name} (unique)") } else { name };
-        self.new_indexes.push(if unique {
-            Index::unique(name, columns)
-        } else {
-            Index::new(name, columns)
-        });
+        let serves = |other: &Index| {
+            let is_alike =
+                |name| other.descending.contains(name) == index.descending.contains(name);
+            other.columns == index.columns
+                && index.columns.iter().all(is_alike)
+                && (other.unique || !unique)
+        };
+        let mut known = self.schema.indexes.iter().chain(&self.new_indexes);
+        if known.clone().any(serves) {
+            return Ok(());
+        }
+        index.name = items.join(",");
+        if known.any(|other| other.name == index.name) {
+            index.name += " (unique)";
+        }
+        self.new_indexes.push(index);
+        Ok(())
     }
 
     fn exact_names(&self, names: &[String]) -> Result<Vec<String>> {

@@ -43,5 +43,13 @@ fn keys_and_bounds_are_in_the_natural_order() {
     assert_eq!(ids("scan db t --index total --from 9.99 --to 100"), "60");
     assert_eq!(ids("scan db t --index hash --from 1"), "f0");
     assert_eq!(ids("scan db t --index day --from 1900-01-01 --to 2026-01-30"), "0");
+    assert_eq!(ids("scan db t --where total >= 9.99 AND hash > 9223372036854775808"), "0");
+    assert_eq!(ids("scan db t --where day < '2026-01-31' OR more IS NULL"), "0f");
+    assert_eq!(ids("scan db t --where id > '67e55044-10b1-426f-9247-bb680e5fe0c8'"), "f");
+    assert_eq!(
+        folder.ok("scan db t --index total --from 0 --columns total"),
+        "total\n9.990\n100.00\n"
+    );
+    folder.fails("scan db t --where more = '1'", 2, "IS [NOT] NULL");
     folder.fails("get db t 67e55044", 2, "does not fit the type uuid");
 }

@@ -19,9 +19,12 @@ impl Folder {
         fs::write(self.path(name), content).unwrap();
     }
 
+    /// Spaces separate the arguments, except that all after `--where` is one.
     pub fn spawn(&self, arguments: &str) -> Child {
         let mut command = Command::new(env!("CARGO_BIN_EXE_fewsync"));
-        command.args(arguments.split(' ')).current_dir(self.0.path());
+        let (words, condition) = arguments.split_once(" --where ").unzip();
+        command.args(words.unwrap_or(arguments).split(' ')).current_dir(self.0.path());
+        command.args(condition.into_iter().flat_map(|condition| ["--where", condition]));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 
