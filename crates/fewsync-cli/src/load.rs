@@ -38,13 +38,14 @@ pub struct Load {
     /// The primary key of a new table [default: a hidden ascending key]
     #[arg(long, value_name = "COLS")]
     key: Option<String>,
-    /// Keep an index on these columns; may be repeated
+    /// Keep an index on these columns, each of which may be COL:desc; may be repeated
     #[arg(long, value_name = "COLS")]
     index: Vec<String>,
     /// Keep a unique index on these columns; may be repeated
     #[arg(long, value_name = "COLS")]
     unique: Vec<String>,
-    /// Use these types, and do not guess: integer, float, text, bytes, boolean or timestamp
+    /// Use these types, and do not guess: integer, unsigned, float, decimal, text, bytes, boolean,
+    /// uuid, date, timestamp or json
     #[arg(long, value_name = "COL=TYPE,...", value_parser = parse_types)]
     types: Vec<Types>,
     /// Compress the table's rows [default: none, or as the table has it]
