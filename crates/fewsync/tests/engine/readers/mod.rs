@@ -120,7 +120,8 @@ fn prepared_and_large_transactions_are_followed() {
 #[test]
 fn pieces_that_a_reader_left_out_are_read_again_for_their_commit() {
     let disk = SimDisk::new(1);
-    let db = options(&disk).memory_bytes(64 << 20).spill_bytes(2000).open("/db").unwrap();
+    let process = disk.new_process();
+    let db = options(&process).memory_bytes(64 << 20).spill_bytes(2000).open("/db").unwrap();
     fill(&db, 1);
     db.checkpoint().unwrap();
     let mut txn = db.write().unwrap();
@@ -133,6 +134,8 @@ fn pieces_that_a_reader_left_out_are_read_again_for_their_commit() {
     let reader = read_only(&disk);
     assert_filled(&reader.snapshot(), 1);
     txn.commit().unwrap();
+    // Without a writer, a try that fails is not repeated.
+    process.end_process();
     assert!(reader.catch_up().unwrap());
     assert_filled(&reader.snapshot(), 2);
 }
