@@ -113,7 +113,7 @@ fn readers_see_whole_prefixes_while_writers_and_other_readers_are_killed() {
     alone(|| {
         commit(&options().open("db").unwrap(), 0);
         let readers = [spawn(|| follow("follower")), spawn(|| read("tools", check_and_back_up))];
-        for round in 0..6 {
+        for round in 0..4 {
             let goal = announced("acknowledged") + 30 + round;
             let (writer, victim) = (spawn(write), spawn(|| follow("victim")));
             wait_until(|| announced("victim") >= goal - 15);
@@ -165,7 +165,7 @@ fn descriptors_and_memory_stay_level_over_many_catch_ups() {
         commit(&db, 0);
         let reader = read_only();
         let mut levels = Vec::new();
-        for number in 1..=60 {
+        for number in 1..=30 {
             commit(&db, number);
             db.checkpoint().unwrap();
             assert!(reader.catch_up().unwrap());

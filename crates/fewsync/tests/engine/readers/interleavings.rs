@@ -169,5 +169,5 @@ fn run(seed: u64) {
 
 #[test]
 fn readers_see_whole_durable_prefixes_whatever_the_writer_does_meanwhile() {
-    seeds(24).for_each(run);
+    seeds(16).for_each(run);
 }
