@@ -288,6 +288,9 @@ impl ValueRef<'_> {
                 scalar @ (Self::Integer(_) | Self::Unsigned(_) | Self::Float(_) | Self::Boolean(_)),
                 Type::Json,
             ) => scalar.cast(wanted),
+            (Self::Unsigned(number), Type::Integer) => Err(Error::invalid(format!(
+                "an integer that does not fit 64 signed bits, such as {number}, needs the type unsigned"
+            ))),
             (other, _) => Err(Error::invalid(format!("{other} does not fit the type {wanted}"))),
         }
     }
