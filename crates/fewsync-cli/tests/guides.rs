@@ -81,9 +81,9 @@ fn every_page_with_examples_has_a_test() {
     let tried = [
         "acceptor",
         "backup",
-        "benchmarks",
         "commands",
         "evidence",
+        "insert-benchmark",
         "log",
         "mariadb",
         "postgres-runbooks",
@@ -134,7 +134,7 @@ fn the_raft_cluster_and_the_probe() {
 
 #[test]
 fn the_benchmark_on_other_databases() {
-    let ([block], shell) = (exactly("docs/benchmarks.md"), Shell::new());
+    let ([block], shell) = (exactly("docs/insert-benchmark.md"), Shell::new());
     let (postgres, dir) = (Postgres::start(Release::Usual, &[], &[]), tempfile::tempdir().unwrap());
     let mut install = Command::new(program("mariadb-install-db"));
     install.args(["--no-defaults", "--skip-test-db", "--auth-root-authentication-method=normal"]);

@@ -1,4 +1,4 @@
-//! TPC-C's new-order and payment transactions. `docs/benchmarks.md` lists the departures from it.
+//! TPC-C's new-order and payment transactions. `docs/engine-speed.md` lists the departures from it.
 
 mod load;
 mod tables;
