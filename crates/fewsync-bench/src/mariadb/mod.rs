@@ -2,7 +2,7 @@
 
 mod local;
 mod storage_engine;
-mod sysbench;
+pub(crate) mod sysbench;
 
 use std::path::PathBuf;
 use std::time::Duration;

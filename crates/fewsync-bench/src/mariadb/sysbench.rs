@@ -17,7 +17,7 @@ use crate::{Error, Latency, Observer, Result, StepResult, cases};
 pub(super) const ROW_BYTES: usize = 188;
 
 /// The reads come last, so that they meet what the writes have left.
-const STEPS: [&str; 5] = [
+pub(crate) const STEPS: [&str; 5] = [
     "oltp_update_index",
     "oltp_write_only",
     "oltp_read_write",

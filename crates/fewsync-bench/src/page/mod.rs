@@ -2,6 +2,7 @@
 
 mod chart;
 mod ratios;
+mod steps;
 
 use serde_json::Value;
 
@@ -69,6 +70,26 @@ fn table(
     )
 }
 
+/// Says what each step does. Steps that have the same description share an entry.
+fn glossary(runs: &[Labelled]) -> String {
+    let mut entries: Vec<(String, String)> = Vec::new();
+    for step in step_names(runs) {
+        let Some(text) = steps::describe(step) else { continue };
+        match entries.iter().position(|(_, known)| *known == text) {
+            Some(at) => entries[at].0 += &format!("<br>{}", escape(step)),
+            None => entries.push((escape(step), text)),
+        }
+    }
+    if entries.is_empty() {
+        return String::new();
+    }
+    let mut html = String::from("<h2>What each step does</h2><dl class=\"steps\">");
+    for (names, text) in entries {
+        html += &format!("<dt>{names}</dt><dd>{}</dd>\n", escape(&text));
+    }
+    html + "</dl>\n"
+}
+
 fn charts(runs: &[Labelled]) -> String {
     let chart = |step: &str| {
         let series: Vec<_> = runs
@@ -83,7 +104,7 @@ fn charts(runs: &[Labelled]) -> String {
     };
     let figures: String = step_names(runs).into_iter().filter_map(chart).collect();
     format!(
-        "<h2>Rates over time</h2><p>Operations in each whole second.</p><div class=\"charts\">{figures}</div>\n"
+        "<h2>Rates over time</h2><p>Each chart shows the operations that one step completed in each whole second.</p><div class=\"charts\">{figures}</div>\n"
     )
 }
 
@@ -119,7 +140,9 @@ fn scores(runs: &[Labelled]) -> String {
         cell
     };
     let note = match runs.iter().any(|run| !run.rounds.is_empty()) {
-        true => "Medians, over the slowest and fastest round. Ratios are to the first run.",
+        true => {
+            "Higher is better. Under each median is the range of the rounds. Ratios are to the first run."
+        }
         false => "Higher is better. Ratios are to the first run.",
     };
     let plot = if runs.len() > 1 {
@@ -149,33 +172,34 @@ fn sections(runs: &[Labelled]) -> String {
         format!("{cpu} / {} / {}", mib(step.peak_resident_bytes), mib(step.disk_bytes))
     };
     [
+        glossary(runs),
         scores(runs),
         charts(runs),
         table(
             runs,
             "Steadiness",
-            "The slowest second's rate, as a share of the median second's.",
+            "The rate of the slowest second, as a share of the median second's. A steady step has 1.",
             |run, step| figure(run.steadiness(&step.name)),
         ),
         table(
             runs,
             "Latency",
-            "Microseconds per statement: median / p99 / p99.9 / longest.",
+            "Microseconds per timed statement or call: median / p99 / p99.9 / longest.",
             latency,
         ),
         table(
             runs,
             "Device flushes",
-            "Per 1,000 operations, which in l.* steps are inserts.",
+            "Requests to flush the cache of the disk, per 1,000 operations.",
             |_, step| per_op(step, step.device.flushes, 1000.0),
         ),
         table(
             runs,
             "Device traffic",
-            "KiB written per operation / KiB read per operation / w_await in ms.",
+            "KiB written per operation / KiB read per operation / mean milliseconds per write (w_await).",
             traffic,
         ),
-        table(runs, "Device requests", "Writes / reads, per operation.", |_, step| {
+        table(runs, "Device requests", "Write / read requests per operation.", |_, step| {
             [step.device.writes, step.device.reads]
                 .map(|count| per_op(step, count, 1.0))
                 .join(" / ")
