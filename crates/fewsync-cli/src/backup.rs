@@ -27,7 +27,7 @@ fn backups_at(place: &Path) -> Result<Backups> {
     }
 }
 
-/// Add a backup of a database that no writer has open. It copies only what the last one lacks
+/// Add a backup of a database, which may be in use. It copies only what the last one lacks
 #[derive(Args)]
 #[command(after_help = "Examples:\n  fewsync backup places.db /mnt/backups/places --keep 7\n  \
                         fewsync backup places.db s3://bucket/places")]

@@ -112,7 +112,14 @@ fn print_table(out: &mut impl Write, name: &str, table: &Table) -> Result {
             if index.unique { "unique index" } else { "index" },
             table.index_disk_bytes(&index.name)?,
         );
-        writeln!(out, "{kind}: {} ({})", printable(&columns_of(index)), size(bytes))?;
+        // `load` names an index after its columns, and a program may choose any name.
+        let columns = columns_of(index);
+        let name = if index.name.starts_with(&columns) {
+            String::new()
+        } else {
+            format!(", named {:?}", index.name)
+        };
+        writeln!(out, "{kind}: {} ({}){name}", printable(&columns), size(bytes))?;
     }
     if let Some(column) = &schema.expiry {
         writeln!(out, "expiry: {}", printable(column))?;

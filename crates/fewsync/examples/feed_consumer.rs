@@ -1,7 +1,7 @@
 //! Keeps a copy of a table in a second database, by following the change feed.
 //!
 //! The copy holds its own position, and changes it in the same transaction as its rows. So after any
-//! crash, each commit has been applied exactly once.
+//! crash, each commit has been applied exactly once. When the table's schema changes, it is copied anew.
 //!
 //! ```sh
 //! cargo run -p fewsync --example feed_consumer -- shop.db copy.db
@@ -29,7 +29,10 @@ fn start_afresh(source: &Database, copy: &Database) -> Result<Feed> {
     if txn.contains(TABLE) {
         txn.drop_table(TABLE)?;
     }
-    let mut rows = txn.create_table(TABLE, table.schema().clone())?;
+    // The feed brings the source's deletes of expired rows, so the copy makes none of its own.
+    let mut schema = table.schema().clone();
+    schema.expiry = None;
+    let mut rows = txn.create_table(TABLE, schema)?;
     for row in table.scan(Scan::all())? {
         rows.insert(row?.values()?)?;
     }
@@ -42,6 +45,15 @@ fn resume(source: &Database, copy: &Database) -> Result<Feed> {
     match source.changes_from(String::from_utf8_lossy(&saved).parse()?) {
         Err(error) if error.kind() == ErrorKind::FellBehind => start_afresh(source, copy),
         feed => feed,
+    }
+}
+
+fn changes_schema(change: &Change) -> bool {
+    match change {
+        Change::Alter { table: name, .. } | Change::Create { name, .. } => name == TABLE,
+        Change::Rename { from, to, .. } => from == TABLE || to == TABLE,
+        Change::Drop { name, .. } => name == TABLE,
+        _ => false,
     }
 }
 
@@ -58,14 +70,6 @@ fn apply(commit: Commit, copy: &Database) -> Result<()> {
                 _ = txn.table(TABLE)?.delete(key)?
             }
             Change::Clear { table, .. } if table == TABLE => txn.clear_table(TABLE)?,
-            Change::Alter { table, schema, .. } if table == TABLE => {
-                let known = txn.table(TABLE)?.schema().columns.len();
-                schema
-                    .columns
-                    .into_iter()
-                    .skip(known)
-                    .try_for_each(|new| txn.add_column(TABLE, new))?;
-            }
             _ => {}
         }
     }
@@ -77,6 +81,9 @@ fn follow(source: &Database, copy: &Database, patience: Duration) -> Result<usiz
     let (mut feed, mut applied) = (resume(source, copy)?, 0);
     loop {
         match feed.next_within(patience) {
+            Ok(Some(commit)) if commit.changes.iter().any(changes_schema) => {
+                feed = start_afresh(source, copy)?
+            }
             Ok(Some(commit)) => applied += apply(commit, copy).map(|()| 1)?,
             Ok(None) => return Ok(applied),
             Err(error) if error.kind() == ErrorKind::FellBehind => {
@@ -116,7 +123,7 @@ fn main() -> Result<()> {
 }
 
 #[test]
-fn the_copy_resumes_after_a_restart_and_starts_afresh_when_it_falls_behind() -> Result<()> {
+fn the_copy_resumes_after_a_restart_and_starts_afresh_when_it_must() -> Result<()> {
     let dir = tempfile::tempdir().unwrap();
     let options = Options::new().memory_bytes(256 << 10).feed_bytes(100_000);
     let after = |work: &dyn Fn(&Database) -> Result<()>| {
@@ -131,14 +138,18 @@ fn the_copy_resumes_after_a_restart_and_starts_afresh_when_it_falls_behind() -> 
         Ok::<_, fewsync::Error>(applied)
     };
     assert_eq!(after(&|shop| set_price(shop, "tea", 1))?, 0);
-    let alter = |shop: &Database| {
+    let write = |shop: &Database| {
         set_price(shop, "cake", 2)?;
+        shop.transact(|txn| txn.table(TABLE)?.delete("tea")).map(drop)
+    };
+    assert_eq!(after(&write)?, 2);
+    let alter = |shop: &Database| {
         let mut txn = shop.write()?;
         txn.add_column(TABLE, fewsync::Column::defaulted("stock", ColumnType::Integer, 9))?;
-        txn.table(TABLE)?.delete("tea")?;
-        txn.commit()
+        txn.drop_column(TABLE, "cents")?;
+        txn.commit().and(set_price(shop, "cake", 3))
     };
-    assert_eq!(after(&alter)?, 2);
+    assert_eq!(after(&alter)?, 0);
     assert_eq!(
         after(&|shop| (0..100).try_for_each(|n| set_price(shop, &"x".repeat(10_000), n)))?,
         0

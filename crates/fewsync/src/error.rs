@@ -2,6 +2,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use serde::de::{Expected, Unexpected};
+
 /// The result of a database operation.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -226,6 +228,15 @@ impl serde::ser::Error for Error {
 impl serde::de::Error for Error {
     fn custom<T: fmt::Display>(message: T) -> Self {
         Self::invalid(message.to_string())
+    }
+
+    fn invalid_type(given: Unexpected<'_>, expected: &dyn Expected) -> Self {
+        Self::invalid(match given {
+            Unexpected::Unit => {
+                format!("invalid type: null, expected {expected}; read it as an Option")
+            }
+            _ => format!("invalid type: {given}, expected {expected}"),
+        })
     }
 }
 

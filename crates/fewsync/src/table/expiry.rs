@@ -62,7 +62,7 @@ fn expire(shared: &Arc<Transactions>, name: &str) -> Result<bool> {
         return Ok(false);
     }
 
-    let mut txn = shared.begin_within(Some(PATIENCE))?;
+    let mut txn = shared.begin_within(PATIENCE)?;
     txn.set_lock_timeout(Duration::ZERO);
     txn.durability = Durability::Buffered;
     match txn.table(name) {
@@ -75,6 +75,8 @@ fn expire(shared: &Arc<Transactions>, name: &str) -> Result<bool> {
     for row in due {
         match delete_if_due(&mut txn, &table, &filter, &row?.primary_key()?) {
             Err(error) if error.kind() == ErrorKind::LockTimeout => {}
+            // The database has a cap on the size of a transaction.
+            Err(error) if error.kind() == ErrorKind::Limit && count > 0 => break,
             deleted => count += usize::from(deleted?),
         }
         if count == BATCH_ROWS || txn.memory_bytes() >= BATCH_BYTES {

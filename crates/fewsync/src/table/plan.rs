@@ -8,8 +8,8 @@ use super::Scan;
 use super::bound::Order;
 use super::filter::Filter;
 use crate::Result;
-use crate::catalog::encoding::AFTER;
-use crate::catalog::{TableDef, descending};
+use crate::catalog::encoding::{self, AFTER};
+use crate::catalog::{ColumnType, TableDef, descending};
 use crate::ids::TreeId;
 use crate::range::{Direction, KeyRange, min_edge};
 use crate::version::{BatchCursor, PinnedVersion};
@@ -107,9 +107,6 @@ impl Plan {
     /// Leaves of its one range only the parts in which a row can pass `filter`.
     #[inline(never)]
     fn narrow(&mut self, order: &Order<'_>, filter: &Filter) {
-        let is_point = |range: &KeyRange| {
-            range.end.as_ref().and_then(|end| end.strip_suffix(&[AFTER])) == Some(&range.start)
-        };
         let (mut prefixes, mut ranges) = (vec![Vec::new()], vec![KeyRange::default()]);
         for (position, column) in order.columns().enumerate() {
             let Some(values) = filter.values_of(column) else { break };
@@ -121,7 +118,7 @@ impl Plan {
             let descends = order.descends(position);
             let pairs =
                 || prefixes.iter().flat_map(|it| values.iter().map(move |range| (it, range)));
-            if !values.iter().all(is_point) {
+            if !values.iter().all(|range| is_point(range, order.table.types[column])) {
                 ranges =
                     pairs().map(|(prefix, range)| after_prefix(prefix, range, descends)).collect();
                 break;
@@ -140,6 +137,12 @@ impl Plan {
         });
         self.ranges = within.filter(|range| !range.is_empty()).collect();
     }
+}
+
+/// Whether `range` has just one value. The range of a prefix may look alike, but begins with no whole field.
+fn is_point(range: &KeyRange, kind: ColumnType) -> bool {
+    range.end.as_ref().and_then(|end| end.strip_suffix(&[AFTER])) == Some(&range.start)
+        && encoding::take_field(&mut &range.start[..], kind) == Some(&range.start)
 }
 
 fn joined(prefix: &[u8], field: &[u8], descends: bool) -> Vec<u8> {

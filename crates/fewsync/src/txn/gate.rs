@@ -65,19 +65,30 @@ impl Gate {
     }
 
     pub(super) async fn enter(self: &Arc<Self>, kind: Kind) -> Result<Pass> {
-        let (pass, is_inside) = self.arrive(kind);
+        self.enter_with(kind, false).await
+    }
+
+    /// For a migration, whose caller may hold the very transaction that an exclusive one waits for.
+    /// It joins the concurrent ones that are inside, ahead of any line.
+    pub(super) async fn join_concurrent(self: &Arc<Self>) -> Result<Pass> {
+        self.enter_with(Kind::Concurrent, true).await
+    }
+
+    async fn enter_with(self: &Arc<Self>, kind: Kind, passes_line: bool) -> Result<Pass> {
+        let (pass, is_inside) = self.arrive(kind, passes_line);
         if !is_inside {
             std::future::poll_fn(|context| pass.poll(context.waker().clone())).await?;
         }
         Ok(pass)
     }
 
-    fn arrive(self: &Arc<Self>, kind: Kind) -> (Pass, bool) {
+    fn arrive(self: &Arc<Self>, kind: Kind, passes_line: bool) -> (Pass, bool) {
         let mut state = self.state.lock();
         state.last_ticket.0 += 1;
         let ticket = state.last_ticket;
         let may_enter = state.inside.is_empty()
-            || (state.kind == kind && state.waiting[kind.other() as usize].is_empty());
+            || (state.kind == kind
+                && (passes_line || state.waiting[kind.other() as usize].is_empty()));
         if may_enter {
             state.kind = kind;
             state.inside.insert(ticket, now());

@@ -103,9 +103,16 @@ impl Transactions {
         Ok(Concurrent::begin(self, pass, isolation)?.into())
     }
 
-    /// A transaction for the engine's own work, which reads only what it has locked.
-    pub(crate) fn begin_within(self: &Arc<Self>, timeout: Option<Duration>) -> Result<Session> {
-        let pass = self.wait_for_pass(Kind::Concurrent, timeout)?;
+    /// A transaction for background work, which reads only what it has locked.
+    pub(crate) fn begin_within(self: &Arc<Self>, timeout: Duration) -> Result<Session> {
+        let pass = self.wait_for_pass(Kind::Concurrent, Some(timeout))?;
+        Ok(Concurrent::begin(self, pass, Isolation::ReadCommitted)?.into())
+    }
+
+    /// The same for a migration, which waits as long as it takes.
+    pub(crate) fn begin_for_migration(self: &Arc<Self>) -> Result<Session> {
+        let pass =
+            wait::block_on(self.gate.join_concurrent(), None).expect("there is no timeout")?;
         Ok(Concurrent::begin(self, pass, Isolation::ReadCommitted)?.into())
     }
 

@@ -263,3 +263,14 @@ fn a_condition_that_does_not_fit_names_its_cause() {
         "nests",
     );
 }
+
+#[test]
+fn a_range_of_prefixes_is_not_taken_for_one_value() {
+    let schema = Schema::new().column("bytes", Type::Bytes).column("n", Type::Integer);
+    let mut txn = open(&SimDisk::new(1)).write().unwrap();
+    let mut table = txn.create_table("t", schema.key(["bytes", "n"])).unwrap();
+    table.insert(([7u8, 1], 5)).unwrap();
+    let starts = |prefix: &[u8]| Condition::starts_with("bytes", prefix);
+    let condition = starts(&[7]).and(!starts(&[7, 255])).and(Condition::eq("n", 5));
+    assert_eq!(table.view().count_rows(Scan::matching(condition)).unwrap(), 1);
+}

@@ -104,3 +104,13 @@ fn a_thread_does_it_from_the_first_table_on_and_after_an_opening() {
     );
     await_ids(&options(&disk).background_threads(true).open("/db").unwrap(), &[2]);
 }
+
+#[test]
+fn a_cap_on_transactions_only_makes_its_batches_smaller() {
+    let disk = SimDisk::new(1);
+    create(&open(&disk), schema().expiry("until"), 3000);
+    let db = options(&disk).transaction_bytes(2000).open("/db").unwrap();
+    settle(&db);
+    assert_eq!(ids(&db).len(), 2000);
+    db.close().unwrap();
+}

@@ -263,3 +263,14 @@ fn another_schema_change_makes_the_migration_begin_again() {
     assert_eq!((schema.columns.len(), schema.columns[1].column_type), (8, Type::Decimal));
     assert_eq!(db.compact().and(db.check()).unwrap().rows, 20_000);
 }
+
+#[test]
+fn it_does_not_queue_behind_a_writer_that_waits_for_the_callers_own_transaction() {
+    let (db, _) = create(&SimDisk::new(1), 100);
+    let mut own = db.begin().unwrap();
+    own.tree("unrelated").unwrap();
+    let mut waiting = std::pin::pin!(db.write_async());
+    let context = &mut std::task::Context::from_waker(std::task::Waker::noop());
+    assert!(waiting.as_mut().poll(context).is_pending());
+    assert!(db.migrate(1, &migration(2)).unwrap());
+}

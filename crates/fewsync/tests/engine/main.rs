@@ -11,6 +11,7 @@ mod crashes;
 mod damage;
 mod dumps;
 mod expiry;
+mod extensions_fixture;
 mod feed;
 mod fills;
 mod fixtures;

@@ -136,17 +136,42 @@ fn a_migration_runs_once_as_one_commit_whose_steps_the_feed_shows() {
 }
 
 #[test]
-fn a_salvage_converts_the_rows_of_a_migration_that_only_the_log_ends() {
+fn a_salvage_has_every_row_wherever_a_change_of_type_and_its_checkpoint_were_cut() {
     let disk = SimDisk::new(1);
-    let db = open(&disk);
-    orders(&db, 100);
+    let db = options(&disk).memory_bytes(1 << 20).open("/db").unwrap();
+    orders(&db, 200);
+    db.transact(|txn| {
+        txn.table("orders")?.update_rows(Scan::all(), Set::new("note", "x".repeat(5000)))
+    })
+    .unwrap();
+    db.transact(|txn| txn.table("orders")?.update(1, Set::new("secret", "")))
+        .and(db.compact())
+        .unwrap();
+    disk.keep_moments();
     db.migrate(1, &second()).unwrap();
-    for db in copies(&disk, &db) {
-        assert_eq!(
-            row(&db, "sales", 100),
-            r#"{"count":1,"id":100,"note":"note","total":"100.50"}"#
-        );
-    }
+    // These make the checkpoint switch the root on its way.
+    db.transact(|txn| {
+        txn.table("sales")?.update_rows(Scan::all().to(90), Set::new("note", "y".repeat(5000)))
+    })
+    .unwrap();
+    db.checkpoint().unwrap();
+    let rows = |db: Database| {
+        let name = db.snapshot().table_names().pop().unwrap();
+        let rows = db.snapshot().table(&name).unwrap().scan(Scan::all()).unwrap();
+        Vec::from_iter(rows.map(|row| row.unwrap().values().unwrap()))
+    };
+    let cuts = disk.cut_at_each_moment(|disk| {
+        let disk = disk.fork(1);
+        let losses = options(&disk).salvage("/db", "/salvaged").unwrap().losses;
+        // A log file that was being made may count as a doubt.
+        assert!(losses.iter().all(|loss| loss.name().is_none()), "{losses:?}");
+        let [salvaged, opened] =
+            ["/salvaged", "/db"].map(|dir| options(&disk).read_only(true).open(dir).unwrap());
+        assert_eq!(salvaged.check().unwrap().rows, 200);
+        assert!(rows(salvaged) == rows(opened));
+        Ok(())
+    });
+    assert!(cuts.unwrap() > 20);
 }
 
 #[test]
@@ -162,6 +187,11 @@ fn a_migration_that_fails_changes_nothing_and_holds_no_writer_to_its_rules() {
     let failures = [
         (second(), ErrorKind::Invalid, "with id = 3001: \"free\" cannot be converted"),
         (second().drop_table("nothing"), ErrorKind::NotFound, "\"nothing\""),
+        (
+            retype("note", Type::Bytes).retype_column("orders", "note", Type::Text),
+            ErrorKind::Invalid,
+            "only once",
+        ),
         (retype("id", Type::Date), ErrorKind::Invalid, "cannot be changed to date"),
         (retype("id", Type::Text), ErrorKind::Invalid, "automatic key"),
         (retype("price", Type::Json), ErrorKind::Invalid, "JSON has no order"),

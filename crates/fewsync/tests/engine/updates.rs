@@ -86,6 +86,11 @@ fn a_narrower_struct_leaves_the_other_columns_and_a_refused_update_leaves_all() 
     );
     assert!(!table.update(9, heading(9)).unwrap());
     assert_eq!(all(&table.view()), rows);
+    assert_fails(
+        table.get(1).unwrap().unwrap().get::<String>("notes"),
+        ErrorKind::Invalid,
+        "null, expected",
+    );
 
     assert!(table.update(1, heading(1)).unwrap());
     let later = Scan::index("by_title").filter(Condition::starts_with("title", "title"));

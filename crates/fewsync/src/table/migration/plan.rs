@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::Migration;
 use super::steps::Step;
-use crate::Result;
 use crate::catalog::{Alteration, Catalog, Definition, Rebuild, TableDef};
 use crate::ids::TreeId;
+use crate::{Error, Result};
 
 /// One part of the last commit.
 pub(super) enum Edit {
@@ -147,7 +147,14 @@ impl Changed {
             Alteration::AddColumn(_) => self.sources.push(None),
             Alteration::DropColumn(name) => _ = self.sources.remove(table.column(name)?),
             Alteration::RetypeColumn(name, to) => {
-                self.is_retyped |= table.types[table.column(name)?] != *to;
+                let column = table.column(name)?;
+                let original = self.sources[column].map(|source| self.original.types[source]);
+                // Rows are converted in one go, which might not give what the two steps would.
+                if original.is_some_and(|original| original != table.types[column]) {
+                    let cause = "one migration can change its type only once; use two";
+                    return Err(table.blame(column, &Error::invalid(cause)));
+                }
+                self.is_retyped |= table.types[column] != *to;
             }
             _ => {}
         }

@@ -166,7 +166,7 @@ fn lock_names<'a>(
     let (mut patience, mut awaited) = (FIRST_PATIENCE, BTreeSet::new());
     loop {
         let (mut txn, blockers) =
-            (shared.begin_within(None)?, Arc::new(Mutex::new(BTreeSet::new())));
+            (shared.begin_for_migration()?, Arc::new(Mutex::new(BTreeSet::new())));
         let heard = Arc::clone(&blockers);
         txn.on_lock_wait(Box::new(move |blocker| _ = heard.lock().insert(blocker)))?;
         txn.set_lock_timeout(patience);

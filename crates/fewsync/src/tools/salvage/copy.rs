@@ -1,12 +1,12 @@
 //! Fills the new database. Its tables have their old ids, and no indexes until the end.
 
-use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
 use super::Loss;
+use super::conversions::Conversions;
 use super::leaf::{Hole, LeafRemains};
-use super::rows::{convert_rows, drop_stale_patches};
+use super::patches::drop_stale_patches;
 use crate::catalog::{Catalog, Definition, TableDef};
 use crate::commit::{Op, RecordKind, StageId, Staged};
 use crate::ids::TreeId;
@@ -27,8 +27,7 @@ pub(super) struct Copy<'a> {
     early: Vec<(TreeId, Arc<Leaf>)>,
     /// Operations that belong to no table that is known, or do not fit it.
     strays: u64,
-    /// The tables whose rows a migration was converting, by the id that each was to get.
-    conversions: BTreeMap<TreeId, Arc<TableDef>>,
+    conversions: Conversions,
 }
 
 /// `definition` with no indexes.
@@ -40,10 +39,6 @@ fn bare(definition: &Definition, name: &str, id: TreeId) -> Result<Definition> {
             Definition::Table(Arc::new(bare.with_dropped(&table.dropped())?))
         }
     })
-}
-
-fn conversion_of(table: &Arc<TableDef>) -> Option<(TreeId, Arc<TableDef>)> {
-    Some((table.rebuild.as_ref()?.new_rows()?, Arc::clone(table)))
 }
 
 fn fits(catalog: &Catalog, tree: TreeId, key: &[u8], value: &[u8]) -> bool {
@@ -85,9 +80,11 @@ impl<'a> Copy<'a> {
             txn.define(name, &bare(definition, name, definition.id())?, &[])?;
         }
         txn.commit()?;
+        let mut conversions = Conversions::default();
+        catalog.tables().for_each(|table| conversions.add(table));
         Ok(Self {
             db,
-            conversions: catalog.tables().filter_map(conversion_of).collect(),
+            conversions,
             catalog: Arc::new(catalog),
             losses,
             doubtful: Vec::new(),
@@ -101,6 +98,11 @@ impl<'a> Copy<'a> {
     }
 
     pub(super) fn leaf(&mut self, tree: TreeId, leaf: &Arc<Leaf>) -> Result<()> {
+        if self.conversions.has(tree) {
+            let mut txn = self.db.session()?;
+            self.conversions.copy_leaf(&mut txn, tree, &LeafRemains::of(leaf)?)?;
+            return txn.commit();
+        }
         // Indexes are built again, and what is in no schema yet comes from the log.
         if tree != TreeId::CATALOG && self.catalog.by_id(tree.owner()).is_none() {
             return Ok(());
@@ -197,7 +199,10 @@ impl<'a> Copy<'a> {
     fn apply(&mut self, ops: &[u8]) -> Result<()> {
         let mut txn = self.db.session()?;
         for op in Op::all_in(ops).map_while(Result::ok) {
-            let is_known = self.catalog.by_id(op.0.owner()).is_some();
+            let is_known = self.catalog.by_id(op.0.owner()).is_some() || self.conversions.has(op.0);
+            if let (Ok(table), Some(change)) = (self.catalog.table_by_id(op.0), op.1.row()) {
+                self.conversions.follow(&mut txn, table, change)?;
+            }
             match op {
                 (TreeId::CATALOG, Op::Put { key, value }) => {
                     self.define(&mut txn, key, Some(value))?
@@ -228,10 +233,8 @@ impl<'a> Copy<'a> {
         Catalog::apply(&mut self.catalog, key, value)?;
         let new = self.catalog.get(&name).cloned();
         if let Some(Definition::Table(table)) = &new {
-            self.conversions.extend(conversion_of(table));
-            if let Some(former) = self.conversions.remove(&table.id) {
-                convert_rows(txn, &former, self.losses)?;
-            }
+            self.conversions.add(table);
+            self.conversions.finish(txn, table.id, self.losses)?;
         }
         if let Some(replaced) =
             old.get(&name).filter(|old| new.as_ref().is_none_or(|new| new.id() != old.id()))
@@ -250,11 +253,12 @@ impl<'a> Copy<'a> {
 
     pub(super) fn finish(mut self) -> Result<()> {
         self.drop_prepared()?;
-        for table in Arc::clone(&self.catalog).tables() {
-            let mut txn = self.db.session()?;
+        let mut txn = self.db.session()?;
+        self.conversions.discard(&mut txn)?;
+        for table in self.catalog.tables() {
             drop_stale_patches(&mut txn, table, self.losses)?;
-            txn.commit()?;
         }
+        txn.commit()?;
         self.keep_doubtful()?;
         for table in Arc::clone(&self.db.engine()?.newest().catalog).tables() {
             self.raise_counter(table)?;

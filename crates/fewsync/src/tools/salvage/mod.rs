@@ -1,8 +1,9 @@
 //! Copies what is readable of a damaged database into a new one.
 
+mod conversions;
 mod copy;
 mod leaf;
-mod rows;
+mod patches;
 mod source;
 
 use std::fmt;
