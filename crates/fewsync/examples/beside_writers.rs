@@ -4,7 +4,8 @@
 //! cargo run --release -p fewsync --example beside_writers -- DIR [ROWS]
 //! ```
 //!
-//! It works in a new folder under DIR. Each job's rate is compared with the same writers' just before it.
+//! It works in a new folder under DIR. The writers run before, during and after each job. The rate
+//! afterwards shows how much of their loss is the upkeep of the new index, which stays.
 
 use std::path::Path;
 use std::process::Command;
@@ -15,7 +16,7 @@ use fewsync::{Backups, ColumnType, Database, Index, Migration, Options, Schema, 
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-const BASELINE: Duration = Duration::from_secs(8);
+const BASELINE: Duration = Duration::from_secs(5);
 
 /// All commits are durable.
 #[derive(Clone, Copy)]
@@ -103,20 +104,25 @@ fn filled(path: &Path, rows: i64) -> Result<Database> {
     Ok(db)
 }
 
+fn idle() -> Result<()> {
+    std::thread::sleep(BASELINE);
+    Ok(())
+}
+
 fn run(job: &str, db: &Database, dir: &Path) -> Result<()> {
-    Ok(match job {
+    let retype = Migration::new().retype_column("orders", "cents", ColumnType::Decimal);
+    match job {
         "index" => db.create_indexes("orders", [Index::new("new", ["customer"])])?,
         "unique index" => db.create_indexes("orders", [Index::unique("new", ["token"])])?,
-        "retype" => {
-            db.alter(&Migration::new().retype_column("orders", "cents", ColumnType::Decimal))?
+        "retype" => db.alter(&retype)?,
+        _ => {
+            let backup = Command::new(std::env::current_exe()?).arg("--back-up").arg(dir).status();
+            if !backup?.success() {
+                return Err("the backup failed".into());
+            }
         }
-        _ if Command::new(std::env::current_exe()?)
-            .arg("--back-up")
-            .arg(dir)
-            .status()?
-            .success() => {}
-        _ => return Err("the backup failed".into()),
-    })
+    }
+    Ok(())
 }
 
 fn main() -> Result<()> {
@@ -130,7 +136,7 @@ fn main() -> Result<()> {
         _ => return Err("usage: beside_writers DIR [ROWS]".into()),
     };
     println!(
-        "| Writers | Job | Its time | Rows a second before | During | Ratio | Longest commit before | During |"
+        "| Writers | Job | Its time | Rows a second before | During | After | Ratio to before | Ratio to after | Longest commit before | During |"
     );
     for writers in WRITERS {
         for job in ["index", "unique index", "retype", "backup"] {
@@ -139,13 +145,13 @@ fn main() -> Result<()> {
             // Bulk writers would multiply the table in that time, so their baseline has its own.
             let other =
                 writers.is_bulk.then(|| filled(&dir.path().join("other"), rows)).transpose()?;
-            let idle = || Ok(std::thread::sleep(BASELINE));
             let (before, usual, _) = beside(other.as_ref().unwrap_or(&db), writers, rows, idle)?;
             drop(other);
             let (during, longest, time) = beside(&db, writers, rows, || run(job, &db, dir.path()))?;
-            let (name, ratio) = (writers.name, during / before);
+            let (after, ..) = beside(&db, writers, rows, idle)?;
+            let (name, to_before, to_after) = (writers.name, during / before, during / after);
             println!(
-                "| {name} | {job} | {time:.1?} | {before:.0} | {during:.0} | {ratio:.2} | {usual:.0?} | {longest:.0?} |"
+                "| {name} | {job} | {time:.1?} | {before:.0} | {during:.0} | {after:.0} | {to_before:.2} | {to_after:.2} | {usual:.0?} | {longest:.0?} |"
             );
         }
     }
