@@ -74,7 +74,8 @@ async fn another_process_backs_it_up_while_it_serves() {
     let backups = |dir: &Path| Backups::directory(dir.join("backups"));
     if let Some(dir) = std::env::var_os(FOLDER) {
         let db = Options::new().read_only(true).open(Path::new(&dir).join("db")).unwrap();
-        return drop(db.backup(&backups(dir.as_ref())).unwrap());
+        db.backup(&backups(dir.as_ref())).unwrap();
+        return;
     }
     let dir = tempfile::tempdir().unwrap();
     let address = serve(&Database::open(dir.path().join("db")).unwrap()).await;
