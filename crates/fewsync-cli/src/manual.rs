@@ -65,10 +65,8 @@ mod tests {
             help.lines().filter_map(|line| Some(&line[line.find(path)?..])).collect();
         assert!(!uses.is_empty(), "{path} has no example");
         for line in uses {
-            let quoted = line.split('\'').zip([false, true].into_iter().cycle());
-            let words = quoted.flat_map(|(text, is_one)| text.split(move |c| c == ' ' && !is_one));
-            let words = words.filter(|word| !word.is_empty());
-            let words = words.take_while(|word| !["<", ">", "|"].contains(word));
+            let words = shlex::split(line).expect("its quotes are closed").into_iter();
+            let words = words.take_while(|word| !["<", ">", "|"].contains(&word.as_str()));
             if let Err(error) = Cli::try_parse_from(words) {
                 panic!("{line}: {error}");
             }

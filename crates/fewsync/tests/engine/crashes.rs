@@ -136,12 +136,15 @@ impl History {
         while self.rng.u8(..20) > 0
             && let Some(commit) = feed.try_next()?
         {
-            self.followed = (commit.position, self.followed.1 + 1);
+            // An index build is a commit of its own, which the model does not count.
+            let is_build = matches!(commit.changes[..], [Change::Alter { .. }]);
+            self.followed = (commit.position, self.followed.1 + u64::from(!is_build));
             let version = commit.changes.iter().find_map(|change| match change {
                 Change::Put { tree, value, .. } if tree == "meta" => Some(&value[..]),
                 _ => None,
             });
-            expect("the feed's commit", version, Some(&self.followed.1.to_le_bytes()))?;
+            let wanted = self.followed.1.to_le_bytes();
+            expect("the feed's commit", version, (!is_build).then_some(&wanted[..]))?;
         }
         self.cut_everywhere();
         self.states.retain(|state| state.version >= self.followed.1);
