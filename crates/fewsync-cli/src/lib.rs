@@ -7,7 +7,6 @@
 mod backup;
 mod bench;
 mod compact;
-mod condition;
 mod failure;
 mod grid;
 mod inspect;

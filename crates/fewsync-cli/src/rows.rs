@@ -4,14 +4,15 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
-use fewsync::{Column, ColumnType, Database, Row, Scan, Schema, Table, TableMut, Value};
-use fewsync_import::find_column;
+use fewsync::{Column, ColumnType, Condition, Database, Row, Scan, Schema, Table, TableMut, Value};
+use fewsync_import::{find_column, parse_condition};
 
+use crate::grid::printable;
 use crate::keys::{Order, find_index, split, whole_digits};
 use crate::open::{Memory, Writing};
 use crate::output::{self, Format, RowPrinter};
 use crate::units::counted;
-use crate::{Failure, Result, condition};
+use crate::{Failure, Result};
 
 /// Rows between looks at a transaction's size.
 const DELETE_STRIDE: usize = 256;
@@ -43,11 +44,22 @@ struct Selection {
     to: Option<String>,
 }
 
+fn condition(expression: &str, schema: &Schema) -> Result<Condition> {
+    let (condition, numbered_text) = parse_condition(expression, schema)
+        .map_err(|error| Failure::Usage(printable(&error.to_string())))?;
+    if let Some(name) = numbered_text {
+        output::tell(format_args!(
+            "note: column {name:?} is text, so it is compared in the order of text, where 10 comes before 2; to compare numbers, load into a new table with --types"
+        ));
+    }
+    Ok(condition)
+}
+
 impl Selection {
     /// Narrows `scan`, which is ordered by `columns`.
     fn narrow<'a>(&self, scan: Scan<'a>, table: &Table, columns: &[String]) -> Result<Scan<'a>> {
         let scan = match &self.condition {
-            Some(text) => scan.filter(condition::parse(text, table.schema())?),
+            Some(text) => scan.filter(condition(text, table.schema())?),
             None => scan,
         };
         self.bound(scan, table, columns)
@@ -56,7 +68,7 @@ impl Selection {
     /// The rows, in the order of whichever index finds them most quickly.
     fn in_any_order(&self, table: &Table) -> Result<Scan<'static>> {
         let scan = match &self.condition {
-            Some(text) => Scan::matching(condition::parse(text, table.schema())?),
+            Some(text) => Scan::matching(condition(text, table.schema())?),
             None => Scan::all(),
         };
         self.bound(scan, table, &table.schema().key)

@@ -1,4 +1,4 @@
-//! Streams CSV, TSV and JSON Lines into tables, in bounded memory.
+//! Streams CSV, TSV and JSON Lines into tables, in bounded memory, and parses values and conditions.
 //!
 //! A [`Source`] looks at the start of its input to learn the encoding, the format, the header and
 //! the columns' types. [`load`] then reads it from the top.
@@ -17,6 +17,7 @@
 
 mod advice;
 mod charset;
+mod condition;
 mod delimited;
 mod encoding;
 mod error;
@@ -35,6 +36,7 @@ mod source;
 mod text;
 
 pub use charset::Encoding;
+pub use condition::parse_condition;
 pub use error::{Error, Result};
 pub use load::{Event, LoadOptions, OnDuplicate, Summary, load};
 pub use plan::{find_column, find_index_column};

@@ -1,6 +1,6 @@
 //! Splits a `--where` expression into words, numbers, quoted texts and symbols.
 
-use crate::{Failure, Result};
+use crate::{Error, Result};
 
 /// Longest first, so that `<=` is not read as `<`.
 const SYMBOLS: [&str; 10] = ["<=", ">=", "<>", "!=", "=", "<", ">", "(", ")", ","];
@@ -44,16 +44,15 @@ pub struct Place<'a> {
 }
 
 impl Place<'_> {
-    pub fn error(self, cause: impl std::fmt::Display) -> Failure {
+    pub fn error(self, cause: impl std::fmt::Display) -> Error {
         let (before, rest) = self.expression.split_at(self.at);
         if rest.is_empty() {
-            return Failure::Usage(format!("--where, at its end: {cause}"));
+            return Error::Invalid(format!("--where, at its end: {cause}"));
         }
         let shown: String = rest.chars().take(SHOWN_CHARACTERS).collect();
-        Failure::Usage(format!(
-            "--where, at character {} ({}{}): {cause}",
+        Error::Invalid(format!(
+            "--where, at character {} ({shown}{}): {cause}",
             before.chars().count() + 1,
-            crate::grid::printable(&shown),
             if shown.len() < rest.len() { "..." } else { "" }
         ))
     }

@@ -4,9 +4,8 @@ mod literal;
 mod tokens;
 
 use fewsync::{Column, ColumnType, Condition, Schema, Value};
-use fewsync_import::find_column;
 
-use crate::{Failure, Result, output};
+use crate::{Error, Result, find_column};
 use tokens::{Kind, Token};
 
 const MAX_BYTES: usize = 100_000;
@@ -27,10 +26,12 @@ const COMPARISONS: [(&str, Comparison, Comparison); 7] = [
     (">=", Condition::ge, Condition::le),
 ];
 
-pub fn parse(expression: &str, schema: &Schema) -> Result<Condition> {
+/// Also gives the name of a text column that is tested for being above or below a bare number,
+/// which is seldom what was meant.
+pub fn parse_condition(expression: &str, schema: &Schema) -> Result<(Condition, Option<String>)> {
     if expression.len() > MAX_BYTES {
         let len = expression.len();
-        return Err(Failure::Usage(format!(
+        return Err(Error::Invalid(format!(
             "--where has {len} bytes, which is over the limit of {MAX_BYTES}"
         )));
     }
@@ -40,12 +41,7 @@ pub fn parse(expression: &str, schema: &Schema) -> Result<Condition> {
     if parser.peek().kind != Kind::End {
         return Err(parser.expected("AND, OR or the end"));
     }
-    if let Some(name) = parser.numbered_text {
-        output::tell(format_args!(
-            "note: column {name:?} is text, so it is compared in the order of text, where 10 comes before 2; to compare numbers, load into a new table with --types"
-        ));
-    }
-    Ok(condition)
+    Ok((condition, parser.numbered_text.map(str::to_owned)))
 }
 
 struct Parser<'a> {
@@ -72,11 +68,11 @@ impl<'a> Parser<'a> {
         self.peek().is(word).then(|| self.next()).is_some()
     }
 
-    fn require(&mut self, word: &str) -> Result {
+    fn require(&mut self, word: &str) -> Result<()> {
         if self.take(word) { Ok(()) } else { Err(self.expected(word)) }
     }
 
-    fn expected(&self, what: &str) -> Failure {
+    fn expected(&self, what: &str) -> Error {
         self.peek().place.error(format_args!("expected {what}"))
     }
 
@@ -197,7 +193,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn any_jumble_of_tokens_is_a_condition_or_a_usage_error() {
+    fn any_jumble_of_tokens_is_a_condition_or_refused() {
         let schema = Schema::new().column("a", ColumnType::Text).column("é", ColumnType::Boolean);
         let pieces =
             "a é é \"a\" ' \" '' 'é%' '\\' 1e - ( ) , = < NOT AND OR IS NULL IN LIKE BETWEEN";
@@ -205,9 +201,10 @@ mod tests {
         let mut parsed = 0;
         for _ in 0..20_000 {
             let chosen = (0..rng.usize(..6)).map(|_| pieces[rng.usize(..pieces.len())]);
-            match parse(&Vec::from_iter(chosen).join([" ", ""][rng.usize(..2)]), &schema) {
+            match parse_condition(&Vec::from_iter(chosen).join([" ", ""][rng.usize(..2)]), &schema)
+            {
                 Ok(_) => parsed += 1,
-                Err(failure) => assert!(matches!(failure, Failure::Usage(_)), "{failure:?}"),
+                Err(failure) => assert!(matches!(failure, Error::Invalid(_)), "{failure:?}"),
             }
         }
         assert!(parsed > 100, "{parsed}");

@@ -1,10 +1,9 @@
 //! Reads a literal of `--where` by the type of the column that it is compared with.
 
 use fewsync::{Column, ColumnType, Value};
-use fewsync_import::parse_value;
 
 use super::tokens::{Kind, Token};
-use crate::Result;
+use crate::{Result, parse_value};
 
 pub fn value(token: &Token<'_>, column: &Column) -> Result<Value> {
     let Column { name, column_type, .. } = column;
