@@ -123,6 +123,35 @@ fn each_version_opens() {
     }
 }
 
+/// A peer's snapshot, and the marker of a pull that broke off after a vote in term 10.
+fn write_pull(folder: &Path) {
+    let (donor, disk) = (open(&SimDisk::new(1)), SimDisk::new(2));
+    Caller::lead(&donor).commit(&expected().0);
+    let (acceptor, snapshot) = (open(&disk), donor.snapshot(id()).unwrap());
+    let marker = timeline_dir().join("fewsync.pulling");
+    Caller::greet(&acceptor).unwrap().vote(10).unwrap();
+    assert_fails(acceptor.pull(id(), &mut &snapshot[..1000], Term(1), None), "broke off");
+    fs::create_dir(folder).and_then(|()| fs::write(folder.join("snapshot"), snapshot)).unwrap();
+    fs::write(folder.join("fewsync.pulling"), &disk.files()[&marker]).unwrap();
+}
+
+#[test]
+fn a_snapshot_finishes_a_pull_that_broke_off() {
+    let folder = folder(1).with_file_name("pull-v1");
+    if std::env::var_os("FEWSYNC_WRITE_FIXTURE").is_some_and(|name| name == "pull-v1") {
+        write_pull(&folder);
+    }
+    let (dir, snapshot) =
+        (tempfile::tempdir().unwrap(), fs::read(folder.join("snapshot")).unwrap());
+    drop(Acceptor::open(dir.path(), AcceptorOptions::default()).unwrap());
+    fs::create_dir_all(id().dir(dir.path())).unwrap();
+    fs::copy(folder.join("fewsync.pulling"), id().dir(dir.path()).join("fewsync.pulling")).unwrap();
+    let acceptor = Acceptor::open(dir.path(), AcceptorOptions::default()).unwrap();
+    assert!(acceptor.pull(id(), &mut &*snapshot, Term(1), None).unwrap());
+    assert_eq!(fewsync_acceptor::status(id().dir(dir.path())).unwrap().term, 10);
+    assert!(acceptor.read(id(), ORIGIN, Some(Term(10))).unwrap() == expected().0.bytes);
+}
+
 fn check_received(dir: &Path) {
     let ((wal, history), own, target) = (received(), dir.join("received"), dir.join("target"));
     let archive = Restore::new().archive(Files(dir.join("archive"))).accept_loss(true);
