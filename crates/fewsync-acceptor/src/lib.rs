@@ -3,8 +3,8 @@
 //! One store is fed in two ways:
 //!
 //! - A [`Receiver`] is a synchronous standby of a stock PostgreSQL. [`BackupOptions`] adds base
-//!   backups to its directory, and [`check`] says whether every commit would survive. [`Recovery`]
-//!   sets up a recovery, [`Restore`] gives that its WAL, and [`holdings`] looks at the WAL.
+//!   backups to its directory, [`Restore`] gives a recovery its WAL, and [`holdings`] looks at the WAL.
+//!   The commands `fewsync wal check` and `fewsync wal recover` have no stable counterpart here.
 //! - A [`Server`] accepts WAL that a proposer pushes over Neon's safekeeper protocol. [`status`] and
 //!   [`verify`] look at what it has stored.
 //!
@@ -50,8 +50,10 @@ pub use receiver::backup::{
 };
 pub use receiver::directory::{Holdings, SavedSlot, Stretch, abandon, holdings, verify_holdings};
 pub use receiver::primary::{create_slot, drop_slot};
+#[doc(hidden)]
 pub use receiver::protection::{Problem, ProblemKind, Protection, check};
 pub use receiver::receive::{Receiver, ReceiverOptions};
+#[doc(hidden)]
 pub use receiver::recover::{Recovery, RecoveryPlan, RecoveryTarget, end_recovery};
 pub use receiver::restore::Restore;
 pub use store::Compression;

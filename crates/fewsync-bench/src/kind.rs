@@ -35,7 +35,7 @@ impl TransactionKind {
         mut work: impl FnMut(&mut Transaction) -> Result<T>,
     ) -> Result<T> {
         if self == Self::Begin {
-            return db.transact_at(Isolation::Serializable, work);
+            return db.transact_with(Isolation::Serializable, work);
         }
         let mut txn = db.write()?;
         let done = work(&mut txn)?;

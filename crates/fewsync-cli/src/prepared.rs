@@ -43,7 +43,7 @@ impl Prepared {
             id.ok_or_else(|| Failure::Other(format!("no transaction is prepared as {wanted}")))?;
         let (ended, what) = match self.commit {
             Some(_) => (db.commit_prepared(&id)?, "committed"),
-            None => (db.roll_back_prepared(&id)?, "rolled back"),
+            None => (db.rollback_prepared(&id)?, "rolled back"),
         };
         ended.sync()?;
         db.close()?;

@@ -201,7 +201,10 @@ impl From<Error> for io::Error {
             ErrorKind::AlreadyExists => io::ErrorKind::AlreadyExists,
             ErrorKind::Full => io::ErrorKind::StorageFull,
             ErrorKind::Damaged => io::ErrorKind::InvalidData,
-            _ => error.0.cause.as_ref().map_or(io::ErrorKind::Other, |cause| cause.kind()),
+            // A cause's `NotFound`, as from an archive, need not be about this file.
+            _ => (error.0.cause.as_ref().map(|cause| cause.kind()))
+                .filter(|kind| *kind != io::ErrorKind::NotFound)
+                .unwrap_or(io::ErrorKind::Other),
         };
         Self::new(kind, error)
     }

@@ -247,7 +247,7 @@ impl Catalog {
     pub(crate) fn check_unlocked(txn: &mut Transaction, table: &Table) -> Result<()> {
         let before = txn.savepoint();
         txn.tree(&table.id.tree_name())?.clear()?;
-        Ok(txn.roll_back_to(&before)?)
+        Ok(txn.rollback_to(&before)?)
     }
 
     /// `may_be_locked` is for a caller who knows of locks on its rows, such as that of its own transaction.

@@ -74,7 +74,7 @@ pub(crate) fn finish(catalog: &Catalog, data_dir: &Path) -> Result<()> {
     write_files(&tree, data_dir)?;
     // A parallel replica may prepare these while commits are held back. They come after the position.
     for id in catalog.db.prepared()?.iter().filter(|id| id.starts_with(INTERNAL_XID)) {
-        catalog.db.roll_back_prepared(id)?.sync()?;
+        catalog.db.rollback_prepared(id)?.sync()?;
     }
     for path in catalog.paths_under(b"") {
         if tree.get([FILE_PREFIX, &frm_of(&path)].concat())?.is_none() {

@@ -235,9 +235,9 @@ impl Session {
         self.catalog.drop_table(path, is_used)
     }
 
-    pub(crate) fn roll_back_to(&mut self, savepoint: SavepointId) -> Result<()> {
+    pub(crate) fn rollback_to(&mut self, savepoint: SavepointId) -> Result<()> {
         self.stamp.0 += 1;
-        self.work()?.roll_back_to(savepoint)
+        self.work()?.rollback_to(savepoint)
     }
 
     /// Whether DDL may change the tables that the transaction has used, which it may if that has locked no row.
@@ -360,7 +360,7 @@ impl Session {
 
     pub(crate) fn roll_back(&mut self) -> Result<()> {
         if let State::Prepared { xid, .. } = self.take_state() {
-            self.catalog.db.roll_back_prepared(xid)?.sync()?;
+            self.catalog.db.rollback_prepared(xid)?.sync()?;
         }
         self.follow_end();
         Ok(())

@@ -137,9 +137,9 @@ impl Work {
         self.savepoints.remove(&id);
     }
 
-    pub(crate) fn roll_back_to(&mut self, id: SavepointId) -> Result<()> {
+    pub(crate) fn rollback_to(&mut self, id: SavepointId) -> Result<()> {
         let unknown = || Error::Refused("the transaction has no such savepoint".into());
-        self.txn.roll_back_to(self.savepoints.get(&id).ok_or_else(unknown)?)?;
+        self.txn.rollback_to(self.savepoints.get(&id).ok_or_else(unknown)?)?;
         self.savepoints.split_off(&SavepointId(id.0 + 1));
         self.statement.take_if(|statement| *statement > id);
         Ok(())
@@ -155,7 +155,7 @@ impl Work {
     pub(crate) fn end_statement(&mut self, keeps_changes: bool) -> Result<()> {
         let Some(start) = self.statement.take() else { return Ok(()) };
         if !keeps_changes {
-            self.roll_back_to(start)?;
+            self.rollback_to(start)?;
         }
         self.release_savepoint(start);
         Ok(())

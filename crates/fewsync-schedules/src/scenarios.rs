@@ -314,7 +314,7 @@ fn prepared_and_large(seed: u64) {
                 own.db.commit_prepared(id).unwrap().sync().unwrap();
                 own.assert_durable(count);
             } else {
-                own.db.roll_back_prepared(id).unwrap();
+                own.db.rollback_prepared(id).unwrap();
             }
         })
     };

@@ -56,7 +56,9 @@ mod api;
 
 mod tools;
 
-pub use api::{Cursor, Database, Entry, Snapshot, Transaction, Tree, TreeMut, Unsynced, ValueRef};
+pub use api::{
+    Cursor, Database, Entry, PinnedBytes, Snapshot, Transaction, Tree, TreeMut, Unsynced,
+};
 #[doc(hidden)]
 pub use api::{Filler, PrefixRule, TreeFilter, TreeToFill, TreeToken};
 pub use catalog::{Column, ColumnType, Date, Decimal, Index, Schema, Timestamp, Value};
@@ -69,7 +71,9 @@ pub use stats::Stats;
 pub use store::Compression;
 pub use table::{Condition, Migration, Row, Rows, Scan, Set, Table, TableMut};
 pub use tools::{Backup, Backups, Change, CheckReport, Commit, Feed, FeedPosition, Loss, Salvage};
-pub use txn::{Canceller, Isolation, Lock, TransactionId};
+#[doc(hidden)]
+pub use txn::TransactionId;
+pub use txn::{Canceller, Isolation, Lock};
 
 /// The format version of the root and the data file, and of the commits in the log.
 const FORMAT_VERSION: u32 = 1;

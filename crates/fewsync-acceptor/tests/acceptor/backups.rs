@@ -202,7 +202,7 @@ fn a_backup_of_format_1_opens() {
     let [backup] = &fewsync_acceptor::backups(&sources).unwrap()[..] else { panic!() };
     let finished = backup.finished.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs();
     assert_eq!(
-        (backup.start_lsn, backup.bytes, finished, backup.is_usable),
+        (backup.start_lsn, backup.bytes, finished, backup.usable),
         (START, 2048, 1_700_000_000, true)
     );
     fewsync_acceptor::verify_backup(&dir, &backup.name).unwrap();

@@ -75,7 +75,7 @@ pub fn to_json(backup: &Backup) -> Value {
         "finished": time::text(backup.finished),
         "bytes": backup.bytes,
         "stored_bytes": backup.stored_bytes,
-        "usable": backup.is_usable,
+        "usable": backup.usable,
     })
 }
 
@@ -135,7 +135,7 @@ impl ListBackups {
                 backup.end_lsn.to_string(),
                 units::size(backup.bytes),
                 units::size(backup.stored_bytes),
-                if backup.is_usable { "yes" } else { "no" }.into(),
+                if backup.usable { "yes" } else { "no" }.into(),
             ];
             grid.push(out, cells)?;
         }

@@ -50,7 +50,7 @@ impl Check {
         let primary = self.primary.options()?;
         let found = spin("checking", || check(&self.dir, &primary, self.quick))?;
         let printed = if self.json {
-            let problem = |own: &Problem| json!({ "kind": own.kind.as_str(), "cause": own.cause, "remedy": own.remedy });
+            let problem = |own: &Problem| json!({ "kind": own.kind.name(), "cause": own.cause, "remedy": own.remedy });
             let problems: Value = found.problems.iter().map(problem).collect();
             let all = json!({ "protected": found.problems.is_empty(), "problems": problems, "notes": found.notes });
             writeln!(io::stdout(), "{all:#}")

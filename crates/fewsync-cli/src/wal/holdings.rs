@@ -118,7 +118,7 @@ pub fn verify(dir: &Path) -> Result {
     match backups(&Restore::new().directory(dir)) {
         Ok(all) => {
             for backup in all {
-                let remark = if backup.is_usable {
+                let remark = if backup.usable {
                     ""
                 } else {
                     ", but the WAL here does not lead from it to the end"

@@ -141,7 +141,7 @@ extern "C" fn fewsync_list_prepared(
 #[unsafe(no_mangle)]
 extern "C" fn fewsync_end_prepared(engine: &Engine, xid: Slice<'_, u8>, commits: bool) -> Status {
     let (db, xid) = (&engine.0.db, xid.get());
-    guard(|| match if commits { db.commit_prepared(xid) } else { db.roll_back_prepared(xid) } {
+    guard(|| match if commits { db.commit_prepared(xid) } else { db.rollback_prepared(xid) } {
         Ok(unsynced) => Ok(unsynced.sync().map(|()| true)?),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
         Err(error) => {

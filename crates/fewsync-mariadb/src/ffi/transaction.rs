@@ -89,7 +89,7 @@ extern "C" fn fewsync_set_savepoint(session: &mut Session, out: &mut SavepointId
 
 #[unsafe(no_mangle)]
 extern "C" fn fewsync_roll_back_to(session: &mut Session, savepoint: SavepointId) -> Status {
-    guard_in(session, |session| session.roll_back_to(savepoint))
+    guard_in(session, |session| session.rollback_to(savepoint))
 }
 
 #[unsafe(no_mangle)]

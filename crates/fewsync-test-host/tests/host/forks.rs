@@ -54,7 +54,7 @@ fn a_child_cannot_use_or_release_the_locks_of_a_concurrent_transaction() {
             assert_refused(db.transact(|_| Ok(())));
             assert_refused(view.get("parent"));
             assert_refused(txn.tree("t"));
-            assert_refused(txn.roll_back_to(&savepoint));
+            assert_refused(txn.rollback_to(&savepoint));
             txn.canceller().cancel();
             assert_refused(txn.commit());
         });

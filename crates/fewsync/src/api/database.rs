@@ -85,8 +85,17 @@ impl Database {
         self.transact_at(Isolation::Serializable, work)
     }
 
-    /// Like [`transact`](Self::transact), at any isolation level and with an error type of your own.
-    pub fn transact_at<T, E: From<Error>>(
+    /// Like [`transact`](Self::transact), at any isolation level.
+    pub fn transact_at<T>(
+        &self,
+        isolation: Isolation,
+        work: impl FnMut(&mut Transaction) -> Result<T>,
+    ) -> Result<T> {
+        self.transact_with(isolation, work)
+    }
+
+    /// Like [`transact_at`](Self::transact_at), with an error type of your own.
+    pub fn transact_with<T, E: From<Error>>(
         &self,
         isolation: Isolation,
         mut work: impl FnMut(&mut Transaction) -> std::result::Result<T, E>,
@@ -179,7 +188,7 @@ impl Database {
     }
 
     /// Rolls a prepared transaction back, in the way of [`commit_prepared`](Self::commit_prepared) and with its errors.
-    pub fn roll_back_prepared(&self, id: impl AsRef<[u8]>) -> Result<Unsynced> {
+    pub fn rollback_prepared(&self, id: impl AsRef<[u8]>) -> Result<Unsynced> {
         let end = self.transactions()?.end_prepared(id.as_ref(), Outcome::Rollback)?;
         Ok(Unsynced::new(self.clone(), end))
     }
@@ -230,7 +239,7 @@ impl Database {
     /// Does one piece of background work, and says whether there was any. It is needed only without
     /// [`Options::background_threads`].
     pub fn maintain(&self) -> Result<bool> {
-        Ok(self.engine()?.maintain()? || expiry::step(self.transactions()?)?)
+        Ok(self.engine()?.maintain()? || expiry::step(self.transactions()?))
     }
 
     /// Sizes and counters.

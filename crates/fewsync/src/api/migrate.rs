@@ -30,7 +30,7 @@ impl Database {
         migrate(self.transactions()?, migration, None).map(drop)
     }
 
-    /// Builds indexes on a table, within the memory budget, and commits them together.
+    /// Builds indexes on a table, within the memory budget, and commits them durably and together.
     /// It is several times quicker if nothing else is committed meanwhile.
     pub fn create_indexes(
         &self,

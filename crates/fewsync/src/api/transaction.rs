@@ -119,6 +119,7 @@ impl Transaction {
     }
 
     /// Its name in [`on_lock_wait`](Self::on_lock_wait). One from [`Database::write`] has none.
+    #[doc(hidden)]
     pub fn id(&self) -> Option<TransactionId> {
         self.session.read(|session| Ok(session.id())).ok().flatten()
     }
@@ -129,6 +130,7 @@ impl Transaction {
     ///
     /// # Errors
     /// It fails with [`Invalid`](crate::ErrorKind::Invalid) if the transaction has a listener already.
+    #[doc(hidden)]
     pub fn on_lock_wait(
         &mut self,
         listener: impl Fn(TransactionId) + Send + Sync + 'static,
@@ -144,7 +146,7 @@ impl Transaction {
         self.with(Session::renew_snapshot)
     }
 
-    /// Marks the changes so far, so that later ones can be [undone](Self::roll_back_to). It copies
+    /// Marks the changes so far, so that later ones can be [undone](Self::rollback_to). It copies
     /// no data. Savepoints nest, and dropping one releases it.
     pub fn savepoint(&mut self) -> Savepoint {
         self.with(Session::savepoint).unwrap_or_else(|_| Savepoint::new())
@@ -155,8 +157,8 @@ impl Transaction {
     /// # Errors
     /// It fails with [`Invalid`](crate::ErrorKind::Invalid) if the savepoint is another
     /// transaction's, or if a rollback to an earlier one has undone it.
-    pub fn roll_back_to(&mut self, savepoint: &Savepoint) -> Result<()> {
-        self.with(|session| session.roll_back_to(savepoint))
+    pub fn rollback_to(&mut self, savepoint: &Savepoint) -> Result<()> {
+        self.with(|session| session.rollback_to(savepoint))
     }
 
     /// Commits, and returns once the changes have reached the durability level and snapshots see
@@ -190,7 +192,7 @@ impl Transaction {
 
     /// The first phase of a two-phase commit. It stores the changes under `id`, still unseen and
     /// still locked, and returns once that has reached the durability level. From then on only
-    /// [`Database::commit_prepared`] or [`Database::roll_back_prepared`] ends the transaction, in this
+    /// [`Database::commit_prepared`] or [`Database::rollback_prepared`] ends the transaction, in this
     /// opening or a later one.
     ///
     /// # Errors

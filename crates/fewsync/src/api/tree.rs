@@ -3,7 +3,7 @@
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
-use super::{Cursor, ValueRef};
+use super::{Cursor, PinnedBytes};
 use crate::commit::Op;
 use crate::ids::TreeId;
 use crate::limits::{self, MAX_KEY_BYTES};
@@ -35,13 +35,13 @@ impl Tree {
     }
 
     /// The same without a copy, for a value that lies in a block.
-    pub fn get_ref(&self, key: impl AsRef<[u8]>) -> Result<Option<ValueRef>> {
+    pub fn get_ref(&self, key: impl AsRef<[u8]>) -> Result<Option<PinnedBytes>> {
         self.find(key.as_ref())
     }
 
-    fn find(&self, key: &[u8]) -> Result<Option<ValueRef>> {
+    fn find(&self, key: &[u8]) -> Result<Option<PinnedBytes>> {
         let process = self.pin.resources.store.process;
-        self.pin.find(self.id, key)?.map(|found| ValueRef::new(process, found)).transpose()
+        self.pin.find(self.id, key)?.map(|found| PinnedBytes::new(process, found)).transpose()
     }
 
     /// The value of each key. Blocks that are not cached are read in parallel.

@@ -5,6 +5,7 @@ use crate::{Database, Result};
 /// A commit, or the end of a prepared transaction, that has taken effect and may not be durable yet.
 ///
 /// Dropping it is fine: the next durable commit covers it, and so does the log's own sync within a second.
+/// Until then it keeps the database open, as a clone of the handle does.
 #[derive(Clone, Debug)]
 pub struct Unsynced {
     database: Database,

@@ -76,6 +76,17 @@ pub(crate) fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
 }
 
 impl TableDef {
+    /// A table that a user creates. `new_ids` gives that many ids for its trees.
+    pub(crate) fn created(
+        name: &str,
+        schema: Schema,
+        new_ids: impl FnOnce(usize) -> Result<Vec<TreeId>>,
+    ) -> Result<Self> {
+        let schema = schema.with_expiry_index();
+        let ids = new_ids(1 + schema.indexes.len())?;
+        Self::new(name, schema, ids[0], ids[1..].iter().copied())
+    }
+
     /// The indexes take `index_ids` in order.
     pub(crate) fn new(
         name: &str,

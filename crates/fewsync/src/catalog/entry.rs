@@ -48,6 +48,12 @@ impl Definition {
         }
     }
 
+    /// Whether both are absent, or the same.
+    pub(crate) fn are_same(one: Option<&Self>, other: Option<&Self>) -> bool {
+        one.zip(other)
+            .map_or(one.is_none() && other.is_none(), |(one, other)| one.is_same_as(other))
+    }
+
     /// Whether format version 1 cannot express it.
     pub(crate) fn is_extended(&self) -> bool {
         matches!(self, Self::Table(table) if is_extended(table))

@@ -171,11 +171,6 @@ impl Catalog {
         TreeId(self.last_id)
     }
 
-    /// Ids for `count` new trees.
-    pub(crate) fn new_ids(&self, count: usize) -> Result<Vec<TreeId>> {
-        self.new_ids_after(TreeId::CATALOG, count)
-    }
-
     /// Ids for `count` new trees, where ids up to `taken` may be in use in other transactions.
     pub(crate) fn new_ids_after(&self, taken: TreeId, count: usize) -> Result<Vec<TreeId>> {
         let ids: Vec<_> =

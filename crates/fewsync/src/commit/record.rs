@@ -94,6 +94,9 @@ pub(crate) struct RowChange<'a> {
 }
 
 impl<'a> Op<'a> {
+    /// Empties a tree.
+    pub(crate) const EVERYTHING: Self = Self::DeleteRange { start: &[], end: None };
+
     /// The code, and the byte strings that follow it.
     #[inline]
     fn parts(self) -> (u8, [Option<&'a [u8]>; 3]) {

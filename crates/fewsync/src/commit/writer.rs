@@ -57,8 +57,8 @@ impl Writer {
         self.lend(pin)
     }
 
-    pub(crate) fn roll_back_to(&mut self, savepoint: &Savepoint) -> Result<()> {
-        self.changes.roll_back_to(savepoint, &self.version.clone())?;
+    pub(crate) fn rollback_to(&mut self, savepoint: &Savepoint) -> Result<()> {
+        self.changes.rollback_to(savepoint, &self.version.clone())?;
         self.resources.dead_spans.roll_back(self.version.seq);
         Ok(())
     }

@@ -40,7 +40,7 @@ pub(super) fn put_schemas(old: &Catalog, new: &Catalog, out: &mut Vec<u8>) {
     let mut changed = Vec::new();
     if !std::ptr::eq(old, new) {
         pair_up(old.definitions(), new.definitions(), |name, old, new| {
-            if !old.zip(new).is_some_and(|(old, new)| old.is_same_as(new)) {
+            if !Definition::are_same(old, new) {
                 put_bytes(&mut changed, name.as_bytes());
                 put_bytes(&mut changed, &new.map(Definition::encode).unwrap_or_default());
             }

@@ -9,8 +9,6 @@ use crate::ids::TreeId;
 use crate::txn::{Mode, Session, VacatedName};
 use crate::{Compression, Result};
 
-pub(super) const EVERYTHING: Op<'static> = Op::DeleteRange { start: &[], end: None };
-
 impl Session {
     /// The id of a tree, which is created if the name is free.
     pub(crate) fn tree(&mut self, name: &str) -> Result<TreeId> {
@@ -31,9 +29,7 @@ impl Session {
 
     pub(crate) fn create_table(&mut self, name: &str, schema: Schema) -> Result<()> {
         self.check_free(name)?;
-        let schema = schema.with_expiry_index();
-        let ids = self.new_ids(1 + schema.indexes.len())?;
-        let table = TableDef::new(name, schema, ids[0], ids[1..].iter().copied())?;
+        let table = TableDef::created(name, schema, |count| self.new_ids(count))?;
         self.define(name, &Definition::Table(Arc::new(table)), &[])
     }
 
@@ -53,13 +49,13 @@ impl Session {
             (Catalog::definition_key(&old.name)?, Catalog::counter_key(old.id));
         let kept = Vec::from_iter(new.all_tree_ids());
         let gone = old.all_tree_ids().filter(|id| !kept.contains(id));
-        let mut ops = Vec::from_iter(gone.map(|id| (id, EVERYTHING)));
+        let mut ops = Vec::from_iter(gone.map(|id| (id, Op::EVERYTHING)));
         if new.name != old.name {
             self.check_free(&new.name).map_err(|error| error.in_table(&new.name))?;
             ops.push((TreeId::CATALOG, Op::Delete { key: &old_key }));
         }
         if new.id != old.id {
-            ops.push((old.id.patches(), EVERYTHING));
+            ops.push((old.id.patches(), Op::EVERYTHING));
             ops.push((TreeId::CATALOG, Op::Delete { key: &counter }));
         }
         let moves = old.assigns_keys() && (new.name != old.name || new.id != old.id);
@@ -86,7 +82,7 @@ impl Session {
     pub(crate) fn clear_table(&mut self, table: &str) -> Result<()> {
         let old = self.table_def(table)?;
         let trees = old.all_tree_ids().chain([old.id.patches()]);
-        let ops = Vec::from_iter(trees.map(|id| (id, EVERYTHING)));
+        let ops = Vec::from_iter(trees.map(|id| (id, Op::EVERYTHING)));
         self.change_all(&ops).map_err(|error| error.in_table(table))
     }
 
@@ -137,9 +133,9 @@ impl Session {
         let (key, counter) = (Catalog::definition_key(name)?, Catalog::counter_key(old.id()));
         let mut ops =
             [&key[..], &counter].map(|key| (TreeId::CATALOG, Op::Delete { key })).to_vec();
-        ops.extend(old.tree_ids().into_iter().map(|id| (id, EVERYTHING)));
+        ops.extend(old.tree_ids().into_iter().map(|id| (id, Op::EVERYTHING)));
         if let Definition::Table(table) = old {
-            ops.push((table.id.patches(), EVERYTHING));
+            ops.push((table.id.patches(), Op::EVERYTHING));
         }
         self.change_all(&ops)?;
         self.forget_counter(old.id());

@@ -34,7 +34,7 @@ pub(crate) fn start_if_needed(shared: &Arc<Transactions>) -> Result<()> {
 }
 
 /// Deletes some expired rows of each table, and says whether it deleted any.
-pub(crate) fn step(shared: &Arc<Transactions>) -> Result<bool> {
+pub(crate) fn step(shared: &Arc<Transactions>) -> bool {
     let (catalog, mut has_deleted) = (Arc::clone(&shared.engine.newest().catalog), false);
     for table in
         catalog.expiring_tables().filter(|_| shared.engine.pipeline.check_writable().is_ok())
@@ -46,7 +46,7 @@ pub(crate) fn step(shared: &Arc<Transactions>) -> Result<bool> {
         // One table's damage must not keep the others' rows.
         has_deleted |= shared.engine.report(deleted) == Some(true);
     }
-    Ok(has_deleted)
+    has_deleted
 }
 
 fn expire(shared: &Arc<Transactions>, name: &str) -> Result<bool> {
@@ -71,18 +71,23 @@ fn expire(shared: &Arc<Transactions>, name: &str) -> Result<bool> {
         // The table has been altered or dropped since the snapshot.
         _ => return Ok(false),
     }
-    let mut count = 0;
+    let (mut count, mut stuck) = (0, None);
     for row in due {
         match delete_if_due(&mut txn, &table, &filter, &row?.primary_key()?) {
             Err(error) if error.kind() == ErrorKind::LockTimeout => {}
             // The database has a cap on the size of a transaction.
             Err(error) if error.kind() == ErrorKind::Limit && count > 0 => break,
+            // A row that cannot be deleted must not keep those after it.
+            Err(error) if matches!(error.kind(), ErrorKind::Limit | ErrorKind::Damaged) => {
+                stuck.get_or_insert(error.within("a row could not expire"));
+            }
             deleted => count += usize::from(deleted?),
         }
         if count == BATCH_ROWS || txn.memory_bytes() >= BATCH_BYTES {
             break;
         }
     }
+    shared.engine.report(stuck.map_or(Ok(()), Err));
     txn.commit().map(|()| count > 0)
 }
 

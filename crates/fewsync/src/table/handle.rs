@@ -135,9 +135,7 @@ impl<'a> TableMut<'a> {
                 count += u64::from(RowWriter { session, table, encoder }.update(&changes)?);
                 Ok(())
             });
-            updated
-                .map(|()| count)
-                .or_else(|error| session.roll_back_to(&savepoint).and(Err(error)))
+            updated.map(|()| count).or_else(|error| session.rollback_to(&savepoint).and(Err(error)))
         })
     }
 

@@ -4,6 +4,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 /// New values for some columns, for [`update`](crate::TableMut::update) and
 /// [`update_rows`](crate::TableMut::update_rows). Each value is anything that its column takes.
+/// Each [`and`](Self::and) gives another type, so use a map for columns that are chosen at run time.
 ///
 /// ```
 /// # use fewsync::Set;

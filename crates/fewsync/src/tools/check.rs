@@ -219,7 +219,7 @@ mod tests {
 
         let mut txn = db.session().unwrap();
         let index = txn.catalog().table("t").unwrap().indexes[0].id;
-        txn.change(index, Op::DeleteRange { start: &[], end: None }).unwrap();
+        txn.change(index, Op::EVERYTHING).unwrap();
         txn.change(index, Op::Put { key: &[0x20, 0x20], value: &[] }).unwrap();
         txn.commit().unwrap();
 

@@ -2,9 +2,9 @@
 
 mod backup;
 mod check;
+mod draft;
 mod dump;
 mod feed;
-mod rebuild;
 mod salvage;
 
 pub use backup::{Backup, Backups};

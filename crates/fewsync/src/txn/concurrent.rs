@@ -164,8 +164,7 @@ impl Concurrent {
         // An old snapshot would lack a new table's rows, or a new index's entries.
         if let (PlainReads::Snapshot(snapshot), NewName::Conflicts) = (&self.plain_reads, since)
             && !Arc::ptr_eq(&snapshot.catalog, &newest)
-            && snapshot.catalog.get(name).map(Definition::encode)
-                != newest.get(name).map(Definition::encode)
+            && !Definition::are_same(snapshot.catalog.get(name), newest.get(name))
         {
             return Err(self.locker.note(conflict(&format!("the definition of {name:?}"))));
         }
@@ -282,7 +281,7 @@ impl Concurrent {
             let all = Vec::from_iter(repairs.chain(ops.iter().copied()));
             self.changes
                 .change_all(&all)
-                .or_else(|error| self.roll_back_to(&savepoint).and(Err(error)))
+                .or_else(|error| self.rollback_to(&savepoint).and(Err(error)))
         };
         self.count_as_private(self.changes.memtable_bytes());
         changed
@@ -366,9 +365,9 @@ impl Concurrent {
         Ok(next)
     }
 
-    pub(super) fn roll_back_to(&mut self, savepoint: &Savepoint) -> Result<()> {
+    pub(super) fn rollback_to(&mut self, savepoint: &Savepoint) -> Result<()> {
         let ordered = self.engine().pipeline.ordered();
-        let undone = self.changes.roll_back_to(savepoint, &ordered.version);
+        let undone = self.changes.rollback_to(savepoint, &ordered.version);
         self.count_as_private(self.changes.memtable_bytes());
         undone
     }

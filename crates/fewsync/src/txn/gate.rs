@@ -1,7 +1,8 @@
 //! Keeps the two kinds of transaction apart.
 //!
 //! Any number of one kind may be inside; exclusive ones then queue for the write lock. While the
-//! other kind waits, no more come in, and once the last has left all who wait of that kind enter.
+//! other kind waits, no more come in but a migration's, and once the last has left all who wait of
+//! that kind enter.
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -5,7 +5,8 @@
 //! and holds the write lock only to commit. The gate lets in either kind, but never both at once.
 //!
 //! Nothing in this module holds one of its mutexes while it takes another, or while it waits.
-//! The exception is that `RecentCommits` reads the engine's ordered state under its own.
+//! The exceptions are a migration's mutex and a shared session's, which are the outermost locks,
+//! and `RecentCommits`, which reads the engine's ordered state under its own.
 
 mod concurrent;
 mod direct;

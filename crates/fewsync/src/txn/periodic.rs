@@ -14,7 +14,7 @@ use crate::signal::Signal;
 const PERIOD: Duration = Duration::from_secs(1);
 
 /// Does some work, and says whether there was any.
-type Step = fn(&Arc<Transactions>) -> Result<bool>;
+type Step = fn(&Arc<Transactions>) -> bool;
 
 pub(crate) struct Periodic {
     name: &'static str,
@@ -44,7 +44,7 @@ impl Periodic {
         let run = move || {
             let work = || {
                 while !stop.is_asked.load(Relaxed) {
-                    if own.engine.report(step(&own)) != Some(true) {
+                    if !step(&own) {
                         stop.signal.wait_until(now() + PERIOD);
                     }
                 }

@@ -361,11 +361,11 @@ impl Session {
         Ok(self.changes_mut().savepoint())
     }
 
-    pub(crate) fn roll_back_to(&mut self, savepoint: &Savepoint) -> Result<()> {
+    pub(crate) fn rollback_to(&mut self, savepoint: &Savepoint) -> Result<()> {
         self.check_alive()?;
         match &mut self.kind {
-            Kind::Exclusive(own) => own.guard.roll_back_to(savepoint),
-            Kind::Concurrent(own) => own.roll_back_to(savepoint),
+            Kind::Exclusive(own) => own.guard.rollback_to(savepoint),
+            Kind::Concurrent(own) => own.rollback_to(savepoint),
         }
     }
 

@@ -114,3 +114,18 @@ fn a_cap_on_transactions_only_makes_its_batches_smaller() {
     assert_eq!(ids(&db).len(), 2000);
     db.close().unwrap();
 }
+
+#[test]
+fn a_row_that_is_too_large_to_delete_is_reported_and_keeps_no_other() {
+    let disk = SimDisk::new(1);
+    let schema = schema().nullable("text", Type::Text).expiry("until");
+    create(&open(&disk), schema, 7);
+    let db = open(&disk);
+    db.transact(|txn| txn.table("t")?.update(0, Set::new("text", "x".repeat(50_000)))).unwrap();
+    // With this, a delete logs the whole row.
+    db.alter(&Migration::new().set_feed_old_rows("t", true)).and_then(|()| db.close()).unwrap();
+    let db = options(&disk).transaction_bytes(20_000).open("/db").unwrap();
+    settle(&db);
+    assert_eq!(ids(&db), [0, 1, 2, 4, 5]);
+    assert_fails(db.close(), ErrorKind::Limit, "could not expire");
+}

@@ -274,3 +274,18 @@ fn it_does_not_queue_behind_a_writer_that_waits_for_the_callers_own_transaction(
     assert!(waiting.as_mut().poll(context).is_pending());
     assert!(db.migrate(1, &migration(2)).unwrap());
 }
+
+#[test]
+fn a_close_ends_a_migration_that_waits_for_a_prepared_transaction() {
+    let (db, _) = create(&SimDisk::new(1), 10);
+    let mut txn = db.begin().unwrap();
+    txn.table("t").unwrap().delete(1).unwrap();
+    txn.prepare("waiting").unwrap();
+    let other = db.clone();
+    let migrating = std::thread::spawn(move || other.migrate(1, &migration(0)));
+    while db.stats().lock_waits == 0 {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    db.close().unwrap();
+    assert!(migrating.join().unwrap().is_err());
+}

@@ -162,7 +162,8 @@ fn a_salvage_has_every_row_wherever_a_change_of_type_and_its_checkpoint_were_cut
     };
     let cuts = disk.cut_at_each_moment(|disk| {
         let disk = disk.fork(1);
-        let losses = options(&disk).salvage("/db", "/salvaged").unwrap().losses;
+        let losses =
+            options(&disk).transaction_bytes(2000).salvage("/db", "/salvaged").unwrap().losses;
         // A log file that was being made may count as a doubt.
         assert!(losses.iter().all(|loss| loss.name().is_none()), "{losses:?}");
         let [salvaged, opened] =

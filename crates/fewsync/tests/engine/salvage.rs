@@ -21,7 +21,7 @@ fn salvage(disk: &SimDisk) -> Salvage {
 
 fn rows(db: &Database, table: &str) -> BTreeMap<i64, String> {
     let rows = db.snapshot().table(table).into_iter().flat_map(|t| t.scan(Scan::all()).unwrap());
-    rows.map(|row| row.unwrap().decode().unwrap()).collect()
+    rows.map(Result::unwrap).map(|row| (row.get("id").unwrap(), row.get("text").unwrap())).collect()
 }
 
 /// A table whose leaves have deltas, and a log to replay.
@@ -29,6 +29,10 @@ fn crashed(compression: Compression) -> (SimDisk, BTreeMap<i64, String>) {
     let disk = SimDisk::new(1);
     let db = options(&disk).memory_bytes(2 << 20).open("/db").unwrap();
     let schema = Schema::new().column("id", ColumnType::Integer).column("text", ColumnType::Text);
+    let schema = match compression {
+        Compression::None => schema,
+        _ => schema.nullable("until", ColumnType::Timestamp).expiry("until"),
+    };
     let schema = schema.auto_key("id").index(Index::new("by_id", ["id"])).compression(compression);
     let mut txn = db.write().unwrap();
     txn.create_table("rows", schema).unwrap();
@@ -72,6 +76,8 @@ fn a_bad_page_anywhere_in_the_data_file_costs_only_its_own_rows() {
             let Salvage { database, losses, .. } = salvage(&disk);
             let (sure, doubtful) = (rows(&database, "rows"), rows(&database, "rows (doubtful)"));
             assert!(sure.iter().all(|(id, text)| whole.get(id) == Some(text)), "page {page}");
+            let side = database.snapshot().table("rows (doubtful)");
+            assert!(side.is_err() || side.is_ok_and(|side| side.schema().expiry.is_none()));
             let lost =
                 whole.keys().filter(|id| !sure.contains_key(id) && !doubtful.contains_key(id));
             assert!(lost.count() < 350, "page {page}: {losses:?}");

@@ -76,7 +76,7 @@ fn a_handle_follows_schema_changes_and_rollbacks() {
         assert_eq!(rows.get(key).unwrap().unwrap().get::<i64>("more").unwrap(), 2);
         assert_fails(tree.put("lost", ""), ErrorKind::NotFound);
 
-        txn.roll_back_to(&empty).unwrap();
+        txn.rollback_to(&empty).unwrap();
         txn.create_table("rows", numbers()).unwrap();
         assert_fails(rows.insert((1,)), ErrorKind::NotFound);
         tree.put("kept", "").and(txn.commit()).unwrap();

@@ -61,7 +61,7 @@ impl Open {
                 let may_wait = self.level == Isolation::Serializable || !call.is_plain_read();
                 let is_timeout = error.kind() == ErrorKind::LockTimeout;
                 assert!(if is_conflict { may_conflict } else { is_timeout && may_wait }, "{error}");
-                return undo.iter().for_each(|undo| self.txn.roll_back_to(undo).unwrap());
+                return undo.iter().for_each(|undo| self.txn.rollback_to(undo).unwrap());
             }
         };
         let reads_snapshot = self.level == Isolation::Snapshot
@@ -103,6 +103,7 @@ struct History {
     feed: Option<(Feed, State)>,
     /// The level of each commit, and whether it was serializable.
     commits: Vec<(Isolation, bool)>,
+    cuts: u64,
 }
 
 impl History {
@@ -127,6 +128,7 @@ impl History {
             prepared: BTreeMap::new(),
             decisions: BTreeMap::new(),
             commits: Vec::new(),
+            cuts: 0,
         }
     }
 
@@ -169,7 +171,7 @@ impl History {
             75..95 if !one.savepoints.is_empty() => {
                 one.savepoints.truncate(self.rng.usize(1..=one.savepoints.len()));
                 let (savepoint, work) = one.savepoints.last().unwrap();
-                one.txn.roll_back_to(savepoint).unwrap();
+                one.txn.rollback_to(savepoint).unwrap();
                 one.work = work.clone();
             }
             95..105 if is_shared => _ = self.db.maintain().unwrap(),
@@ -178,6 +180,7 @@ impl History {
             108..111 => {
                 let cut = self.disk.fork(self.rng.u64(..));
                 cut.cut_power();
+                self.cuts += 1;
                 self.verify(&self.options.clone().volume(Volume::new(cut)).open("/db").unwrap());
             }
             111 if is_shared => self.back_up(),
@@ -242,11 +245,10 @@ impl History {
 }
 
 fn end(db: &Database, id: &[u8], commits: bool) {
-    if commits { db.commit_prepared(id) } else { db.roll_back_prepared(id) }.unwrap();
+    if commits { db.commit_prepared(id) } else { db.rollback_prepared(id) }.unwrap();
 }
 
-/// Runs a history at `levels`. Gives the level of each commit, and whether it was serializable.
-fn history(seed: u64, levels: &[Isolation]) -> Vec<(Isolation, bool)> {
+fn history(seed: u64, levels: &[Isolation]) -> History {
     let mut history = History::new(seed);
     for number in 0..1500 {
         let has_room = !history.is_exclusive && history.open.len() < 4;
@@ -266,21 +268,25 @@ fn history(seed: u64, levels: &[Isolation]) -> Vec<(Isolation, bool)> {
     let stats = history.db.stats();
     assert_eq!((stats.open_transactions, stats.prepared_transactions, stats.lock_bytes), (0, 0, 0));
     history.db.check().unwrap();
-    history.commits
+    history
 }
 
 #[test]
 fn each_level_keeps_its_promise_beside_the_others() {
+    let mut all_cuts = 0;
     for seed in seeds(36) {
         println!("FEWSYNC_SEEDS={seed}..{}", seed + 1);
-        let commits = history(seed, &LEVELS);
+        let History { commits, cuts, .. } = history(seed, &LEVELS);
+        all_cuts += cuts;
         assert!(commits.len() > 80 && !commits.contains(&(Isolation::Serializable, false)));
     }
+    println!("concurrent transactions: {all_cuts} cuts");
 }
 
 /// The weaker levels are the same code with the locks of reads left out.
 #[test]
 fn the_check_fails_a_history_whose_reads_take_no_locks() {
-    let is_serializable = |level| history(2, &[level]).iter().all(|(_, is_serial)| *is_serial);
+    let is_serializable =
+        |level| history(2, &[level]).commits.iter().all(|(_, is_serial)| *is_serial);
     assert_eq!(LEVELS.map(is_serializable), [true, false, false, false]);
 }

@@ -117,7 +117,7 @@ fn reads_and_rollbacks_agree_with_a_map() {
                 16 if !savepoints.is_empty() => {
                     savepoints.truncate(savepoints.len().saturating_sub(rng.usize(..3)).max(1));
                     let (savepoint, old) = savepoints.last().unwrap();
-                    txn.roll_back_to(savepoint).unwrap();
+                    txn.rollback_to(savepoint).unwrap();
                     map = old.clone();
                 }
                 17..300 => {
@@ -284,7 +284,7 @@ fn statements_that_are_undone_at_the_limit_spill_only_once() {
         for _ in 0..100 {
             let statement = txn.savepoint();
             (0..3).try_for_each(|n| txn.tree("t")?.put([n], [0; 3000])).unwrap();
-            txn.roll_back_to(&statement).unwrap();
+            txn.rollback_to(&statement).unwrap();
         }
         txn.commit().unwrap();
         assert!(

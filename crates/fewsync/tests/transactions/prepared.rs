@@ -41,7 +41,7 @@ fn a_prepare_costs_one_sync_and_its_commit_none() {
     assert_eq!((keys(&db), db.stats().commits), (vec!["a".into()], 1));
 
     let unsynced = db.commit_prepared("b").unwrap();
-    db.roll_back_prepared("c").unwrap();
+    db.rollback_prepared("c").unwrap();
     assert!(disk.take_syncs().is_empty());
     assert_eq!(keys(&db), ["a", "b"]);
     assert_eq!(after_a_cut(&disk).prepared().unwrap(), [b"b", b"c"]);
@@ -130,7 +130,7 @@ fn write_waits_for_one_of_this_opening_and_is_refused_for_an_older_one() {
     let error = db.write().unwrap_err();
     assert!(error.kind() == ErrorKind::InDoubt && error.to_string().contains("\"b\""), "{error}");
     assert_fails(db.create_indexes("t", []), ErrorKind::InDoubt);
-    db.roll_back_prepared("b").unwrap();
+    db.rollback_prepared("b").unwrap();
     assert_eq!(db.write().unwrap().tree("t").unwrap().get("b").unwrap(), None);
 }
 
@@ -148,7 +148,7 @@ fn a_bad_id_is_refused_and_rolls_the_transaction_back() {
     }
     assert_fails(db.commit_prepared("unknown"), ErrorKind::NotFound);
     db.commit_prepared("taken").unwrap();
-    assert_fails(db.roll_back_prepared("taken"), ErrorKind::NotFound);
+    assert_fails(db.rollback_prepared("taken"), ErrorKind::NotFound);
     assert_fails(db.write().unwrap().prepare("alone"), ErrorKind::Invalid);
     assert_eq!(keys(&db), ["taken"]);
 }

@@ -17,7 +17,7 @@ fn a_rollback_undoes_schema_changes_and_ends_only_the_later_views() {
         let schema = Schema::new().column("n", ColumnType::Integer);
         txn.create_table("new", schema).unwrap().insert((1,)).unwrap();
 
-        txn.roll_back_to(&savepoint).unwrap();
+        txn.rollback_to(&savepoint).unwrap();
         assert_fails(txn.table("new"), ErrorKind::NotFound);
         assert_fails(late.get("c"), ErrorKind::Closed);
         assert_eq!(keys_of(&early).unwrap(), ["a", "b"]);
@@ -37,7 +37,7 @@ fn no_automatic_key_is_given_twice_around_a_rollback() {
         txn.create_table("rows", Schema::new().column("n", ColumnType::Integer)).unwrap();
         let first = insert(&mut txn).unwrap().unwrap();
         let savepoint = txn.savepoint();
-        insert(&mut txn).and(txn.roll_back_to(&savepoint)).unwrap();
+        insert(&mut txn).and(txn.rollback_to(&savepoint)).unwrap();
         insert(&mut txn).and(txn.commit()).unwrap();
         assert_eq!(insert(&mut db.write().unwrap()).unwrap(), Some(first + last - 1));
     }
@@ -48,8 +48,8 @@ fn a_savepoint_that_is_undone_or_anothers_is_refused() {
     let db = with_keys(&[]);
     let (mut txn, mut other) = (db.begin().unwrap(), db.begin().unwrap());
     let (outer, inner) = (txn.savepoint(), txn.savepoint());
-    assert_fails(other.roll_back_to(&outer), ErrorKind::Invalid);
-    txn.roll_back_to(&outer).unwrap();
-    assert_fails(txn.roll_back_to(&inner), ErrorKind::Invalid);
-    txn.roll_back_to(&outer).unwrap();
+    assert_fails(other.rollback_to(&outer), ErrorKind::Invalid);
+    txn.rollback_to(&outer).unwrap();
+    assert_fails(txn.rollback_to(&inner), ErrorKind::Invalid);
+    txn.rollback_to(&outer).unwrap();
 }

@@ -44,7 +44,7 @@ pub struct Backup {
     /// Their size after compression.
     pub stored_bytes: u64,
     /// Whether it is on the way to the current timeline, with no recorded gap in the WAL since.
-    pub is_usable: bool,
+    pub usable: bool,
 }
 
 /// The times to which a cluster can be recovered.

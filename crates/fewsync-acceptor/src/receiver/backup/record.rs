@@ -116,7 +116,7 @@ impl Record {
         stretches.iter().any(is_needed)
     }
 
-    pub(crate) fn to_backup(&self, is_usable: bool) -> Backup {
+    pub(crate) fn to_backup(&self, usable: bool) -> Backup {
         Backup {
             name: self.name.clone(),
             timeline: self.timeline,
@@ -125,7 +125,7 @@ impl Record {
             finished: self.finished().into(),
             bytes: self.archives.iter().map(|archive| archive.bytes).sum(),
             stored_bytes: self.files().iter().map(|(_, piece)| piece.bytes).sum(),
-            is_usable,
+            usable,
         }
     }
 

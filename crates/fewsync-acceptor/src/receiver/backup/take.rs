@@ -64,7 +64,7 @@ impl BackupOptions {
         Self { events: Events::to(listener), ..self }
     }
 
-    /// What makes [`take`](Self::take) remove its files and fail.
+    /// What makes [`take`](Self::take) remove its files and fail. Clones share it, and a stop is final.
     pub fn stopper(&self) -> Stopper {
         self.stopper.clone()
     }

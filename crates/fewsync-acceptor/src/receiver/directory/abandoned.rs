@@ -44,7 +44,7 @@ fn parse_marker(name: &str) -> Option<(Tli, Lsn)> {
 /// Gives up the commits that a receiver's directory holds so far on `timeline` alone, and gives the
 /// position that this goes up to. No WAL is removed, and the receiver may be running.
 ///
-/// They then no longer count against [`check`](crate::check). If it is the current timeline, the
+/// They then no longer count against `fewsync wal check`. If it is the current timeline, the
 /// receiver may leave it for a primary on an earlier one.
 pub fn abandon(dir: impl AsRef<Path>, timeline: u32) -> Result<Lsn> {
     let files = WalFiles::of_directory(&Volume::default(), dir.as_ref(), None)?;

@@ -52,7 +52,7 @@ pub enum ProblemKind {
 
 impl ProblemKind {
     /// Its name in JSON, such as `no_backup`.
-    pub fn as_str(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::NotStreaming => "not_streaming",
             Self::NoPrimary => "no_primary",

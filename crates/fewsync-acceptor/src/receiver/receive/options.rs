@@ -141,6 +141,7 @@ impl ReceiverOptions {
     }
 
     /// Takes a backup whenever the newest usable one is older than `period`, or there is none.
+    /// The receiver's own stopper and listener take the place of those in `options`.
     pub fn back_up_every(self, period: Duration, options: BackupOptions) -> Self {
         Self { backup_schedule: Some((period, options)), ..self }
     }

@@ -77,7 +77,8 @@ impl Restore {
     }
 
     /// Whether WAL from before all that is held is just absent, because another archive has it.
-    /// [`other_archive`](Self::other_archive) is the safer way to draw on one.
+    /// [`other_archive`](Self::other_archive) is the safer way to draw on one. With this, as for
+    /// a standby, the unfinished segment is put straight into `pg_wal`, and reported as absent.
     pub fn older_elsewhere(self, has_older_elsewhere: bool) -> Self {
         Self { has_older_elsewhere, ..self }
     }
@@ -95,6 +96,7 @@ impl Restore {
 
     /// Ends the WAL with the record that ends at `end`, for a recovery whose target that is.
     /// PostgreSQL reads ahead, so a gap or damage beyond its target would otherwise stop it.
+    #[doc(hidden)]
     pub fn until(self, end: Lsn) -> Self {
         Self { until: Some(end), ..self }
     }

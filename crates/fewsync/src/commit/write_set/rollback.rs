@@ -10,7 +10,7 @@ use crate::lsm::memtable::{Head, TreeChanges};
 use crate::version::{Expect, Version};
 use crate::{Error, Result};
 
-/// A point in a transaction that it can [roll back to](crate::Transaction::roll_back_to). Dropping it releases it.
+/// A point in a transaction that it can [roll back to](crate::Transaction::rollback_to). Dropping it releases it.
 #[must_use = "a savepoint that is dropped is released"]
 pub struct Savepoint(Arc<()>);
 
@@ -132,11 +132,7 @@ impl WriteSet {
 
     /// Takes out the changes after `savepoint`, and forgets the later savepoints. `staged_in` has the
     /// transaction's staged pieces. After an error nothing has changed.
-    pub(crate) fn roll_back_to(
-        &mut self,
-        savepoint: &Savepoint,
-        staged_in: &Version,
-    ) -> Result<()> {
+    pub(crate) fn rollback_to(&mut self, savepoint: &Savepoint, staged_in: &Version) -> Result<()> {
         let is_it = |(known, _): &(Weak<()>, Point)| known.as_ptr() == Arc::as_ptr(&savepoint.0);
         let at = self.savepoints.iter().rposition(is_it).ok_or_else(|| {
             Error::invalid(

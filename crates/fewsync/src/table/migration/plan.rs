@@ -107,10 +107,7 @@ impl Plan {
         self.names.iter().all(|name| {
             let rebuilt = self.rebuilds.iter().find(|table| has_begun && table.name == *name);
             let rebuilt = rebuilt.map(|table| Definition::Table(Arc::clone(table)));
-            match (rebuilt.as_ref().or(self.before.get(name)), now.get(name)) {
-                (Some(expected), Some(found)) => expected.is_same_as(found),
-                (expected, found) => expected.is_none() && found.is_none(),
-            }
+            Definition::are_same(rebuilt.as_ref().or(self.before.get(name)), now.get(name))
         })
     }
 }
@@ -119,9 +116,7 @@ fn edit_for(catalog: &Catalog, name: &str, step: &Step, new_ids: NewIds<'_>) -> 
     Ok(match step {
         Step::Create(schema) => {
             catalog.check_free(name)?;
-            let schema = schema.clone().with_expiry_index();
-            let ids = new_ids(1 + schema.indexes.len())?;
-            Edit::Create(Arc::new(TableDef::new(name, schema, ids[0], ids[1..].to_vec())?))
+            Edit::Create(Arc::new(TableDef::created(name, schema.clone(), new_ids)?))
         }
         Step::Alter(change) => {
             let old = Arc::clone(catalog.table(name)?);

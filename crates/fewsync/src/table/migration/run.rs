@@ -14,7 +14,6 @@ use crate::catalog::{Catalog, Definition, TableDef};
 use crate::commit::Op;
 use crate::ids::TreeId;
 use crate::maintenance::Feature;
-use crate::table::alter::EVERYTHING;
 use crate::txn::{Mode, Session, Transactions};
 use crate::version::PinnedVersion;
 use crate::{Error, ErrorKind, Result};
@@ -88,8 +87,11 @@ impl Run<'_> {
             Err(error) => return Err(error.in_table(&plan.rebuilds[0].name)),
         };
         if !matches!(outcome, Ok(true)) {
-            // If this fails, the next opening discards the trees.
-            self.shared.engine.report(self.abandon(plan));
+            // If this fails, the next opening discards the trees. So a close may leave them to it.
+            match self.abandon(plan) {
+                Err(error) if error.kind() == ErrorKind::InDoubt => {}
+                abandoned => _ = self.shared.engine.report(abandoned),
+            }
         }
         outcome
     }
@@ -201,7 +203,7 @@ pub(crate) fn discard_unfinished(shared: &Transactions) -> Result<()> {
         let value = Definition::Table(Arc::new(table.with_rebuild(None))).encode();
         guard.change_uncapped(TreeId::CATALOG, Op::Put { key: &key, value: &value })?;
         for tree in table.rebuild.iter().flat_map(|rebuild| rebuild.new_trees()) {
-            guard.change_uncapped(tree, EVERYTHING)?;
+            guard.change_uncapped(tree, Op::EVERYTHING)?;
         }
     }
     guard.order(Durability::Buffered)?.publish().map(drop)

@@ -39,7 +39,11 @@ pub(super) fn build_if_idle(
     }
     pipeline.checkpoint()?;
     let version = pipeline.ordered().version.clone();
-    if is_overtaken() || Overlay::of(engine.resources(), &version).may_have_patches(table.id) {
+    // The plan is older than the count of commits.
+    if is_overtaken()
+        || !plan.holds_in(&version.catalog, false)
+        || Overlay::of(engine.resources(), &version).may_have_patches(table.id)
+    {
         return Ok(false);
     }
     let rows = version.base.get().directory.get(&table.id).map_or(Vec::new(), |it| it.to_vec());

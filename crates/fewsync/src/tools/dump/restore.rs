@@ -82,7 +82,7 @@ impl Section {
             fields.bytes().and_then(|name| str::from_utf8(name).ok()).ok_or_else(malformed)?;
         let (mut txn, mut indexes, mut next_auto_key) = (db.session()?, Vec::new(), None);
         txn.check_free(name)?;
-        let id = txn.catalog().new_ids(1)?[0];
+        let id = txn.new_ids(1)?[0];
         let definition = if kind == Kind::Tree {
             Definition::Tree(
                 id,

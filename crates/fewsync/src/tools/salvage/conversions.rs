@@ -118,6 +118,6 @@ impl Conversions {
     /// Removes the copies of the migrations that never ended.
     pub(super) fn discard(&mut self, txn: &mut Session) -> Result<()> {
         let mut copies = std::mem::take(&mut self.0).into_keys();
-        copies.try_for_each(|copy| txn.restore(copy, Op::DeleteRange { start: &[], end: None }))
+        copies.try_for_each(|copy| txn.restore(copy, Op::EVERYTHING))
     }
 }

@@ -318,8 +318,17 @@ impl<'a> Copy<'a> {
                 .into_iter()
                 .chain(numbered)
                 .find(|side| !txn.contains(side));
-            let (side, id) = (side.unwrap_or_default(), txn.catalog().new_ids(1)?[0]);
-            txn.define(&side, &bare(definition, &side, id)?, &[])?;
+            let (side, id) = (side.unwrap_or_default(), txn.new_ids(1)?[0]);
+            // Its rows stay until the user has judged them, and their times may be outdated.
+            let lasting = match definition {
+                Definition::Table(table) => {
+                    let mut table = TableDef::clone(table);
+                    table.schema.expiry = None;
+                    Definition::Table(Arc::new(table))
+                }
+                tree => tree.clone(),
+            };
+            txn.define(&side, &bare(&lasting, &side, id)?, &[])?;
             for (_, leaf) in leaves {
                 for (key, value) in LeafRemains::of(leaf)?.doubtful {
                     if let (Some(value), None) = (value, txn.get(tree, &key)?) {

@@ -34,6 +34,7 @@ struct World {
     acknowledged: usize,
     /// The last commit that a reader may show without its being durable, since its writer died.
     orphaned: usize,
+    cuts: u64,
 }
 
 impl World {
@@ -44,7 +45,8 @@ impl World {
         txn.tree("t").unwrap();
         txn.tree("count").unwrap().put("", 0u32.to_be_bytes()).unwrap();
         txn.commit().unwrap();
-        Self { disk, rng, writer: None, history: vec![Model::new()], acknowledged: 0, orphaned: 0 }
+        let history = vec![Model::new()];
+        Self { disk, rng, writer: None, history, acknowledged: 0, orphaned: 0, cuts: 0 }
     }
 
     fn start_writer(&mut self) {
@@ -111,6 +113,7 @@ impl World {
     fn commits_after_a_cut(&mut self) -> usize {
         let cut = self.disk.fork(self.rng.u64(..));
         cut.cut_power();
+        self.cuts += 1;
         let snapshot = open(&cut).snapshot();
         assert_is(&snapshot, &self.history[commits_in(&snapshot)]);
         commits_in(&snapshot)
@@ -136,7 +139,8 @@ fn advance(world: &Mutex<World>, disk: &SimDisk, db: Option<Database>) -> (Datab
     (db, world.history[seen].clone())
 }
 
-fn run(seed: u64) {
+/// Gives the number of power cuts.
+fn run(seed: u64) -> u64 {
     let world = Arc::new(Mutex::new(World::new(seed)));
     let (shared, mut rng) = (Arc::clone(&world), fastrand::Rng::with_seed(seed));
     let disk = world.lock().unwrap().disk.new_process().before_each_call(move || {
@@ -165,9 +169,10 @@ fn run(seed: u64) {
     }
     let mut world = world.lock().unwrap();
     assert!(world.commits_after_a_cut() >= world.acknowledged);
+    world.cuts
 }
 
 #[test]
 fn readers_see_whole_durable_prefixes_whatever_the_writer_does_meanwhile() {
-    seeds(16).for_each(run);
+    println!("readers: {} cuts", seeds(16).map(run).sum::<u64>());
 }

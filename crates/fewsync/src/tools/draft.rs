@@ -24,7 +24,8 @@ impl Draft {
         // The three openings below must all be of the same directory.
         options.volume = options.volume.create_and_hold(dir)?;
         let mut filling = options.clone().create(true).read_only(false);
-        filling.draft = Some(self);
+        // The caller's cap is for its own transactions.
+        (filling.draft, filling.transaction_bytes) = (Some(self), None);
         let filled = filling.durability(Durability::Buffered).open(dir).and_then(|db| {
             let engine = db.engine()?;
             let done = fill(&db)

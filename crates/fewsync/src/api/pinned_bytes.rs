@@ -11,9 +11,9 @@ use crate::lsm::run::{Content, Found};
 /// A value from [`Tree::get_ref`](crate::Tree::get_ref), which dereferences to its bytes. It is owned and `Send`.
 ///
 /// It keeps the block that it lies in alive, outside the memory budget. Copy values that are to be kept for long.
-pub struct ValueRef(PerProcess<Found>);
+pub struct PinnedBytes(PerProcess<Found>);
 
-impl ValueRef {
+impl PinnedBytes {
     #[inline]
     pub(super) fn new(process: Process, found: Found) -> Result<Self> {
         let found = match found {
@@ -24,7 +24,7 @@ impl ValueRef {
     }
 }
 
-impl Deref for ValueRef {
+impl Deref for PinnedBytes {
     type Target = [u8];
 
     #[inline]
@@ -36,13 +36,13 @@ impl Deref for ValueRef {
     }
 }
 
-impl AsRef<[u8]> for ValueRef {
+impl AsRef<[u8]> for PinnedBytes {
     fn as_ref(&self) -> &[u8] {
         self
     }
 }
 
-impl fmt::Debug for ValueRef {
+impl fmt::Debug for PinnedBytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "\"{}\"", self.escape_ascii())
     }
