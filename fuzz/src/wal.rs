@@ -12,7 +12,7 @@ pub(crate) const SYSTEM_ID: u64 = 7;
 pub(crate) const SEGMENT_BYTES: u32 = 1 << 20;
 pub(crate) const ORIGIN: Lsn = Lsn::new(SEGMENT_BYTES as u64);
 
-fn layout() -> Layout {
+pub(crate) fn layout() -> Layout {
     Layout::of_version(VERSION, SEGMENT_BYTES.into()).expect("the layout is valid")
 }
 

@@ -104,17 +104,35 @@ static ANSWERS: LazyLock<Sample> = LazyLock::new(|| {
     Sample::new(messages.iter().flat_map(|(tag, body)| frame(tag, body)).collect())
 });
 
+fn open(volume: &Volume) -> Arc<Acceptor> {
+    let options =
+        AcceptorOptions { volume: volume.clone(), without_threads: true, ..Default::default() };
+    Arc::new(Acceptor::open(Path::new("/wal"), options).expect("the acceptor opens"))
+}
+
 /// Whatever a peer said, what the acceptor stored must open again.
+fn reopen_after(act: impl FnOnce(Arc<Acceptor>)) {
+    let disk = SimDisk::new(1);
+    // A segment may have 1 GiB, which this disk would hold in memory.
+    disk.set_capacity(128 << 20);
+    let volume = Volume::new(disk);
+    act(open(&volume));
+    open(&volume).sweep().expect("it lists").for_each(|timeline| timeline.expect("it recovers"));
+}
+
 fn serve(said: Vec<u8>) {
-    let volume = Volume::new(SimDisk::new(1));
-    let open = || {
-        let options =
-            AcceptorOptions { volume: volume.clone(), without_threads: true, ..Default::default() };
-        Acceptor::open(Path::new("/wal"), options).expect("the acceptor opens")
-    };
-    serve_trusted(&Arc::new(open()), saying(said), MAX_APPEND_BYTES);
-    let reopened = open();
-    reopened.sweep().expect("it lists").for_each(|timeline| timeline.expect("it recovers"));
+    reopen_after(|acceptor| serve_trusted(&acceptor, saying(said), MAX_APPEND_BYTES));
+}
+
+static SNAPSHOT: LazyLock<Sample> = LazyLock::new(|| {
+    let donor = open(&Volume::new(SimDisk::new(1)));
+    serve_trusted(&donor, saying(PUSHES[1].edited(&[])), MAX_APPEND_BYTES);
+    Sample::new(donor.snapshot(id()).expect("the donor has the timeline"))
+});
+
+/// What one acceptor pulls from another.
+pub fn snapshots(input: &[u8]) {
+    reopen_after(|acceptor| _ = acceptor.pull(id(), &mut &*SNAPSHOT.edited(input), Term(1), None));
 }
 
 fn listen(said: Vec<u8>) -> fewsync_acceptor::Result<()> {
