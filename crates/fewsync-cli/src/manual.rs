@@ -65,7 +65,9 @@ mod tests {
             help.lines().filter_map(|line| Some(&line[line.find(path)?..])).collect();
         assert!(!uses.is_empty(), "{path} has no example");
         for line in uses {
-            let words = shlex::split(line).expect("its quotes are closed").into_iter();
+            // One that is the value of a setting ends with that value's quote.
+            let words = shlex::split(line).or_else(|| shlex::split(line.strip_suffix('\'')?));
+            let words = words.unwrap_or_else(|| panic!("{line}: a quote is open")).into_iter();
             let words = words.take_while(|word| !["<", ">", "|"].contains(&word.as_str()));
             if let Err(error) = Cli::try_parse_from(words) {
                 panic!("{line}: {error}");
