@@ -25,7 +25,7 @@ fn row(db: &Database, table: &str, id: i64) -> String {
 }
 
 /// The database as a crash, a salvage, a backup and a dump each give it back.
-fn copies(disk: &SimDisk, db: &Database) -> [Database; 4] {
+pub fn copies(disk: &SimDisk, db: &Database) -> [Database; 4] {
     let (crashed, backups) =
         (disk.fork(1), Backups::directory_on(Volume::new(disk.clone()), "/kept"));
     assert!(options(&crashed).salvage("/db", "/salvaged").unwrap().losses.is_empty());

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use fewsync::{
-    Backups, Change, ColumnType as Type, Condition, Database, ErrorKind, FeedPosition, Index,
-    Isolation, Scan, Schema, Set, Table, TableMut,
+    Change, ColumnType as Type, Condition, Database, ErrorKind, FeedPosition, Index, Isolation,
+    Scan, Schema, Set, Table, TableMut,
 };
-use fewsync_disk::{SimDisk, Volume};
+use fewsync_disk::SimDisk;
 use serde::{Deserialize, Serialize};
 
 use crate::{assert_fails, open, options, seeds};
@@ -191,19 +191,8 @@ fn patched_rows_read_back_through_every_way_in_and_out() {
         let rows = table.get_many(&keys).unwrap().into_iter().flatten();
         assert!(rows.map(|row| row.decode::<Document>().unwrap()).eq(model.values().cloned()));
 
-        let (crashed, backups) =
-            (disk.fork(1), Backups::directory_on(Volume::new(disk.clone()), "/kept"));
-        assert!(options(&crashed).salvage("/db", "/salvaged").unwrap().losses.is_empty());
-        db.backup(&backups).unwrap();
-        let copies = [
-            options(&crashed).open("/db"),
-            options(&crashed).open("/salvaged"),
-            options(&disk).restore(&backups, "/restored"),
-            options(&disk).restore_dump(&crate::dumps::dump(&db)[..], "/loaded"),
-        ];
-        for copy in copies.map(Result::unwrap) {
+        for copy in crate::migrations::copies(&disk, &db) {
             assert!(stored(&copy).iter().eq(model.values()), "seed {seed}");
-            copy.check().unwrap();
         }
     }
 }
