@@ -10,12 +10,12 @@
 
 mod concurrent;
 mod direct;
+mod expiry_thread;
 mod gate;
 mod isolation;
 mod locker;
 mod locks;
 mod numbers;
-mod periodic;
 mod prepared;
 mod prepared_entry;
 mod reads;
@@ -46,10 +46,10 @@ use crate::engine::Engine;
 use crate::ids::{Seq, TreeId};
 use crate::{Error, ErrorKind, Options, Result, Stats};
 use concurrent::Concurrent;
+use expiry_thread::ExpiryThread;
 use gate::{Gate, Kind, Pass};
 use locks::Locks;
 use numbers::Numbers;
-use periodic::Periodic;
 use prepared::PreparedSet;
 use recent::RecentCommits;
 
@@ -64,7 +64,7 @@ pub(crate) struct Transactions {
     /// Waits for the write lock and for room in the log, in place of futures. The engine's own
     /// worker cannot, since it may have to wake whoever is next in line for that lock.
     orderer: Worker<Error>,
-    pub(crate) expiry: Periodic,
+    pub(crate) expiry: ExpiryThread,
     /// Held for the whole of a migration.
     migration: Mutex<()>,
     lock_timeout: Duration,
@@ -82,10 +82,7 @@ impl Transactions {
             recent: RecentCommits::new(budget.recent_commit_bytes()),
             numbers: Numbers::default(),
             orderer: Worker::new("fewsync-order", options.background_threads, &engine.errors),
-            expiry: Periodic::new(
-                "fewsync-expiry",
-                options.has_threads() && options.draft.is_none(),
-            ),
+            expiry: ExpiryThread::new(options.has_threads() && options.draft.is_none()),
             migration: Mutex::new(()),
             lock_timeout: options.lock_timeout,
             durability: options.durability,

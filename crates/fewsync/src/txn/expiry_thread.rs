@@ -1,4 +1,4 @@
-//! A thread that runs transactions of the engine's own, from when it is first needed until the close.
+//! The thread that deletes expired rows, from when it is first needed until the close.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,14 +10,15 @@ use super::Transactions;
 use crate::Result;
 use crate::signal::Signal;
 
+const NAME: &str = "fewsync-expiry";
+
 /// How long it rests when there is nothing to do.
 const PERIOD: Duration = Duration::from_secs(1);
 
-/// Does some work, and says whether there was any.
+/// Deletes some rows, and says whether there were any. The `table` layer, which lies above, supplies it.
 type Step = fn(&Arc<Transactions>) -> bool;
 
-pub(crate) struct Periodic {
-    name: &'static str,
+pub(crate) struct ExpiryThread {
     thread: Mutex<Option<thread::JoinHandle<()>>>,
     stop: Arc<Stop>,
 }
@@ -27,11 +28,11 @@ struct Stop {
     signal: Signal,
 }
 
-impl Periodic {
+impl ExpiryThread {
     /// Unless it `may_run`, it never starts.
-    pub(super) fn new(name: &'static str, may_run: bool) -> Self {
+    pub(super) fn new(may_run: bool) -> Self {
         let stop = Arc::new(Stop { is_asked: (!may_run).into(), signal: Signal::default() });
-        Self { name, thread: Mutex::new(None), stop }
+        Self { thread: Mutex::new(None), stop }
     }
 
     /// It does nothing if the thread runs, or has been stopped.
@@ -40,7 +41,7 @@ impl Periodic {
         if running.is_some() || self.stop.is_asked.load(Relaxed) {
             return Ok(());
         }
-        let (own, stop, name) = (Arc::clone(shared), Arc::clone(&self.stop), self.name);
+        let (own, stop) = (Arc::clone(shared), Arc::clone(&self.stop));
         let run = move || {
             let work = || {
                 while !stop.is_asked.load(Relaxed) {
@@ -51,9 +52,9 @@ impl Periodic {
                 Ok(())
             };
             // A panic has been reported, and the loop has no other way to fail.
-            let _ = own.engine.parts().failures.guarded(name, work);
+            let _ = own.engine.parts().failures.guarded(NAME, work);
         };
-        let spawned = thread::Builder::new().name(name.into()).spawn(run);
+        let spawned = thread::Builder::new().name(NAME.into()).spawn(run);
         let failed = |cause| fewsync_disk::Error::io("start a thread", &shared.engine.dir, cause);
         *running = Some(spawned.map_err(failed)?);
         Ok(())
