@@ -4,16 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fewsync_disk::codec::{Decoder, put_varint};
-use fewsync_disk::{PAGE_BYTES, reserve_memory};
+use fewsync_disk::reserve_memory;
 
-use super::{Charge, Destination, Layout, Pool, Space, Store, StoredBytes};
+use super::{Charge, Destination, Layout, Pool, Store, StoredBytes};
 use crate::limits::MAX_VALUE_BYTES;
 use crate::{Compression, Result};
 
 /// A longer value is stored apart, so that merges move only a reference to it.
 pub(crate) const MAX_INLINE_BYTES: usize = 32 << 10;
-
-const WHAT: &str = "a large value";
 
 pub(crate) enum Blob {
     Memory { bytes: Box<[u8]>, charge: Charge },
@@ -22,8 +20,7 @@ pub(crate) enum Blob {
 
 impl Blob {
     pub(crate) fn in_memory(pool: &Arc<Pool>, bytes: &[u8]) -> Arc<Self> {
-        let mut charge = Charge::new(pool);
-        charge.set(bytes.len());
+        let charge = Charge::new(pool, bytes.len());
         Arc::new(Self::Memory { bytes: bytes.into(), charge })
     }
 
@@ -54,11 +51,10 @@ impl Blob {
         reserve_memory(Path::new(""), out, len)?;
         match self {
             Self::Memory { bytes, .. } => out.extend_from_slice(bytes),
-            Self::Stored { bytes, compression: Compression::None, .. } => {
-                bytes.seal.read(&bytes.space, 0, WHAT, out)?;
-            }
+            Self::Stored { bytes, compression: Compression::None, .. } => bytes.append_to(out)?,
             Self::Stored { bytes, compression, len } => {
-                let (packed, start) = (bytes.read(WHAT)?, out.len());
+                let (mut packed, start) = (Vec::new(), out.len());
+                bytes.append_to(&mut packed)?;
                 out.resize(start + len, 0);
                 let unpacked = compression.decompress(&packed, &mut out[start..]);
                 if !matches!(unpacked, Ok(true)) {
@@ -90,9 +86,7 @@ impl Blob {
             compression.compress(bytes, &mut packed)?;
             bytes = &packed;
         }
-        let mut space = Space::new(store);
-        space.reserve(bytes.len().div_ceil(PAGE_BYTES) as u64)?;
-        Ok(Arc::new(Self::Stored { bytes: StoredBytes::write(space, bytes)?, compression, len }))
+        Ok(Arc::new(Self::Stored { bytes: StoredBytes::write(store, bytes)?, compression, len }))
     }
 
     pub(crate) fn moved(&self, limit: u64, destination: Destination) -> Result<Option<Arc<Self>>> {

@@ -121,7 +121,7 @@ impl BlockIndex {
         block.checked_sub(1).map_or_else(Slot::default, |before| self.slot(before))
     }
 
-    pub(crate) fn total_units(&self) -> usize {
+    fn total_units(&self) -> usize {
         self.start_of(self.len)
     }
 

@@ -139,8 +139,7 @@ impl Store {
 
     /// Shrinks the cache by `bytes` for as long as the result lives.
     pub(crate) fn borrow_from_cache(&self, bytes: usize) -> Charge {
-        let mut charge = Charge::new(&self.pool);
-        charge.set(bytes);
+        let charge = Charge::new(&self.pool, bytes);
         self.rebalance();
         charge
     }

@@ -57,8 +57,7 @@ impl Pool {
             None
         };
         drop(pages);
-        let mut charge = Charge::new(self);
-        charge.set(if for_memtable { len } else { 0 });
+        let charge = Charge::new(self, if for_memtable { len } else { 0 });
         Buffer { bytes: reused.unwrap_or_else(|| vec![0; len].into()), charge }
     }
 }
@@ -70,8 +69,11 @@ pub(crate) struct Charge {
 }
 
 impl Charge {
-    pub(crate) fn new(pool: &Arc<Pool>) -> Self {
-        Self { pool: Arc::clone(pool), bytes: 0 }
+    #[inline]
+    pub(crate) fn new(pool: &Arc<Pool>, bytes: usize) -> Self {
+        let mut charge = Self { pool: Arc::clone(pool), bytes: 0 };
+        charge.set(bytes);
+        charge
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -99,9 +101,7 @@ pub(crate) struct FilterCharge(Charge);
 impl FilterCharge {
     pub(crate) fn new(pool: &Arc<Pool>, bytes: usize) -> Self {
         pool.filter_bytes.fetch_add(bytes, Relaxed);
-        let mut charge = Charge::new(pool);
-        charge.set(bytes);
-        Self(charge)
+        Self(Charge::new(pool, bytes))
     }
 }
 

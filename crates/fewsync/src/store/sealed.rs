@@ -67,16 +67,16 @@ pub(crate) struct StoredBytes {
 }
 
 impl StoredBytes {
-    /// Writes `bytes` to `space`, which has room for them.
-    pub(crate) fn write(space: Space, bytes: &[u8]) -> Result<Self> {
+    pub(crate) fn write(store: &Arc<Store>, bytes: &[u8]) -> Result<Self> {
+        let mut space = Space::new(store);
+        space.reserve((bytes.len() as u64).div_ceil(PAGE))?;
         space.fill(0, bytes)?;
-        Ok(Self { seal: Seal::of(space.store.new_id(), bytes), space })
+        Ok(Self { seal: Seal::of(store.new_id(), bytes), space })
     }
 
-    pub(crate) fn read(&self, what: &str) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.seal.read(&self.space, 0, what, &mut bytes)?;
-        Ok(bytes)
+    /// Appends the verified bytes. After an error `out` is as it was.
+    pub(crate) fn append_to(&self, out: &mut Vec<u8>) -> Result<()> {
+        self.seal.read(&self.space, 0, "a large value", out)
     }
 
     pub(crate) fn moved(&self, limit: u64, destination: Destination) -> Result<Option<Self>> {

@@ -61,7 +61,7 @@ impl Head {
             newest: Seq::default(),
             pieces: Pieces::default(),
             version: 0,
-            charge: Charge::new(pool),
+            charge: Charge::new(pool, 0),
         })))
     }
 
