@@ -202,7 +202,7 @@ impl Log {
             start: state.start,
             durable: state.durable,
             end: state.pending.whole(),
-            file_bytes: state.files().map(|file| file.size).sum(),
+            file_bytes: state.file_bytes(),
             io: self.shared.options.volume.counts(),
             background_errors,
             last_background_error,
@@ -239,8 +239,7 @@ impl Log {
         let mut state = shared.state.lock();
         state.failure = Some(shared.closed_error());
         let end = state.durable;
-        let is_wasteful =
-            state.start == end && state.files().map(|file| file.size).sum::<u64>() > MAX_IDLE_BYTES;
+        let is_wasteful = state.start == end && state.file_bytes() > MAX_IDLE_BYTES;
         if is_wasteful {
             state.live.clear();
             state.take_all_spares();

@@ -145,6 +145,10 @@ impl State {
         self.live.iter().map(|segment| &segment.file).chain(self.all_spares())
     }
 
+    pub(crate) fn file_bytes(&self) -> u64 {
+        self.files().map(|file| file.size).sum()
+    }
+
     pub(crate) fn all_spares(&self) -> impl Iterator<Item = &SegmentFile> {
         self.ready.iter().map(|spare| &spare.file).chain(&self.spares)
     }

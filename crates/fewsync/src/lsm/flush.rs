@@ -94,9 +94,7 @@ impl Flush<'_> {
     }
 
     fn first_key_from(&self, start: &[u8]) -> Result<Option<Vec<u8>>> {
-        let mut merge = Merge::new(Direction::Forward, start, None);
-        merge.add_layers(self.layers, Reading::Cached);
-        merge.start(None)?;
+        let merge = Merge::of_layers(self.layers, start, Reading::Cached)?;
         Ok(merge.current().map(|(key, _)| key.bytes.to_vec()))
     }
 

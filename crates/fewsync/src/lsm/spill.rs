@@ -10,7 +10,6 @@ use super::memtable::{FAN_IN, Layer, Merge, SPILLED_TIER, TreeChanges};
 use super::run::{Reading, Run};
 use crate::Result;
 use crate::ids::Seq;
-use crate::range::Direction;
 
 /// The same changes as of `seq`, with all that came since the last spill in the data file.
 pub(crate) fn spill(
@@ -45,8 +44,6 @@ fn merge(layers: &[Arc<Layer>], writer: &mut LeafWriter, seq: Seq, tier: u8) -> 
             ));
         }
     }
-    let mut merge = Merge::new(Direction::Forward, &[], None);
-    merge.add_layers(layers, Reading::Bulk);
-    merge.start(None)?;
+    let mut merge = Merge::of_layers(layers, &[], Reading::Bulk)?;
     Ok(Layer::new(writer.write_runs(&mut merge, seq)?, deleted, tier))
 }

@@ -138,7 +138,7 @@ impl Compactor<'_> {
         // A switch writes the directory to the lowest hole that has room for it.
         let contents = self.root.contents();
         if contents.spaces().any(|it| it.end() > limit && parts.store().has_hole_before(it)) {
-            moved_bytes += contents.spaces().map(|it| it.pages() * PAGE).sum::<u64>();
+            moved_bytes += contents.stored_bytes();
             self.root.restart_chain();
         }
         self.root.switch_if_changed(parts)?;

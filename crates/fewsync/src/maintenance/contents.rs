@@ -15,7 +15,7 @@ use super::patch::{Resolved, put_leaves, put_schemas};
 use crate::Result;
 use crate::catalog::Catalog;
 use crate::lsm::leaves::{Directory, decode_directory, encode_directory, has_short_bounds};
-use crate::store::{Layout, Space, Store, StoredTwice};
+use crate::store::{Layout, PAGE, Space, Store, StoredTwice};
 
 /// Writing this much costs about the same as writing one page.
 const MAX_WHOLE_BYTES: usize = 4 * PAGE_BYTES;
@@ -34,6 +34,11 @@ pub(crate) struct Contents {
 impl Contents {
     pub(super) fn spaces(&self) -> impl Iterator<Item = &Space> {
         self.stored.iter().map(|stored| &stored.space)
+    }
+
+    /// What the stored form takes of the data file, without the runs that it lists.
+    pub(super) fn stored_bytes(&self) -> u64 {
+        self.spaces().map(|space| space.pages() * PAGE).sum()
     }
 
     /// Verifies both copies of everything that is stored.

@@ -8,7 +8,6 @@ use fewsync_log::{Durability, Log, Position};
 use super::{Contents, Feature, Parts, Root, Stage};
 use crate::Result;
 use crate::lsm::leaves::Directory;
-use crate::store::PAGE;
 use crate::version::Version;
 
 /// Free space at the end of the file is kept up to this share, since it would soon be wanted again.
@@ -69,7 +68,7 @@ impl RootFile {
     /// Has the next switch store all of the contents again, which frees the pages that they have now.
     pub(super) fn restart_chain(&mut self) {
         self.contents.ends_chain = true;
-        self.superseded_bytes += self.contents.spaces().map(|it| it.pages() * PAGE).sum::<u64>();
+        self.superseded_bytes += self.contents.stored_bytes();
     }
 
     pub(super) fn superseded_bytes(&self) -> u64 {

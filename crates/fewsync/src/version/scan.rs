@@ -57,10 +57,8 @@ impl Overlay<'_> {
         let more = scan.run(&self.committed.base.lease())?;
         self.patch_batch(tree, batch)?;
         // The next batch goes on from the last key, so one that lies behind would never let it end.
-        match batch.len().checked_sub(1) {
-            Some(last) if !range.contains(batch.entry(last).0) => {
-                Err(self.resources.store.disorder())
-            }
+        match batch.last_key() {
+            Some(last) if !range.contains(last) => Err(self.resources.store.disorder()),
             _ => Ok(more),
         }
     }
@@ -175,7 +173,7 @@ impl Scan<'_> {
             return;
         }
         let mut range = self.range.clone();
-        if let Some((last, _)) = self.batch.entries().next_back() {
+        if let Some(last) = self.batch.last_key() {
             range.move_past(last, self.direction);
         }
         match (live, self.direction) {

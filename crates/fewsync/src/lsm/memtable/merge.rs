@@ -134,6 +134,18 @@ impl<'a> Merge<'a> {
         Ok(merge)
     }
 
+    /// A started walk over some layers, from `start` to their end.
+    pub(crate) fn of_layers(
+        layers: &'a [Arc<Layer>],
+        start: &'a [u8],
+        reading: Reading,
+    ) -> Result<Self> {
+        let mut merge = Self::new(Direction::Forward, start, None);
+        merge.add_layers(layers, reading);
+        merge.start(None)?;
+        Ok(merge)
+    }
+
     pub(crate) fn add_changes(&mut self, changes: &'a TreeChanges, seq: Seq) {
         for head in changes.heads() {
             self.add(Cursor::Head(HeadCursor::new(head, seq)), &[]);

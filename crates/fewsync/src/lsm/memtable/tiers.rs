@@ -8,7 +8,6 @@ use super::tasks::Task;
 use super::{Layer, Merge, TreeChanges};
 use crate::Result;
 use crate::lsm::run::{Filtered, Reading, Run, RunBuilder, Style};
-use crate::range::Direction;
 use crate::store::Store;
 
 /// Layers of one tier are merged this many at a time.
@@ -94,9 +93,7 @@ impl LayerMerge {
         if let Some(chained) = Run::concatenate(&runs).filter(|_| deleted.ranges().is_empty()) {
             return Ok(Layer::new(vec![Arc::new(chained)], deleted, tier));
         }
-        let mut merge = Merge::new(Direction::Forward, &[], None);
-        merge.add_layers(&self.layers, Reading::Cached);
-        merge.start(None)?;
+        let mut merge = Merge::of_layers(&self.layers, &[], Reading::Cached)?;
         let mut builder = RunBuilder::in_memory(store);
         let (bytes, entries) = runs
             .iter()

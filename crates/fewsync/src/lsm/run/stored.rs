@@ -257,7 +257,7 @@ impl StoredRun {
     }
 
     /// The block `number`, out of `buf`, which holds the run from `first_page` on.
-    pub(super) fn verify(
+    fn verify(
         &self,
         index: &BlockIndex,
         number: usize,

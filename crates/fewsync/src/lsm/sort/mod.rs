@@ -109,7 +109,7 @@ impl Sorted {
         style: &Style,
         items: Items,
     ) -> Result<Vec<Arc<Leaf>>> {
-        let stored = self.runs.iter().filter(|run| run.memory_bytes() == 0).count();
+        let stored = self.runs.iter().filter(|run| !run.is_in_memory()).count();
         let read_at_once = stored.min(store.budget.sort_fan_in(workers.size())) * workers.size();
         let _charge = store.borrow_from_cache(read_at_once * store.budget.io_pages() * PAGE_BYTES);
         self.reduce(store, workers)?;
@@ -151,8 +151,7 @@ impl Sorted {
     /// Merges runs on disk until there is memory to read all the rest at once.
     fn reduce(&mut self, store: &Arc<Store>, workers: Workers) -> Result<()> {
         let fan_in = store.budget.sort_fan_in(workers.size());
-        let is_stored = |run: &Arc<Run>| run.memory_bytes() == 0;
-        let mut stored: Vec<_> = self.runs.extract_if(.., |run| is_stored(run)).collect();
+        let mut stored: Vec<_> = self.runs.extract_if(.., |run| !run.is_in_memory()).collect();
         while stored.len() > fan_in {
             stored.sort_by_key(|run| std::cmp::Reverse(run.bytes));
             let excess = (stored.len() - fan_in).div_ceil(workers.size());
