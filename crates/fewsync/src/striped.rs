@@ -37,12 +37,12 @@ pub(crate) struct ReadCell<T> {
 type Stripe<T> = RwLock<Option<Arc<Padded<Arc<T>>>>>;
 
 /// Keeps alive the value that a [`ReadCell`] had.
-pub(crate) enum Lease<T> {
+pub(crate) enum ReadRef<T> {
     Shared(Arc<T>),
     Striped(Arc<Padded<Arc<T>>>),
 }
 
-impl<T> Deref for Lease<T> {
+impl<T> Deref for ReadRef<T> {
     type Target = T;
 
     #[inline]
@@ -65,17 +65,17 @@ impl<T> ReadCell<T> {
 
     /// The same for a lookup or a scan.
     #[inline]
-    pub(crate) fn lease(&self) -> Lease<T> {
+    pub(crate) fn read(&self) -> ReadRef<T> {
         let Some(stripes) = self.stripes.get() else {
             if self.reads.fetch_add(1, Relaxed) == READS_BEFORE_STRIPES {
                 let empty = |_| Padded(RwLock::new(None));
                 self.stripes.get_or_init(|| Box::new(std::array::from_fn(empty)));
             }
-            return Lease::Shared(self.get());
+            return ReadRef::Shared(self.get());
         };
         let stripe = &stripes[own_stripe()].0;
         let filled = stripe.read().clone();
-        Lease::Striped(filled.unwrap_or_else(|| {
+        ReadRef::Striped(filled.unwrap_or_else(|| {
             let value = self.value.read();
             Arc::clone(stripe.write().get_or_insert_with(|| Arc::new(Padded(Arc::clone(&value)))))
         }))
@@ -122,12 +122,12 @@ mod tests {
         let read_on_threads = |expected| {
             std::thread::scope(|scope| {
                 for _ in 0..4 {
-                    scope.spawn(|| (0..1000).for_each(|_| assert_eq!(*cell.lease(), expected)));
+                    scope.spawn(|| (0..1000).for_each(|_| assert_eq!(*cell.read(), expected)));
                 }
             });
         };
         read_on_threads(1);
-        assert!(matches!(cell.lease(), Lease::Striped(_)));
+        assert!(matches!(cell.read(), ReadRef::Striped(_)));
         assert_eq!(Arc::into_inner(cell.replace(2)), Some(1));
         read_on_threads(2);
     }

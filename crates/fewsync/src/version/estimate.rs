@@ -9,7 +9,7 @@ impl Overlay<'_> {
     /// A value adds one and a tombstone takes one away. So a key that was overwritten counts twice
     /// until its runs are merged.
     pub(crate) fn estimate_count(self, tree: TreeId, range: &KeyRange) -> u64 {
-        let (base, end) = (self.committed.base.lease(), range.end.as_deref());
+        let (base, end) = (self.committed.base.read(), range.end.as_deref());
         let (mut count, mut deletes) = (0.0, Vec::new());
         for (changes, seq) in self.changes(&base, tree) {
             // A transaction's range deletes are not laid over the heads below it, which are small.

@@ -101,7 +101,7 @@ impl Overlay<'_> {
         key: &[u8],
         expect: Expect,
     ) -> Result<Option<Found>> {
-        let (base, probe) = (self.committed.base.lease(), Probe::for_key(key));
+        let (base, probe) = (self.committed.base.read(), Probe::for_key(key));
         if let Some(settled) = self.find_in_memtables(&base, tree, probe)? {
             return Ok(settled);
         }
@@ -141,7 +141,7 @@ impl Overlay<'_> {
         keys: &[impl AsRef<[u8]>],
         found: &mut [Option<Found>],
     ) -> Result<()> {
-        let (base, mut open) = (self.committed.base.lease(), Vec::new());
+        let (base, mut open) = (self.committed.base.read(), Vec::new());
         for (key, found) in keys.iter().zip(found) {
             let probe = Probe::for_key(key.as_ref());
             if let Some(settled) = self.find_in_memtables(&base, tree, probe)? {
@@ -176,7 +176,7 @@ impl Overlay<'_> {
     /// False if no key begins with the probe's prefix. True may be for one that is deleted.
     /// Filters mostly settle it without a read.
     pub(crate) fn may_have_prefix(self, tree: TreeId, probe: Probe<'_>) -> Result<bool> {
-        let (base, prefix) = (self.committed.base.lease(), probe.key.bytes);
+        let (base, prefix) = (self.committed.base.read(), probe.key.bytes);
         self.resources.charge_memtable(self.committed, tree, LAYER_HEAT);
         for (changes, seq) in self.changes(&base, tree) {
             if changes.has_prefix(probe, seq)? {

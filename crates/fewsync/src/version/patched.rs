@@ -17,7 +17,7 @@ impl Version {
 
 impl Overlay<'_> {
     pub(crate) fn may_have_patches(self, table: TreeId) -> bool {
-        let (base, patches) = (self.committed.base.lease(), table.patches());
+        let (base, patches) = (self.committed.base.read(), table.patches());
         !table.holds_patches()
             && (self.changes(&base, patches).next().is_some()
                 || base.directory.contains_key(&patches))

@@ -184,7 +184,7 @@ impl PinnedVersion {
     #[inline]
     fn read<T>(&self, read: impl FnOnce(&Version) -> Result<T>) -> Result<T> {
         self.check_usable()?;
-        let result = read(&self.version.lease());
+        let result = read(&self.version.read());
         self.check_usable().and(result)
     }
 }

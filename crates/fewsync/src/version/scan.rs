@@ -54,7 +54,7 @@ impl Overlay<'_> {
             dead,
         };
         self.resources.charge_memtable(self.committed, tree, SEEK_HEAT / 2);
-        let more = scan.run(&self.committed.base.lease())?;
+        let more = scan.run(&self.committed.base.read())?;
         self.patch_batch(tree, batch)?;
         // The next batch goes on from the last key, so one that lies behind would never let it end.
         match batch.last_key() {
