@@ -21,7 +21,7 @@ pub(crate) const ROW_ID_BYTES: usize = 8;
 const NULL: u8 = 0;
 const NOT_NULL: u8 = 1;
 
-#[derive(Default, PartialEq, Eq, Hash)]
+#[derive(Default, PartialEq, Eq)]
 pub(crate) struct Entry {
     pub(crate) key: Vec<u8>,
     pub(crate) value: Vec<u8>,

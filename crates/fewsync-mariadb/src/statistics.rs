@@ -46,18 +46,13 @@ pub(crate) struct Sample {
     pub(crate) rows_per_key: BTreeMap<IndexId, Vec<f64>>,
 }
 
+#[derive(Default)]
 pub(crate) struct Statistics {
     rows: AtomicI64,
     /// Since the sample.
     changes: AtomicU64,
     samples: AtomicU64,
     sample: Mutex<Option<Arc<Sample>>>,
-}
-
-impl Default for Statistics {
-    fn default() -> Self {
-        Self { rows: 0.into(), changes: 0.into(), samples: 0.into(), sample: Mutex::new(None) }
-    }
 }
 
 impl Statistics {

@@ -11,14 +11,8 @@ use crate::error::Result;
 use crate::server::Client;
 
 /// The connections behind the open transactions, as far as the server wants to hear of their waits.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Holders(Arc<Mutex<BTreeMap<TransactionId, Client>>>);
-
-impl Default for Holders {
-    fn default() -> Self {
-        Self(Arc::new(Mutex::new(BTreeMap::new())))
-    }
-}
 
 /// A transaction's place among the [`Holders`], which it leaves when this is dropped.
 pub(crate) struct Holder {

@@ -12,7 +12,6 @@ use crate::session::{Access, Session};
 use crate::table::OpenTable;
 use crate::work::Work;
 
-#[derive(PartialEq, Eq)]
 pub(crate) enum Updated {
     Changed,
     AlreadySo,

@@ -108,10 +108,11 @@ extern "C" fn fewsync_close_table(handler: Box<Handler>) {
 #[unsafe(no_mangle)]
 extern "C" fn fewsync_release(handler: &mut Handler, ends_statement: bool) -> Status {
     guard(|| {
-        handler.reader.end_walk();
         if ends_statement {
             handler.reader.reset();
             handler.writer.reset();
+        } else {
+            handler.reader.end_walk();
         }
         Ok(())
     })

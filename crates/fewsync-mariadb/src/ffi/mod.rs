@@ -56,7 +56,8 @@ thread_local! {
     static MESSAGE: RefCell<String> = const { RefCell::new(String::new()) };
 }
 
-/// What went wrong in this thread's last call that failed. It lasts until the next such call.
+/// What went wrong in this thread's last call that failed, or the text of a call that says it sets
+/// the message. It lasts until the next call of either kind.
 #[unsafe(no_mangle)]
 extern "C" fn fewsync_message() -> Slice<'static, u8> {
     // SAFETY: The thread owns the text, and only its own later calls change it.
