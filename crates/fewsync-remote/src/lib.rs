@@ -16,7 +16,6 @@
 
 use std::fmt;
 use std::io::{self, Read};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -59,8 +58,8 @@ pub struct Bucket {
     url: String,
     store: PerProcess<Box<dyn ObjectStore>>,
     prefix: Path,
-    /// The directory of a `file://` URL.
-    local: Option<PathBuf>,
+    /// Whether the URL is a `file://` one.
+    is_local: bool,
     runtime: Blocking,
 }
 
@@ -161,10 +160,7 @@ impl Bucket {
             url: url.trim_end_matches('/').into(),
             store: PerProcess::new(store),
             prefix: Path::from_url_path(path).map_err(invalid)?,
-            local: parsed
-                .as_ref()
-                .filter(|url| url.scheme() == "file")
-                .and_then(|url| url.to_file_path().ok()),
+            is_local: parsed.as_ref().is_some_and(|url| url.scheme() == "file"),
             runtime: Blocking(PerProcess::new(Arc::new(runtime))),
         })
     }
@@ -192,6 +188,7 @@ impl Archive for Bucket {
             }
             .await;
             if outcome.is_err() {
+                // The upload's own error is the one to report. Parts that stay are in no listing.
                 let _ = upload.abort().await;
             }
             outcome
@@ -222,15 +219,14 @@ impl Archive for Bucket {
 
     fn remove(&self, name: &str) -> io::Result<()> {
         let path = self.prefix.clone().join(name);
-        match self.runtime.run_promptly(async { self.store.delete(&path).await })? {
-            Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
-            Err(error) => return Err(error.into()),
+        if self.is_local {
+            // The client syncs a directory after a write, and not after a removal.
+            let file = LocalFileSystem::new().path_to_filesystem(&path)?;
+            return Ok(self.runtime.run(async { fewsync_disk::durable_remove(file) })??);
         }
-        // The client syncs a directory after a write, and not after a removal.
-        match self.local.as_ref().map(std::fs::File::open) {
-            Some(Ok(dir)) => dir.sync_all(),
-            Some(Err(cause)) if cause.kind() != io::ErrorKind::NotFound => Err(cause),
-            _ => Ok(()),
+        match self.runtime.run_promptly(async { self.store.delete(&path).await })? {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(error.into()),
         }
     }
 }
@@ -284,6 +280,19 @@ mod tests {
         );
         assert!(check(&[("AWS_SKIP_SIGNATURE", "false")]).is_err());
         assert_eq!(check(&[token, ("AWS_ROLE_ARN", "role")]), Ok(()));
+    }
+
+    #[test]
+    fn a_local_file_is_removed_under_the_name_that_it_was_put_by() {
+        let dir = tempfile::tempdir().unwrap();
+        let bucket = Bucket::open(&format!("file://{}/a%20b", dir.path().display())).unwrap();
+        bucket.remove("before the directory exists").unwrap();
+        for name in ["plain", "100% #1", "../up"] {
+            bucket.put(name, &mut &b"content"[..]).unwrap();
+            assert_eq!(bucket.list().unwrap().len(), 1, "{name}");
+            bucket.remove(name).and_then(|()| bucket.remove(name)).unwrap();
+            assert!(bucket.list().unwrap().is_empty(), "{name}");
+        }
     }
 
     #[test]
