@@ -68,10 +68,14 @@ pub mod rig {
     pub use crate::acceptor::push::{
         Acceptor, AcceptorOptions, Creation, History, Session, Term, TimelineId,
     };
-    pub use crate::acceptor::server::serve_trusted;
+    pub use crate::acceptor::server::{answer_http, serve_trusted};
     pub use crate::net::{Client, Transport};
     pub use crate::receiver::backup::BackupWriter;
-    pub use crate::receiver::directory::{Cluster, Retention, SharedDir, WalDir, read_segment};
+    pub use crate::receiver::directory::{
+        Cluster, Retention, SharedDir, WalDir, read_segment, unpack_partials_on,
+    };
+    pub use crate::receiver::protection::{StreamFile, StreamInfo};
+    pub use crate::receiver::restore::install_on;
     pub use crate::wal::{Boundary, Flaw, Layout, Lineage, Parser, Records, Tli};
 }
 
@@ -81,5 +85,5 @@ fn absolute(path: &std::path::Path) -> std::path::PathBuf {
     std::path::absolute(path).unwrap_or_else(|_| path.into())
 }
 
-/// The format version of the two-slot files and of an archive's catalog, a backup's record and the stream file.
+/// The format version of each of this crate's own files, and of a snapshot.
 const FORMAT_VERSION: u32 = 1;

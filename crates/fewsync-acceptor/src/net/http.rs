@@ -79,7 +79,7 @@ fn read_head(input: &mut impl BufRead) -> io::Result<Vec<u8>> {
     Ok(head)
 }
 
-fn read_request(input: &mut impl BufRead, token: Option<&Token>) -> io::Result<Request> {
+pub(crate) fn read_request(input: &mut impl BufRead, token: Option<&Token>) -> io::Result<Request> {
     let (head, mut headers) = (read_head(input)?, [httparse::EMPTY_HEADER; 64]);
     let mut request = httparse::Request::new(&mut headers);
     request.parse(&head).map_err(io::Error::other)?;
@@ -224,6 +224,10 @@ impl HttpClient {
     }
 
     fn connect(&self, address: &str) -> io::Result<Box<dyn Transport>> {
+        // Neither a lookup nor a connection can be interrupted, and a pull may name many peers.
+        if self.stopper.is_stopped() {
+            return Err(io::Error::other("stopped"));
+        }
         let mut failure = io::Error::other("it has no address");
         for address in address.to_socket_addrs()? {
             match TcpStream::connect_timeout(&address, REQUEST_TIME) {

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use fewsync_disk::Fault;
 use sha2::{Digest, Sha256};
 
 use crate::*;
@@ -14,8 +15,18 @@ fn cluster() -> Cluster {
     Cluster { system_id: 7, layout: layout() }
 }
 
-/// Writes a backup of one file, whose manifest says that it holds `listed`.
 fn write_backup(
+    volume: &Volume,
+    dir: &Path,
+    wal: std::ops::Range<Lsn>,
+    listed: &[u8],
+) -> Result<()> {
+    write_backup_in("lz4", volume, dir, wal, listed)
+}
+
+/// Writes a backup of one file, whose manifest says that it holds `listed`.
+fn write_backup_in(
+    codec: &str,
     volume: &Volume,
     dir: &Path,
     wal: std::ops::Range<Lsn>,
@@ -30,7 +41,7 @@ fn write_backup(
     let hash: String = Sha256::digest(&manifest).iter().map(|byte| format!("{byte:02x}")).collect();
     let manifest = format!("{manifest}\"Manifest-Checksum\": \"{hash}\"}}\n");
 
-    let mut writer = BackupWriter::begin_on(volume, dir, 7, "lz4".parse()?)?;
+    let mut writer = BackupWriter::begin_on(volume, dir, 7, codec.parse()?)?;
     writer.add_archive(None, &mut &*tar.into_inner().unwrap())?;
     writer.add_manifest(&mut manifest.as_bytes())?;
     writer
@@ -112,6 +123,43 @@ fn a_listed_backup_is_whole_and_has_its_wal_whenever_the_power_is_cut() {
     }
 }
 
+/// Kills a second backup `calls_left` calls before its end, and then cuts the power throughout an expiry.
+fn expire_after_a_kill(
+    seed: u64,
+    calls_left: u64,
+    omitted: &'static str,
+) -> std::result::Result<(), String> {
+    let disk = SimDisk::new(seed);
+    let (mut dir, mut wal) = begun(&disk);
+    let end = wal.message(1, 1000);
+    receive(&mut dir, &wal);
+    let take = |disk: &SimDisk| {
+        write_backup(&Volume::new(disk.clone()), Path::new(DIR), START..end, CONTENT)
+    };
+    take(&disk).unwrap();
+    let (rehearsal, killed) = (disk.fork(seed), disk.new_process());
+    take(&rehearsal).unwrap();
+    killed.fail_after(rehearsal.calls() - disk.calls() - calls_left, Fault::Halt);
+    if let Err(error) = take(&killed) {
+        assert!(matches!(error, fewsync_acceptor::Error::Store(_)), "{error}");
+    }
+    killed.end_process();
+
+    disk.omit_sync(omitted);
+    disk.keep_moments();
+    dir.shared().expire_backups(1).unwrap();
+    disk.cut_at_each_moment(|disk| check_backups(disk, 1)).map(drop)
+}
+
+#[test]
+fn the_last_durable_backup_does_not_expire_for_one_that_a_killed_process_listed() {
+    let mut cases = (0..20).flat_map(|seed| (1..5).map(move |calls_left| (seed, calls_left)));
+    for (seed, calls_left) in cases.clone() {
+        assert_eq!(expire_after_a_kill(seed, calls_left, ""), Ok(()), "seed {seed}");
+    }
+    assert!(cases.any(|(seed, left)| expire_after_a_kill(seed, left, "backup.kept").is_err()));
+}
+
 #[test]
 fn files_that_differ_from_their_manifest_make_no_backup() {
     let disk = SimDisk::new(1);
@@ -180,10 +228,10 @@ fn a_return_to_a_left_timeline_loses_neither_one() {
     }
 }
 
-/// `FEWSYNC_WRITE_FIXTURE=1` writes that of a new version.
-#[test]
-fn a_backup_of_format_1_opens() {
-    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/backup-v1");
+/// A receiver's directory with one compressed segment, and a backup in each of `codecs`.
+/// `FEWSYNC_WRITE_FIXTURE=1` writes one that does not exist yet.
+fn fixture(name: &str, wal_codec: &str, codecs: &[&str]) -> PathBuf {
+    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name);
     if std::env::var_os("FEWSYNC_WRITE_FIXTURE").is_some() && !dir.exists() {
         let (mut received, mut wal) =
             (WalDir::lock(&Volume::default(), &dir, false).unwrap(), Wal::new(START));
@@ -193,11 +241,35 @@ fn a_backup_of_format_1_opens() {
         receive(&mut received, &wal);
         received
             .shared()
-            .compress("lz4".parse().unwrap(), || true)
+            .compress(wal_codec.parse().unwrap(), || true)
             .and_then(|()| received.close())
             .unwrap();
-        write_backup(&Volume::default(), &dir, START..end, CONTENT).unwrap();
+        for codec in codecs {
+            write_backup_in(codec, &Volume::default(), &dir, START..end, CONTENT).unwrap();
+        }
     }
+    dir
+}
+
+#[test]
+fn backups_in_the_other_codecs_and_a_gzip_segment_open() {
+    let dir = fixture("codecs-v1", "gzip", &["none", "gzip", "zstd"]);
+    assert_eq!(fewsync_acceptor::verify_holdings(&dir).unwrap().wal, START..START + SEGMENT);
+    let sources = fewsync_acceptor::Restore::new().directory(&dir);
+    let [plain, gzip, zstd] = &fewsync_acceptor::backups(&sources).unwrap()[..] else { panic!() };
+    let verify =
+        |backup: &fewsync_acceptor::Backup| fewsync_acceptor::verify_backup(&dir, &backup.name);
+    verify(plain).and(verify(gzip)).unwrap();
+    if cfg!(feature = "zstd") {
+        verify(zstd).unwrap();
+    } else {
+        assert_fails(verify(zstd), "needs the feature zstd");
+    }
+}
+
+#[test]
+fn a_backup_of_format_1_opens() {
+    let dir = fixture("backup-v1", "lz4", &["lz4"]);
     let sources = fewsync_acceptor::Restore::new().directory(&dir);
     let [backup] = &fewsync_acceptor::backups(&sources).unwrap()[..] else { panic!() };
     let finished = backup.finished.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs();

@@ -344,3 +344,16 @@ fn a_pull_that_breaks_off_forgets_no_vote() {
     assert!(acceptor.pull(id(), &mut &*snapshot, Term(1), None).unwrap());
     assert_eq!(Caller::greet(&acceptor).unwrap().term, 10);
 }
+
+#[test]
+fn a_server_that_is_stopping_connects_to_no_more_peers() {
+    let peer = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    peer.set_nonblocking(true).unwrap();
+    let hosts = [format!("http://{}", peer.local_addr().unwrap())];
+    let body =
+        json!({ "tenant_id": TENANT, "timeline_id": TIMELINE, "http_hosts": hosts }).to_string();
+    let request =
+        format!("POST /v1/pull_timeline HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    assert_eq!(answer_http(&open(&SimDisk::new(1)), request.as_bytes()).unwrap(), 503);
+    assert_eq!(peer.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+}

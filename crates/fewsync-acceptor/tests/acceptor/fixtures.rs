@@ -1,12 +1,13 @@
 //! An acceptor's directory, a receiver's and an archive of each format version open, whole.
 //!
 //! A fixture is never written again once its version is released. For a new version,
-//! `FEWSYNC_WRITE_FIXTURE=1 cargo test -p fewsync-acceptor fixtures` adds one.
+//! `FEWSYNC_WRITE_FIXTURE=1 cargo test -p fewsync-acceptor fixtures` adds one. The smaller fixtures are
+//! written by their names, as in `FEWSYNC_WRITE_FIXTURE=stream-v1`.
 
 use std::fs;
 use std::io::{self, Read};
 
-use fewsync_acceptor::{Archive, ArchivedFile, Restore};
+use fewsync_acceptor::{Archive, ArchivedFile, Recovery, Restore};
 
 use crate::*;
 
@@ -14,6 +15,16 @@ const NEWEST: u32 = 1;
 
 fn folder(version: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/v{version}"))
+}
+
+/// The folder of a smaller fixture, which `write` fills if it is asked for and does not exist yet.
+fn named(name: &str, write: impl FnOnce(&Path)) -> PathBuf {
+    let folder = folder(1).with_file_name(name);
+    if std::env::var_os("FEWSYNC_WRITE_FIXTURE").is_some_and(|wanted| wanted == name) {
+        fs::create_dir(&folder).unwrap();
+        write(&folder);
+    }
+    folder
 }
 
 fn expected() -> (Wal, Lsn) {
@@ -131,16 +142,13 @@ fn write_pull(folder: &Path) {
     let marker = timeline_dir().join("fewsync.pulling");
     Caller::greet(&acceptor).unwrap().vote(10).unwrap();
     assert_fails(acceptor.pull(id(), &mut &snapshot[..1000], Term(1), None), "broke off");
-    fs::create_dir(folder).and_then(|()| fs::write(folder.join("snapshot"), snapshot)).unwrap();
+    fs::write(folder.join("snapshot"), snapshot).unwrap();
     fs::write(folder.join("fewsync.pulling"), &disk.files()[&marker]).unwrap();
 }
 
 #[test]
 fn a_snapshot_finishes_a_pull_that_broke_off() {
-    let folder = folder(1).with_file_name("pull-v1");
-    if std::env::var_os("FEWSYNC_WRITE_FIXTURE").is_some_and(|name| name == "pull-v1") {
-        write_pull(&folder);
-    }
+    let folder = named("pull-v1", write_pull);
     let (dir, snapshot) =
         (tempfile::tempdir().unwrap(), fs::read(folder.join("snapshot")).unwrap());
     drop(Acceptor::open(dir.path(), AcceptorOptions::default()).unwrap());
@@ -150,6 +158,117 @@ fn a_snapshot_finishes_a_pull_that_broke_off() {
     assert!(acceptor.pull(id(), &mut &*snapshot, Term(1), None).unwrap());
     assert_eq!(fewsync_acceptor::status(id().dir(dir.path())).unwrap().term, 10);
     assert!(acceptor.read(id(), ORIGIN, Some(Term(10))).unwrap() == expected().0.bytes);
+}
+
+#[test]
+fn a_pulls_marker_of_a_newer_version_is_refused_as_that_and_kept() {
+    let (disk, marker) = (SimDisk::new(1), timeline_dir().join("fewsync.pulling"));
+    let (acceptor, newer) = (open(&disk), b"\x02\0\0\0fields of another length");
+    let mut bytes = [&newer[..], &fewsync_disk::checksum(0, newer).to_le_bytes()].concat();
+    let snapshot = fs::read(folder(1).with_file_name("pull-v1").join("snapshot")).unwrap();
+    for words in ["version 2", "fails its checksum"] {
+        let mut batch = Volume::new(disk.clone()).batch();
+        batch.create_dir_all(timeline_dir()).and_then(|()| batch.replace(&marker, &bytes)).unwrap();
+        batch.commit().unwrap();
+        assert_fails(acceptor.pull(id(), &mut &*snapshot, Term(1), None), words);
+        assert_eq!(disk.files()[&marker], bytes);
+        bytes[5] ^= 1;
+    }
+}
+
+const STREAM: &str = "fewsync.stream";
+
+fn stream() -> StreamInfo {
+    StreamInfo {
+        host: "db:5432".into(),
+        application_name: "fewsync".into(),
+        sender_pid: 4321,
+        is_from_standby: false,
+        reports_apply: true,
+    }
+}
+
+fn write_stream(folder: &Path) {
+    let dir = tempfile::tempdir().unwrap();
+    let wal_dir = WalDir::lock(&Volume::default(), dir.path(), false).unwrap();
+    let mut file = StreamFile::new(wal_dir.shared());
+    file.write(Some(&stream())).unwrap();
+    fs::write(folder.join(STREAM), fs::read(dir.path().join(STREAM)).unwrap()).unwrap();
+}
+
+#[test]
+fn a_stream_file_counts_while_it_is_locked_unless_it_is_of_a_newer_version() {
+    let dir = tempfile::tempdir().unwrap();
+    copy_tree(&named("stream-v1", write_stream), dir.path());
+    let path = dir.path().join(STREAM);
+    assert_eq!(StreamFile::read(dir.path()).unwrap(), None);
+    let receiver = fs::File::open(&path).unwrap();
+    receiver.lock().unwrap();
+    assert_eq!(StreamFile::read(dir.path()).unwrap(), Some(stream()));
+    fs::write(&path, r#"{"format":2,"stream":{"hosts":[]}}"#).unwrap();
+    assert_fails(StreamFile::read(dir.path()), "version 2");
+}
+
+/// A receiver's directory that has left a commit behind on timeline 1.
+fn leave_a_commit_behind(dir: &Path) {
+    let mut kept = Wal::new(Lsn::new(SEGMENT));
+    let history = format!("1\t{}\tno reason\n", kept.message(1, 100));
+    let mut left = kept.clone();
+    left.add(Records::commit);
+    kept.message(2, 100);
+    let mut wal_dir = WalDir::lock(&Volume::default(), dir, false).unwrap();
+    wal_dir.put_history(Tli(2), history.as_bytes()).unwrap();
+    for (timeline, history, wal) in [(Tli(1), "", left), (Tli(2), &history, kept)] {
+        let lineage = Lineage::parse(timeline, history.as_bytes()).unwrap();
+        wal_dir.begin(Cluster { system_id: 7, layout: layout() }, lineage, wal.origin).unwrap();
+        wal_dir.append(&wal.bytes).and_then(|()| wal_dir.flush()).unwrap();
+    }
+}
+
+fn write_abandoned(folder: &Path) {
+    let dir = tempfile::tempdir().unwrap();
+    leave_a_commit_behind(dir.path());
+    fewsync_acceptor::abandon(dir.path(), 1).unwrap();
+    let names = Volume::default().list(dir.path()).unwrap();
+    let marker = names.iter().find(|name| name.contains("abandoned")).unwrap();
+    fs::write(folder.join(marker), fs::read(dir.path().join(marker)).unwrap()).unwrap();
+}
+
+#[test]
+fn a_marker_gives_up_abandoned_commits() {
+    let dir = tempfile::tempdir().unwrap();
+    leave_a_commit_behind(dir.path());
+    let plan = || Recovery::new(Restore::new().directory(dir.path())).plan();
+    assert_fails(plan(), "give --timeline 1 to recover them");
+    copy_tree(&named("abandoned-v1", write_abandoned), dir.path());
+    assert_fails(plan(), "there is no backup");
+}
+
+/// The marker of a deletion that a power cut interrupted.
+fn write_deleting(folder: &Path) {
+    let disk = SimDisk::new(1);
+    let acceptor = open(&disk);
+    Caller::lead(&acceptor);
+    disk.keep_moments();
+    acceptor.delete_timeline(id()).unwrap();
+    let cuts = disk.cut_at_each_moment(|disk| {
+        if let Some(marker) = disk.files().get(&timeline_dir().join("fewsync.deleting")) {
+            fs::write(folder.join("fewsync.deleting"), marker).unwrap();
+        }
+        Ok(())
+    });
+    cuts.unwrap();
+}
+
+#[test]
+fn a_marker_finishes_a_deletion() {
+    let dir = tempfile::tempdir().unwrap();
+    copy_tree(&folder(1), dir.path());
+    copy_tree(&named("deleting-v1", write_deleting), &id().dir(dir.path()));
+    let acceptor = Acceptor::open(dir.path(), AcceptorOptions::default()).unwrap();
+    assert_fails(acceptor.read(id(), ORIGIN, None), "there is no timeline");
+    acceptor.sweep().unwrap().for_each(Result::unwrap);
+    assert!(!id().dir(dir.path()).exists());
 }
 
 fn check_received(dir: &Path) {

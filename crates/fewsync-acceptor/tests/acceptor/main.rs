@@ -6,6 +6,7 @@ mod crashes;
 mod damage;
 mod directory;
 mod fixtures;
+mod handover;
 mod panics;
 mod parser;
 mod postgres;

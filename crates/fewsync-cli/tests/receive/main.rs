@@ -13,6 +13,8 @@ mod recovering;
 mod restoring;
 mod serving;
 mod strays;
+#[cfg(target_os = "linux")]
+mod syncs;
 mod takeover;
 mod timelines;
 

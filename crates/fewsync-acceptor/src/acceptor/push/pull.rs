@@ -5,17 +5,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use fewsync_disk::checksum;
+use fewsync_disk::codec::Decoder;
 
 use super::admin::{Absence, Refusal, Verdict, clear, remove_directory, unmark};
 use super::message::Membership;
 use super::{Acceptor, State, Term, Timeline, TimelineId};
-use crate::error::require;
+use crate::error::{io_error, require, unwrap_io};
 use crate::store::{Control, PULLING, Place, Reader, Store};
 use crate::wal::Layout;
 use crate::{Error, FORMAT_VERSION, Lsn, Result};
 
 const MAGIC: [u8; 8] = *b"fewssnap";
 const MAX_STATE_BYTES: u32 = 4 << 20;
+const MAX_MARKER_BYTES: u64 = 64 << 10;
 
 /// A timeline as it was at one moment. None of its WAL is removed while this lives.
 pub(crate) struct Snapshot {
@@ -56,7 +58,7 @@ fn read_bytes(input: &mut dyn Read, bytes: &mut [u8]) -> Result<()> {
 fn read_head(input: &mut dyn Read) -> Result<(State, Range<Lsn>)> {
     let mut head = vec![0; 32];
     read_bytes(input, &mut head)?;
-    let mut fields = fewsync_disk::codec::Decoder::new(&head);
+    let mut fields = Decoder::new(&head);
     let (magic, version, len) = (fields.array(), fields.u32(), fields.u32().unwrap_or_default());
     require!(
         (magic, version) == (Some(MAGIC), Some(FORMAT_VERSION)) && len <= MAX_STATE_BYTES,
@@ -76,21 +78,20 @@ fn read_head(input: &mut dyn Read) -> Result<(State, Range<Lsn>)> {
 
 /// A pull removes the copy that was here, so its marker keeps the term that this node has promised.
 fn term_of_earlier_pull(place: &Place) -> Result<Option<Term>> {
-    let (Some(mut marker), mut bytes) = (place.open_reader(PULLING)?, [0; 16]) else {
-        return Ok(None);
-    };
-    let read = marker.read_exact(&mut bytes);
-    let mut fields = fewsync_disk::codec::Decoder::new(&bytes);
-    match (read, fields.u32(), fields.u64(), fields.u32()) {
-        (Ok(()), Some(FORMAT_VERSION), Some(term), Some(sum))
-            if sum == checksum(0, &bytes[..12]) =>
-        {
-            Ok(Some(Term(term)))
+    let Some(marker) = place.open_reader(PULLING)? else { return Ok(None) };
+    let (path, mut bytes) = (place.dir.join(PULLING), Vec::new());
+    let read = marker.take(MAX_MARKER_BYTES).read_to_end(&mut bytes);
+    read.map_err(|cause| unwrap_io(cause, io_error("read", &path)))?;
+    let sound = bytes
+        .split_last_chunk()
+        .filter(|(content, sum)| checksum(0, content).to_le_bytes() == **sum);
+    let mut fields = Decoder::new(sound.map_or(&[], |(content, _)| content));
+    match (fields.u32(), fields.u64()) {
+        (Some(FORMAT_VERSION), Some(term)) => Ok(Some(Term(term))),
+        (Some(newer), _) if newer > FORMAT_VERSION => {
+            Err(fewsync_disk::Error::unsupported_version(&path, newer, FORMAT_VERSION).into())
         }
-        _ => {
-            Err(fewsync_disk::Error::damaged(&place.dir.join(PULLING), 0, "it fails its checksum")
-                .into())
-        }
+        _ => Err(fewsync_disk::Error::damaged(&path, 0, "it fails its checksum").into()),
     }
 }
 

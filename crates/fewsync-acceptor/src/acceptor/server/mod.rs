@@ -18,7 +18,7 @@ use fewsync_disk::sync::join_unless_current;
 use crate::acceptor::push::message::{MAX_APPEND_BYTES, NodeId};
 use crate::acceptor::push::{Acceptor, AcceptorOptions};
 use crate::events::Events;
-use crate::net::http::{self, HttpClient};
+use crate::net::http::{self, HttpClient, Response};
 use crate::net::{Gate, Listener, Transport, read_certificates};
 use crate::{ListenOptions, Result, Stopper};
 use connection::Connection;
@@ -208,4 +208,17 @@ pub fn serve_trusted(acceptor: &Arc<Acceptor>, transport: Box<dyn Transport>, mo
     Gate::trust(transport, |wire, startup| {
         Connection { wire, acceptor, most_wal, events: &Events::default() }.converse(startup)
     });
+}
+
+/// Answers one HTTP request on this thread, with no password, and gives the status. It acts as a
+/// server that is stopping, so a pull connects to no peer.
+pub fn answer_http(acceptor: &Arc<Acceptor>, mut request: &[u8]) -> Result<u16> {
+    let Ok(request) = http::read_request(&mut request, None) else { return Ok(400) };
+    let peers = HttpClient::default();
+    peers.stopper.stop();
+    let routes = Routes { acceptor: Arc::clone(acceptor), peers, events: Events::default() };
+    match routes.answer(&request) {
+        Response::Text(status, _) | Response::Json(status, _) => Ok(status),
+        Response::Stream(produce) => produce(&mut |_| Ok(())).map(|()| 200),
+    }
 }

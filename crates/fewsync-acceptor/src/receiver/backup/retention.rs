@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use fewsync_disk::SyncSite;
+
 use super::{BackupStore, Record};
 use crate::Result;
 use crate::receiver::directory::{SharedDir, Uploader, WalFiles, WalPath};
@@ -51,6 +53,8 @@ impl BackupRetention {
         let Some(_lock) = store.try_lock()? else { return Ok(Vec::new()) };
         // A sound backup is not given up for one that has lost a file.
         kept.iter().try_for_each(|record| store.check_sizes(record))?;
+        // A process that died may have listed the newest backup, and not made that durable.
+        store.place.volume.sync_dir(&store.place.dir, SyncSite("backup.kept"))?;
         records.iter().try_for_each(|record| store.unlist(record))?;
         store.remove_leftovers()?;
         Ok(records.into_iter().map(|record| record.name).collect())

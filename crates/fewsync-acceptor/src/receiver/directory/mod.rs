@@ -33,6 +33,7 @@ pub use retention::Retention;
 pub use shared::SharedDir;
 pub(crate) use state::Slot;
 pub(crate) use takeover::end_in;
+pub use takeover::unpack_partials_on;
 
 use crate::store::{
     CONTROL_NAME, Control, Folder, NODE_NAME, Place, Resources, Role, SPARE, Store,

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
+use std::path::Path;
 
-use fewsync_disk::{Access, Error, ErrorKind, SyncSite};
+use fewsync_disk::{Access, Error, ErrorKind, SyncSite, Volume};
 
 use super::catalog::{Catalog, Cluster, Stretch};
 use crate::store::{FileName, FileReader, Packing, Place, Scanner};
@@ -44,12 +45,17 @@ pub(super) fn unpack_partials(place: &Place) -> Result<()> {
                 _ => break,
             }
         }
-        file.sync(SyncSite("wal.file"))?;
-        place.volume.sync_dir(&place.dir, SyncSite("wal.file.name"))?;
+        file.sync(SyncSite("takeover.file"))?;
+        place.volume.sync_dir(&place.dir, SyncSite("takeover.name"))?;
         place.volume.remove(&place.dir.join(name))?;
-        place.volume.sync_dir(&place.dir, SyncSite("wal.file.name"))?;
+        place.volume.sync_dir(&place.dir, SyncSite("takeover.remove"))?;
     }
     Ok(())
+}
+
+/// The first step of a takeover, in a directory on any disk.
+pub fn unpack_partials_on(volume: &Volume, dir: &Path) -> Result<()> {
+    unpack_partials(&Place::new(volume, dir))
 }
 
 /// What the newest segment that has a first page says.

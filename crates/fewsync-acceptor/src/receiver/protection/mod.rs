@@ -13,7 +13,7 @@ use fewsync_disk::{ErrorKind, Volume};
 
 pub(crate) use chain::{Depth, judge_chain, with_fresh_files};
 pub(crate) use standby_names::StandbyNames;
-pub(crate) use stream_file::{StreamFile, StreamInfo};
+pub use stream_file::{StreamFile, StreamInfo};
 pub(crate) use synchrony::PrimaryView;
 
 use super::directory::{Abandoned, Catalog, WalFiles};

@@ -85,9 +85,7 @@ impl Metrics {
             volume: volume.clone(),
             events: options.events.clone(),
             figures: Mutex::new(figures),
-            stream_file: Mutex::new(
-                options.volume.is_none().then(|| StreamFile::new(&shared.place)),
-            ),
+            stream_file: Mutex::new(options.volume.is_none().then(|| StreamFile::new(shared))),
         }
     }
 

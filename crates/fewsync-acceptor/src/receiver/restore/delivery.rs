@@ -12,6 +12,8 @@ use crate::store::{Place, Scanner};
 use crate::wal::Tli;
 use crate::{Error, Lsn, Result};
 
+const DRAFT: &str = ".fewsync-restore";
+
 pub(super) struct PgWal(pub(super) Place);
 
 /// A copy that has no name yet. Dropping it removes it.
@@ -81,7 +83,7 @@ impl PgWal {
         availability: &Availability,
     ) -> Result<Draft<'_>> {
         let Availability { cluster, size, held, .. } = *availability;
-        let own_name = format!(".fewsync-restore.{}", self.0.volume.nonce());
+        let own_name = format!("{DRAFT}.{}", self.0.volume.nonce());
         let draft =
             Draft { place: &self.0, file: self.0.open_buffered(&own_name, Access::CreateNew)? };
         let has_travelled = matches!(opened, Opened::Client(_));
@@ -109,9 +111,9 @@ impl Draft<'_> {
     /// Makes it a file of `pg_wal`. PostgreSQL takes those for durable, and replays them as they are.
     pub(super) fn install(self, name: &str) -> Result<()> {
         let Place { volume, dir, .. } = self.place;
-        self.file.sync(SyncSite("wal.file"))?;
+        self.file.sync(SyncSite("pg_wal.file"))?;
         volume.rename(self.file.path(), &dir.join(name))?;
-        Ok(volume.sync_dir(dir, SyncSite("wal.file.name"))?)
+        Ok(volume.sync_dir(dir, SyncSite("pg_wal.name"))?)
     }
 }
 
@@ -119,4 +121,12 @@ impl Drop for Draft<'_> {
     fn drop(&mut self) {
         self.place.volume.discard(self.file.path());
     }
+}
+
+/// Places a segment in a `pg_wal` on any disk, as a restore does with the unfinished one.
+pub fn install_on(volume: &Volume, pg_wal: &Path, name: &str, segment: &[u8]) -> Result<()> {
+    let place = Place::new(volume, pg_wal);
+    let draft = Draft { place: &place, file: place.open_buffered(DRAFT, Access::CreateNew)? };
+    draft.file.write(segment, 0)?;
+    draft.install(name)
 }

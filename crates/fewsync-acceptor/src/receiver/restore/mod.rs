@@ -21,6 +21,7 @@ use crate::wal::Tli;
 use crate::{Archive, ConnectOptions, Error, Lsn, Result};
 use answers::{Answer, Answers};
 use delivery::PgWal;
+pub use delivery::install_on;
 use server::{Mode, RecoveringServer};
 use source::Source;
 
