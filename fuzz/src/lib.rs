@@ -6,6 +6,7 @@
 pub mod base_backup;
 mod edits;
 pub mod engine;
+pub mod http;
 mod samples;
 pub mod text;
 pub mod wal;

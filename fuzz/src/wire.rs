@@ -111,7 +111,7 @@ fn open(volume: &Volume) -> Arc<Acceptor> {
 }
 
 /// Whatever a peer said, what the acceptor stored must open again.
-fn reopen_after(act: impl FnOnce(Arc<Acceptor>)) {
+pub(crate) fn reopen_after(act: impl FnOnce(Arc<Acceptor>)) {
     let disk = SimDisk::new(1);
     // A segment may have 1 GiB, which this disk would hold in memory.
     disk.set_capacity(128 << 20);
