@@ -29,6 +29,8 @@ struct Shared {
 struct Queue {
     tasks: VecDeque<Task>,
     thread: Option<thread::JoinHandle<()>>,
+    /// The thread that will run what is queued. It stays until the queue is empty.
+    server: Option<thread::ThreadId>,
     may_run: bool,
 }
 
@@ -72,22 +74,23 @@ impl<E: Display + From<Error> + Send + 'static> Worker<E> {
 
     /// Answers once all the work that was asked for before is done, or at once on the worker's own thread.
     pub fn catch_up(&self) -> Answer<(), E> {
-        let is_other =
-            |handle: &thread::JoinHandle<()>| handle.thread().id() != thread::current().id();
-        let may_lag = self.shared.queue.lock().thread.as_ref().is_some_and(is_other);
+        let may_lag =
+            self.shared.queue.lock().server.is_some_and(|id| id != thread::current().id());
         if may_lag { self.ask(|| Ok(())) } else { Answer::known(Ok(())) }
     }
 
     fn post(&self, task: Task) {
         let mut queue = self.shared.queue.lock();
-        if queue.may_run && queue.thread.is_none() {
+        if queue.may_run && queue.server.is_none() {
             let (shared, builder) = (Arc::clone(&self.shared), thread::Builder::new());
             match builder.name(self.name.into()).spawn(move || shared.serve()) {
-                Ok(thread) => queue.thread = Some(thread),
+                Ok(thread) => {
+                    (queue.server, queue.thread) = (Some(thread.thread().id()), Some(thread))
+                }
                 Err(error) => tracing::debug!(%error, "cannot start a thread, so a future blocks"),
             }
         }
-        if queue.thread.is_none() {
+        if queue.server.is_none() {
             drop(queue);
             return task();
         }
@@ -101,11 +104,11 @@ impl<E> Worker<E> {
     pub fn stop(&self) {
         let mut queue = self.shared.queue.lock();
         queue.may_run = false;
-        let (tasks, thread) = (std::mem::take(&mut queue.tasks), queue.thread.take());
+        let (thread, server) = (queue.thread.take(), queue.server);
         drop(queue);
         self.shared.changed.notify_one();
-        for task in tasks {
-            task();
+        if server == Some(thread::current().id()) {
+            self.shared.serve();
         }
         if let Some(thread) = thread {
             crate::sync::join_unless_current(thread);
@@ -128,12 +131,14 @@ impl<E> fmt::Debug for Worker<E> {
 impl Shared {
     fn serve(&self) {
         let mut queue = self.queue.lock();
-        while queue.may_run {
+        loop {
             match queue.tasks.pop_front() {
                 Some(task) => MutexGuard::unlocked(&mut queue, task),
-                None => self.changed.wait(&mut queue),
+                None if queue.may_run => self.changed.wait(&mut queue),
+                None => break,
             }
         }
+        queue.server = None;
     }
 }
 
@@ -203,5 +208,23 @@ mod tests {
         worker.stop();
         assert_eq!(errors.take_kept().unwrap_err().kind(), ErrorKind::Full);
         assert_eq!(errors.summary().0, 2);
+    }
+
+    #[test]
+    fn a_stop_lets_no_queued_task_overtake_the_running_one() {
+        let errors = Arc::new(BackgroundErrors::<Error>::new(Path::new("dir")));
+        let (worker, (tell, told)) =
+            (Worker::new("test", true, &errors), std::sync::mpsc::channel());
+        for (number, millis) in [(1, 50), (2, 0)] {
+            let tell = tell.clone();
+            worker.post(Box::new(move || {
+                tell.send(number).unwrap();
+                std::thread::sleep(std::time::Duration::from_millis(millis));
+                tell.send(-number).unwrap();
+            }));
+        }
+        assert_eq!(told.recv(), Ok(1));
+        worker.stop();
+        assert_eq!(Vec::from_iter(told.try_iter()), [-1, 2, -2]);
     }
 }
