@@ -115,3 +115,31 @@ fn a_recovery_a_backup_a_restore_or_a_salvage_takes_no_shortage_for_damage() {
         });
     }
 }
+
+#[test]
+fn a_salvage_of_a_damaged_database_loses_no_more_for_a_shortage() {
+    let whole = SimDisk::new(1);
+    let db = open(&whole);
+    for key in 0..12_u32 {
+        put(&db, key.to_be_bytes(), [7; 3000]).unwrap();
+    }
+    db.compact().and_then(|()| db.close()).unwrap();
+    let path = std::path::Path::new("/db/fewsync.data");
+    let keys_in = |db: Database| db.snapshot().tree("t").map_or(0, |tree| tree.iter().count());
+    let pages = whole.files()[path].chunks(4096).map(|page| page[9] != 0).collect::<Vec<_>>();
+    for page in (0..pages.len()).filter(|page| pages[*page]) {
+        let damaged = whole.fork(0);
+        damaged.damage(path, |bytes| bytes[page * 4096 + 9] ^= 1).unwrap();
+        let readable = keys_in(options(&damaged.fork(0)).salvage("/db", "/new").unwrap().database);
+        at_each_call(Fault::NoMemory, &damaged, |disk, retry| {
+            let mut attempt = 0;
+            retry(&mut || {
+                attempt += 1;
+                let new = format!("/new-{attempt}");
+                options(disk).salvage("/db", &new)?;
+                assert_eq!(keys_in(options(&disk.fork(0)).open(new)?), readable, "page {page}");
+                Ok(())
+            })
+        });
+    }
+}

@@ -17,11 +17,13 @@ pub(crate) enum Remnant<'a> {
 }
 
 impl Run {
-    pub(crate) fn walk_remains(&self, mut visit: impl FnMut(Remnant<'_>)) {
-        let Some(stored) = self.stored() else { return };
+    /// It fails only for a shortage, since what that kept from being read is not lost.
+    pub(crate) fn walk_remains(&self, mut visit: impl FnMut(Remnant<'_>)) -> Result<()> {
+        let Some(stored) = self.stored() else { return Ok(()) };
         let (index, unindexed) = match stored.read_index() {
             Ok(index) => (index, None),
-            Err(error) => (Arc::new(stored.probe_index()), Some(error)),
+            Err(error) if error.is_shortage() => return Err(error),
+            Err(error) => (Arc::new(stored.probe_index()?), Some(error)),
         };
         let mut number = 0;
         while number < index.len() {
@@ -37,6 +39,7 @@ impl Run {
                     }
                     number += blocks.len();
                 }
+                Err(error) if error.is_shortage() => return Err(error),
                 Err(error) => {
                     visit(Remnant::Gap(error));
                     number += 1;
@@ -44,6 +47,7 @@ impl Run {
             }
         }
         unindexed.filter(|_| index.len() < stored.blocks).map(Remnant::Gap).map(visit);
+        Ok(())
     }
 
     fn walk_block(&self, block: &Block, visit: &mut impl FnMut(Remnant<'_>)) -> Option<()> {
@@ -62,11 +66,17 @@ impl Run {
 
 impl super::StoredRun {
     /// Finds the blocks by their checksums, as far as they are whole. It has no separators.
-    fn probe_index(&self) -> BlockIndex {
+    fn probe_index(&self) -> Result<BlockIndex> {
         let (mut index, mut bytes) = (BlockIndex::default(), Vec::new());
         // A page at a time, so that one that is unreadable costs none before it.
-        let _ = (0..self.space.pages())
-            .try_for_each(|page| self.space.append_to(page, PAGE_BYTES, &mut bytes));
+        for page in 0..self.space.pages() {
+            match self.space.append_to(page, PAGE_BYTES, &mut bytes) {
+                Ok(()) => {}
+                Err(error) if error.is_shortage() => return Err(error),
+                // The caller reports the blocks from here on as a gap.
+                Err(_) => break,
+            }
+        }
         let (unit, mut rest) = (self.compression.unit_bytes(), &bytes[..]);
         while index.len() < self.blocks {
             let seed = self.index_seal.id.block_seed(index.len());
@@ -79,6 +89,6 @@ impl super::StoredRun {
             index.push(&[], units);
             rest = &rest[units * unit..];
         }
-        index
+        Ok(index)
     }
 }

@@ -37,11 +37,11 @@ impl LeafRemains {
                     }
                     remains.add(key.to_vec(), value, newer_holes);
                 }
-            });
+            })?;
             let keys = (after, Bound::Included(run.last.to_vec()));
             remains.holes.extend(open_hole.map(|cause| Hole { keys, cause }));
         }
-        // What a shortage kept from being read is not lost.
+        // A large value that a shortage kept from being read is not lost.
         match remains.holes.iter().find(|hole| hole.cause.is_shortage()) {
             Some(hole) => Err(hole.cause.clone()),
             None => Ok(remains),
