@@ -171,6 +171,17 @@ fn next_part(content: &mut dyn Read) -> io::Result<Vec<u8>> {
     content.take(PART_BYTES).read_to_end(&mut part).map(|_| part)
 }
 
+/// Makes the names beside `file` durable. Its uploader may have died before it did, and whoever
+/// finds a file in a listing may then remove another copy.
+fn sync_listed(file: &std::path::Path) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, ReadOnlyFilesystem};
+    match std::fs::File::open(file.with_file_name("."))?.sync_all() {
+        // No upload can have been made there.
+        Err(cause) if matches!(cause.kind(), InvalidInput | ReadOnlyFilesystem) => Ok(()),
+        synced => synced,
+    }
+}
+
 impl Archive for Bucket {
     fn put(&self, name: &str, content: &mut dyn Read) -> io::Result<()> {
         let (path, mut part) = (self.prefix.clone().join(name), next_part(content)?);
@@ -211,6 +222,9 @@ impl Archive for Bucket {
     fn list(&self) -> io::Result<Vec<ArchivedFile>> {
         let list = async { self.store.list_with_delimiter(Some(&self.prefix)).await };
         let listed = self.runtime.run(list)??;
+        if self.is_local && !listed.objects.is_empty() {
+            sync_listed(&LocalFileSystem::new().path_to_filesystem(&listed.objects[0].location)?)?;
+        }
         let objects = listed.objects.iter();
         Ok(objects
             .filter_map(|one| Some(ArchivedFile::new(one.location.filename()?, one.size)))
