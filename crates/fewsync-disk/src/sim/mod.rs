@@ -93,6 +93,8 @@ struct State {
     has_failed_sync: bool,
     /// The disk before each call that changed it, if those are kept.
     moments: Option<Vec<State>>,
+    /// What the workload had acknowledged by now, which no cut changes.
+    acknowledged: BTreeMap<&'static str, u64>,
 }
 
 impl SimDisk {
@@ -124,6 +126,7 @@ impl SimDisk {
             is_short: false,
             has_failed_sync: false,
             moments: None,
+            acknowledged: BTreeMap::new(),
         })
     }
 

@@ -11,6 +11,18 @@ impl SimDisk {
         self.state.lock().moments = Some(Vec::new());
     }
 
+    /// Records that the workload has acknowledged `number`, so that each later moment knows it.
+    #[doc(hidden)]
+    pub fn acknowledge(&self, label: &'static str, number: u64) {
+        self.state.lock().acknowledged.insert(label, number);
+    }
+
+    /// The last number that was acknowledged under `label` before this moment, or zero.
+    #[doc(hidden)]
+    pub fn acknowledged(&self, label: &str) -> u64 {
+        self.state.lock().acknowledged.get(label).copied().unwrap_or(0)
+    }
+
     /// Cuts the power at each moment since the last call, on a copy, and gives that to `recover`.
     /// Gives the number of cuts, or the first failure with the number of its call.
     pub fn cut_at_each_moment(

@@ -266,7 +266,9 @@ fn run(plan: Plan) -> Result<(u64, u64), String> {
             disk.kill_process();
         } else {
             disk.cut_power();
-            (model.written, model.cuts) = (model.durable, model.cuts + 1);
+            model.written = model.durable;
+            // Only a later life checks what this cut left.
+            model.cuts += u64::from(life + 1 < plan.lives);
         }
     }
     Ok((model.cuts, first_calls.unwrap_or(0)))

@@ -26,7 +26,7 @@ impl FilterHints {
         hints.by_tree.insert(tree, filtered);
     }
 
-    /// The root says that an earlier opening wrote such filters.
+    /// An earlier opening wrote such filters, or a backup may bring them.
     pub(crate) fn note_prefixes(&self) {
         self.0.lock().has_had_prefixes = true;
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use fewsync::{Column, ColumnType, Index, Scan, Schema, Snapshot, Transaction};
 
-use crate::model::{Stop, expect};
+use crate::model::{Stop, expect, next_key};
 
 const NAMES: [&str; 2] = ["altered", "renamed"];
 
@@ -23,7 +23,12 @@ struct Table {
 }
 
 impl Altered {
-    pub fn change(&mut self, txn: &mut Transaction, rng: &mut Rng) -> Result<(), Stop> {
+    pub fn change(
+        &mut self,
+        txn: &mut Transaction,
+        may_skip_keys: bool,
+        rng: &mut Rng,
+    ) -> Result<(), Stop> {
         let Some(table) = &mut self.0 else {
             let schema = Schema::new()
                 .column("id", ColumnType::Integer)
@@ -64,7 +69,7 @@ impl Altered {
                 let (target, codecs) = ([name, "rows", "left"][rng.usize(..3)], crate::codecs());
                 txn.set_compression(target, codecs[rng.usize(..codecs.len())])?;
             }
-            _ => table.write(txn, rng)?,
+            _ => table.write(txn, may_skip_keys, rng)?,
         }
         Ok(())
     }
@@ -85,15 +90,21 @@ impl Altered {
 }
 
 impl Table {
-    fn write(&mut self, txn: &mut Transaction, rng: &mut Rng) -> Result<(), Stop> {
+    fn write(
+        &mut self,
+        txn: &mut Transaction,
+        may_skip_keys: bool,
+        rng: &mut Rng,
+    ) -> Result<(), Stop> {
         let (mut table, id) = (txn.table(NAMES[self.name])?, rng.i64(1..self.last_id + 2));
         if rng.u8(..5) == 0 {
             return expect("a delete", table.delete(id)?, self.rows.remove(&id).is_some());
         }
         let (key, count) = (rng.bool().then_some(id), rng.usize(..=self.defaults.len()));
         let given: Vec<_> = (0..count).map(|_| Some(rng.i64(..))).collect();
-        let id = key.unwrap_or(self.last_id + 1);
-        expect("a key", table.upsert([&[key], &given[..]].concat())?, Some(id))?;
+        let written = table.upsert([&[key], &given[..]].concat())?;
+        let id = key.unwrap_or(next_key(self.last_id, written, may_skip_keys));
+        expect("a key", written, Some(id))?;
         self.rows.insert(id, [&given, &self.defaults[count..]].concat());
         self.last_id = self.last_id.max(id);
         Ok(())

@@ -1,8 +1,9 @@
-//! Seeded histories against the model, with rollbacks, snapshots, failed calls and power cuts.
+//! Seeded histories against the model, with rollbacks, prepares, readers, failed calls and power cuts.
 
 use fastrand::Rng;
 use fewsync::{
     Change, Database, Durability, ErrorKind, FeedPosition, FlushMethod, Index, Snapshot,
+    Transaction,
 };
 use fewsync_disk::{Fault, PAGE_BYTES, SimDisk};
 
@@ -39,6 +40,10 @@ struct History {
     states: Vec<Model>,
     /// The version that survives the death of the process.
     written: u64,
+    /// The version of the last acknowledged prepare. Each recovery commits what it finds prepared.
+    prepared: u64,
+    /// A prepared transaction could not be committed, and holds its locks for the rest of this life.
+    is_in_doubt: bool,
     /// Where a reader of the change feed has got to, and the version there.
     followed: (FeedPosition, u64),
     tally: Tally,
@@ -49,11 +54,18 @@ impl History {
         &self.states[self.states.len() - 1]
     }
 
+    /// Gives the version that this leads to.
+    fn commit_all_prepared(&self, db: &Database) -> Result<u64, Stop> {
+        db.prepared()?.iter().try_for_each(|id| db.commit_prepared(id)?.sync())?;
+        let version = Model::version_of(&db.snapshot())?;
+        expect("a prepared transaction is lost", version < self.prepared, false).map(|()| version)
+    }
+
     /// Cuts the power at each call since the last time. It comes before each new promise.
     fn cut_everywhere(&mut self) {
         let recover = |disk: &SimDisk| {
             let db = options(disk).flush(self.plan.method).open("/data/db")?;
-            let version = Model::version_of(&db.snapshot())?;
+            let version = self.commit_all_prepared(&db)?;
             let state = self.states.iter().find(|state| state.version == version);
             state
                 .ok_or_else(|| Stop::Wrong(format!("recovered version {version}")))?
@@ -98,7 +110,11 @@ impl History {
     }
 
     fn transact(&mut self, db: &Database) -> Result<(), Stop> {
-        let (mut txn, mut model) = (db.write()?, self.newest().clone());
+        // Some histories use only `write`, and so must skip no automatic key.
+        let mut model = self.newest().clone();
+        model.may_skip_keys = self.plan.seed % 7 != 3;
+        let mut txn =
+            if model.may_skip_keys && self.rng.bool() { db.begin()? } else { db.write()? };
         model.begin(&mut txn)?;
         let changes = [1, 10, 40, 400][self.rng.usize(..4)];
         for _ in 0..self.rng.usize(..changes) {
@@ -106,6 +122,9 @@ impl History {
         }
         if self.rng.u8(..6) == 0 {
             return Ok(());
+        }
+        if txn.id().is_some() && self.rng.u8(..4) == 0 {
+            return self.commit_in_two_phases(db, txn, model);
         }
         let level = self.plan.levels[self.rng.usize(..self.plan.levels.len())];
         txn.set_durability(level);
@@ -117,6 +136,40 @@ impl History {
         committed?;
         self.promise(level);
         Ok(())
+    }
+
+    fn commit_in_two_phases(
+        &mut self,
+        db: &Database,
+        txn: Transaction,
+        model: Model,
+    ) -> Result<(), Stop> {
+        let (is_doomed, prepared) = (self.disk.has_failed_sync(), txn.prepare("it"));
+        expect("a prepare after a failed sync", is_doomed && prepared.is_ok(), false)?;
+        if prepared.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::OutcomeUnknown) {
+            self.states.push(model);
+            self.is_in_doubt = true;
+        }
+        prepared?;
+        self.cut_everywhere();
+        self.prepared = self.newest().version;
+        // This lets the log forget the prepare, so that the root alone has it.
+        if self.rng.u8(..3) == 0 {
+            db.checkpoint()?;
+        }
+        db.commit_prepared("it")?;
+        self.is_in_doubt = false;
+        Ok(())
+    }
+
+    /// A snapshot in another process, whose lease keeps the writer from reusing its blocks.
+    fn read_from_outside(&mut self) -> Result<(Snapshot, Model), Stop> {
+        let reader = options(&self.disk.new_process()).read_only(true).open("/data/db")?;
+        let snapshot = reader.snapshot();
+        let version = Model::version_of(&snapshot)?;
+        let state = self.states.iter().find(|state| state.version == version);
+        let state = state.ok_or_else(|| Stop::Wrong(format!("a reader has version {version}")))?;
+        Ok((snapshot, state.clone()))
     }
 
     /// The feed must give each commit once, and what it gives must be durable.
@@ -165,9 +218,13 @@ impl History {
                     db.create_indexes("rows", [Index::new(format!("late{count}"), ["group"])])?;
                 }
             }
-            64..69 => {
+            64..67 => {
                 snapshots.truncate(3);
                 snapshots.push((db.snapshot(), self.newest().clone()));
+            }
+            67..69 => {
+                snapshots.truncate(3);
+                snapshots.push(self.read_from_outside()?);
             }
             69..80 if !snapshots.is_empty() => {
                 let (snapshot, model) = &snapshots[self.rng.usize(..snapshots.len())];
@@ -192,6 +249,8 @@ impl History {
             self.accept(&options.clone().read_only(true).open("/data/db")?, false)?;
         }
         let db = opened.insert(options.open("/data/db")?);
+        self.commit_all_prepared(db)?;
+        self.is_in_doubt = false;
         self.accept(db, true)?;
         let mut snapshots = Vec::new();
         for _ in 0..self.rng.usize(..self.plan.steps) {
@@ -199,6 +258,7 @@ impl History {
                 // A call that failed must leave the database right, whether or not it can write.
                 Err(Stop::Failed(error))
                     if matches!(error.kind(), ErrorKind::Io | ErrorKind::Full)
+                        && !self.is_in_doubt
                         && self.rng.u8(..8) > 0 => {}
                 stepped => stepped?,
             }
@@ -221,6 +281,8 @@ fn run(plan: Plan) -> Result<Tally, String> {
         rng: Rng::with_seed(!plan.seed),
         states: vec![Model::default()],
         written: 0,
+        prepared: 0,
+        is_in_doubt: false,
         followed: (FeedPosition::START, 0),
         tally: Tally::default(),
     };
@@ -270,7 +332,8 @@ fn run(plan: Plan) -> Result<Tally, String> {
         } else {
             disk.cut_power();
             history.written = history.states[0].version;
-            history.tally.cuts += 1;
+            // Only a later life checks what this cut left.
+            history.tally.cuts += u64::from(life + 1 < plan.lives);
         }
     }
     Ok(history.tally)

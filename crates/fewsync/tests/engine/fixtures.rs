@@ -9,7 +9,7 @@ use fewsync::{
     Backups, Column, ColumnType as Type, Compression, Database, ErrorKind, FeedPosition, Index,
     Scan, Schema, Timestamp, Value,
 };
-use fewsync_disk::{Access, FilePolicy, SimDisk, Volume};
+use fewsync_disk::{Access, FilePolicy, SimDisk, SyncSite, Volume};
 
 use crate::{assert_fails, open, options};
 
@@ -133,7 +133,10 @@ fn read_fixture(version: u32) -> SimDisk {
         let dir = Path::new(if name.contains('-') { "/backups" } else { "/db" });
         volume.create_dirs(dir).unwrap();
         let copy = volume.open(&dir.join(name), Access::Create, FilePolicy::BUFFERED);
-        copy.unwrap().write(&std::fs::read(file.path()).unwrap(), 0).unwrap();
+        let (copy, site) = (copy.unwrap(), SyncSite("fixture"));
+        copy.write(&std::fs::read(file.path()).unwrap(), 0).unwrap();
+        copy.sync(site).and_then(|()| volume.sync_dir(dir, site)).unwrap();
+        volume.sync_parent(dir, site).unwrap();
     }
     disk
 }
@@ -173,4 +176,66 @@ fn every_format_version_opens_whole() {
             assert_eq!(key, Some(ROWS + 3));
         }
     }
+}
+
+/// Uses each later format feature on the first release's data, and leaves its rows as they were.
+#[cfg(feature = "zstd")]
+fn upgrade(disk: &SimDisk) -> fewsync::Result<()> {
+    let db = options(disk).open("/db")?;
+    db.checkpoint()?;
+    let mut txn = db.begin()?;
+    txn.table("rows")?.upsert(row(5, "first"))?;
+    txn.create_table("later", Schema::new().column("a", Type::Text).column("b", Type::Text))?;
+    txn.prepare("it")?;
+    disk.acknowledge("step", 1);
+    db.commit_prepared("it")?;
+    db.transact(|txn| txn.drop_column("later", "b"))?;
+    disk.acknowledge("step", 2);
+    let retyped = |to| fewsync::Migration::new().retype_column("rows", "number", to);
+    db.alter(&retyped(Type::Decimal))?;
+    db.alter(&retyped(Type::Integer))?;
+    db.compact().and_then(|()| db.close())
+}
+
+/// The first release refuses a database only by the features that its root names.
+#[cfg(feature = "zstd")]
+#[test]
+fn a_cut_at_each_call_of_an_upgrade_loses_nothing_and_leaves_each_feature_named() {
+    let mut cuts = 0;
+    for seed in crate::seeds(1) {
+        let disk = read_fixture(1).fork(seed);
+        disk.keep_moments();
+        upgrade(&disk).unwrap();
+        let each = disk.cut_at_each_moment(|disk| {
+            let root = disk.files().remove(Path::new("/db/fewsync.root")).unwrap();
+            let names = |feature| String::from_utf8_lossy(&root).contains(feature);
+            let db = open(disk);
+            db.prepared().unwrap().iter().for_each(|id| _ = db.commit_prepared(id).unwrap());
+            let columns = db.snapshot().table("later").map(|it| it.schema().columns.len());
+            let step = columns.map_or(0, |count| 3 - count as u64);
+            assert!(step >= disk.acknowledged("step"));
+            assert!(step < 1 || names("prefix-filters") && names("staged-transactions"));
+            assert!(step < 2 || names("table-extensions"));
+            let back = fewsync::Migration::new().retype_column("rows", "number", Type::Integer);
+            db.alter(&back).unwrap();
+            verify(&db);
+            disk.fail_after(0, fewsync_disk::Fault::Halt);
+            Ok(())
+        });
+        cuts += each.unwrap();
+    }
+    println!("upgrades: {cuts} cuts");
+    assert!(cuts > 100);
+}
+
+#[test]
+fn a_restored_database_still_names_the_filters_that_the_first_release_would_misread() {
+    let disk = SimDisk::new(1);
+    let db = open(&disk);
+    crate::put(&db, "key", "value").unwrap();
+    let _filter = db.filter_tree("t", Some(Box::new(|_| 1))).unwrap();
+    db.checkpoint().and_then(|()| db.backup(&backups(&disk))).unwrap();
+    options(&disk).restore(&backups(&disk), "/restored").unwrap();
+    let root = &disk.files()[Path::new("/restored/fewsync.root")];
+    assert!(String::from_utf8_lossy(root).contains("prefix-filters"));
 }

@@ -42,8 +42,8 @@ fn migration(seed: u64) -> Migration {
     }
 }
 
-/// Makes the commit numbered `count`, in which no two rows get the same amount.
-fn write(db: &Database, model: &mut Model, count: u32, rng: &mut Rng) -> Result<()> {
+/// Makes the commit numbered `count`, in which no two rows get the same amount. Gives its level.
+fn write(db: &Database, model: &mut Model, count: u32, rng: &mut Rng) -> Result<Durability> {
     let mut txn = match rng.u8(..4) {
         0 => db.write()?,
         1 => db.begin_at(Isolation::RepeatableRead)?,
@@ -70,16 +70,19 @@ fn write(db: &Database, model: &mut Model, count: u32, rng: &mut Rng) -> Result<
         }
     }
     txn.tree("count")?.put("", count.to_le_bytes())?;
-    txn.set_durability(Durability::ALL[rng.usize(..3)]);
+    let level = Durability::ALL[rng.usize(..3)];
+    txn.set_durability(level);
     if txn.id().is_some() && rng.u8(..8) == 0 {
-        return txn.prepare("prepared").and_then(|()| db.commit_prepared("prepared").map(drop));
+        txn.prepare("prepared").and_then(|()| db.commit_prepared("prepared"))?;
+    } else {
+        txn.commit()?;
     }
-    txn.commit()
+    Ok(level)
 }
 
 /// Writes while `work` runs, and gives the state after each commit.
 fn beside_a_writer(
-    db: &Database,
+    (db, disk): (&Database, &SimDisk),
     first: Model,
     seed: u64,
     work: impl FnOnce() + Send,
@@ -95,7 +98,12 @@ fn beside_a_writer(
             let mut model = states[states.len() - 1].clone();
             match write(db, &mut model, states.len() as u32, &mut rng) {
                 Err(error) if error.is_retryable() => {}
-                written => states.push(written.map(|()| model).unwrap()),
+                level => {
+                    if level.unwrap() == Durability::Durable {
+                        disk.acknowledge("commit", states.len() as u64);
+                    }
+                    states.push(model);
+                }
             }
             std::thread::sleep(Duration::from_micros(300));
         }
@@ -103,12 +111,15 @@ fn beside_a_writer(
     states
 }
 
-/// The database must hold some commit's state, under the whole of one schema. Gives its version.
-fn verify(db: &Database, states: &[Model]) -> Result<u64> {
+/// The database must hold some commit's state, under the whole of one schema, and neither may be
+/// older than what was acknowledged. Gives the schema's version.
+fn verify(db: &Database, disk: &SimDisk, states: &[Model]) -> Result<u64> {
     let snapshot = db.snapshot();
     let (table, version) = (snapshot.table("t")?, snapshot.schema_version()?);
     assert_eq!(table.schema().indexes.len() > 1, version == 1);
     let count = u32::from_le_bytes(snapshot.tree("count")?.get("")?.unwrap().try_into().unwrap());
+    assert!(u64::from(count) >= disk.acknowledged("commit"), "only {count} commits are left");
+    assert!(version >= disk.acknowledged("version"), "the migration is lost");
     let mut found = Model::new();
     for row in table.scan(Scan::index(["old", "new"][version as usize]))? {
         let row = row?;
@@ -121,27 +132,29 @@ fn verify(db: &Database, states: &[Model]) -> Result<u64> {
 }
 
 #[test]
-fn a_cut_at_each_call_leaves_one_whole_schema_and_a_prefix_of_the_commits() {
+fn a_cut_at_each_call_leaves_one_whole_schema_and_every_durable_commit() {
     let mut cuts = 0;
     for seed in seeds(3) {
         let disk = SimDisk::new(seed);
         let (db, first) = create(&disk, ROWS);
         disk.keep_moments();
-        let states =
-            beside_a_writer(&db, first, seed, || assert!(db.migrate(1, &migration(seed)).unwrap()));
-        assert_eq!(verify(&db, &states).unwrap(), 1);
+        let states = beside_a_writer((&db, &disk), first, seed, || {
+            assert!(db.migrate(1, &migration(seed)).unwrap());
+            disk.acknowledge("version", 1);
+        });
+        assert_eq!(verify(&db, &disk, &states).unwrap(), 1);
         disk.fail_after(0, Fault::Halt);
         drop(db);
         let recover = |disk: &SimDisk| {
             let db = options(disk).open("/db")?;
             db.prepared()?.iter().try_for_each(|id| db.commit_prepared(id).map(drop))?;
-            let version = verify(&db, &states)?;
+            let version = verify(&db, disk, &states)?;
             // Some go on from what the crash left.
             if disk.calls().is_multiple_of(16) && db.stats().committed_bytes > 0 {
                 let db = options(&disk.fork(1)).open("/db")?;
                 db.prepared()?.iter().try_for_each(|id| db.commit_prepared(id).map(drop))?;
                 assert_eq!(db.migrate(1, &migration(seed))?, version == 0);
-                verify(&db, &states)?;
+                verify(&db, disk, &states)?;
             }
             disk.fail_after(0, Fault::Halt);
             Ok::<_, fewsync::Error>(version)
@@ -173,10 +186,10 @@ fn whichever_call_fails_a_migration_is_whole_or_absent() {
                 break;
             }
             disk.cut_power();
-            let version =
-                verify(&options(&disk).open("/db").unwrap(), std::slice::from_ref(&model));
+            let reopened = options(&disk).open("/db").unwrap();
+            let version = verify(&reopened, &disk, std::slice::from_ref(&model)).unwrap();
             if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutcomeUnknown) {
-                assert_eq!(version.unwrap() == 1, outcome.is_ok(), "{outcome:?}");
+                assert_eq!(version == 1, outcome.is_ok(), "{outcome:?}");
             }
             runs += 1;
         }
@@ -188,16 +201,18 @@ fn whichever_call_fails_a_migration_is_whole_or_absent() {
 #[test]
 fn writers_go_on_and_nothing_of_theirs_is_missed() {
     for seed in seeds(3) {
-        let (db, first) = create(&SimDisk::new(seed), ROWS);
+        let disk = SimDisk::new(seed);
+        let (db, first) = create(&disk, ROWS);
         let ballast = |txn: &mut Transaction| {
             (1..20_000).try_for_each(|id| txn.table("t")?.insert((-id, -id, "")).map(drop))
         };
         db.transact(ballast).unwrap();
         let first = first.into_iter().chain((1..20_000).map(|id| (-id, (-id, 0)))).collect();
-        let states =
-            beside_a_writer(&db, first, seed, || _ = db.migrate(1, &migration(seed)).unwrap());
+        let states = beside_a_writer((&db, &disk), first, seed, || {
+            _ = db.migrate(1, &migration(seed)).unwrap()
+        });
         assert!(states.len() > 3);
-        assert_eq!(verify(&db, &states).unwrap(), 1);
+        assert_eq!(verify(&db, &disk, &states).unwrap(), 1);
     }
 }
 

@@ -37,10 +37,18 @@ pub fn expect<T: PartialEq>(what: &str, found: T, wanted: T) -> Result<(), Stop>
     }
 }
 
+/// The key that the model gives a row without one: the next, or where keys `may_skip`, any later
+/// one that the database has `assigned`.
+pub fn next_key(last: i64, assigned: Option<i64>, may_skip: bool) -> i64 {
+    assigned.filter(|key| may_skip && *key > last).unwrap_or(last + 1)
+}
+
 #[derive(Clone, Default)]
 pub struct Model {
     /// Counts commits. Zero is the empty database.
     pub version: u64,
+    /// A concurrent transaction does not give back the automatic keys of rows that it never commits.
+    pub may_skip_keys: bool,
     trees: [Map; 2],
     rows: BTreeMap<i64, Arc<Record>>,
     last_id: i64,
@@ -180,7 +188,7 @@ impl Model {
             }
             600..640 => compare_tree(&tree.view(), map, rng)?,
             640..650 => self.compare_table(&txn.table("rows")?.view(), rng)?,
-            650..710 => self.altered.change(txn, rng)?,
+            650..710 => self.altered.change(txn, self.may_skip_keys, rng)?,
             _ => self.change_table(txn, rng)?,
         }
         Ok(())
@@ -218,7 +226,9 @@ impl Model {
                 expect("a refusal", false, allowed)
             }
             written => {
-                expect("an accepted row", (written?, true), (Some(id), allowed))?;
+                let written = written?;
+                let id = row.0.unwrap_or(next_key(self.last_id, written, self.may_skip_keys));
+                expect("an accepted row", (written, true), (Some(id), allowed))?;
                 rival.map(|rival| self.rows.remove(&rival));
                 self.rows.insert(id, Arc::new((id, row.1, row.2, row.3)));
                 self.last_id = self.last_id.max(id);

@@ -50,6 +50,10 @@ fn restore(
     };
     options.feed_bytes.get_or_insert(manifest.feed_bytes);
     Draft { family_id: Some(manifest.family_id) }.build(dir, options, |db| {
+        // The manifest does not say which features, and the catalog shows all but this one.
+        if manifest.uses_features {
+            db.engine()?.resources().filter_hints.note_prefixes();
+        }
         let mut packs = PackReader::new(repository, &manifest.packs);
         restore_leaves(db, &manifest, &mut packs, malformed)?;
         for piece in &manifest.changes {
