@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use fastrand::Rng;
 
-use crate::cuts::{self, Replay, Tearing};
+use crate::cuts::{self, FirstCut, Replay, Tearing};
 use crate::image::Image;
 use crate::machine::Machine;
 use crate::{Result, Volume, workloads};
@@ -64,7 +64,7 @@ fn round(
     machine: &Machine,
     start: &Crashed,
     [run, check]: &[String; 2],
-    cuts: usize,
+    (cuts, first): (usize, FirstCut),
     tearing: &Tearing,
     rng: &mut Rng,
 ) -> Result<Round> {
@@ -72,7 +72,8 @@ fn round(
     if !ran.passed {
         return Err(format!("the workload failed: {}", ran.said).into());
     }
-    let places = cuts::choose(&ran.record, cuts, rng).ok_or("the workload acknowledged nothing")?;
+    let places =
+        cuts::choose(&ran.record, first, cuts, rng).ok_or("the workload acknowledged nothing")?;
     let mut replay = Replay::new(&ran.record, start.image.clone(), start.acks.clone());
     let (mut round, chosen) = (Round::default(), rng.usize(cuts / 2..cuts));
     for (number, place) in places.into_iter().enumerate() {
@@ -99,8 +100,16 @@ impl Cut {
         let name = self.volume.fs.name();
         let unit = if self.whole_pages { 4096 } else { 512 };
         let tearing = &Tearing { unit, superblock: self.volume.fs.superblock() };
-        let caught =
-            round(&machine, &fresh, &workloads::unsynced(), 6, tearing, &mut rng)?.failed.len();
+        let caught = round(
+            &machine,
+            &fresh,
+            &workloads::unsynced(),
+            (6, FirstCut::AtMount),
+            tearing,
+            &mut rng,
+        )?
+        .failed
+        .len();
         if caught == 0 {
             return Err(
                 "a program that never syncs lost nothing, so this rig proves nothing here".into()
@@ -111,6 +120,7 @@ impl Cut {
         let own = self.run.clone().zip(self.check.clone()).map(<[String; 2]>::from);
         let own =
             own.or(self.files.then(workloads::files)).or(self.mariadb.then(workloads::mariadb));
+        let first = if self.mariadb { FirstCut::AtFirstAck } else { FirstCut::AtMount };
         let (mut start, mut failures, total) = (fresh.clone(), 0, self.cuts as usize);
         for (number, done) in (0..total).step_by(CUTS_PER_ROUND).enumerate() {
             let (commands, cuts) = (
@@ -118,7 +128,7 @@ impl Cut {
                 CUTS_PER_ROUND.min(total - done),
             );
             let Round { failed, survivor } =
-                round(&machine, &start, &commands, cuts, tearing, &mut rng)?;
+                round(&machine, &start, &commands, (cuts, first), tearing, &mut rng)?;
             for (crashed, said) in failed {
                 println!("{name}: round {number} failed a cut: {said}");
                 if failures < MOST_SAVED {

@@ -8,6 +8,14 @@ use crate::device::Event;
 use crate::guest::{BEGUN, ENDED};
 use crate::image::Image;
 
+/// Where the cuts of a run begin.
+#[derive(Clone, Copy)]
+pub enum FirstCut {
+    AtMount,
+    /// For a workload whose set-up cannot be checked.
+    AtFirstAck,
+}
+
 /// What a cut leaves whole.
 pub struct Tearing {
     /// In bytes.
@@ -30,12 +38,21 @@ fn is_ack(event: &Event) -> bool {
     matches!(event, Event::Line(line) if !line.is_empty() && !line.starts_with('\0'))
 }
 
-/// Some numbers of events after which to cut, ascending. They lie between the mount and the
+/// Some numbers of events after which to cut, ascending. They lie between `first` and the
 /// command's end, since unmounting flushes everything. `None` if nothing was acknowledged.
-pub fn choose(record: &[Event], count: usize, rng: &mut Rng) -> Option<Vec<usize>> {
+pub fn choose(
+    record: &[Event],
+    first: FirstCut,
+    count: usize,
+    rng: &mut Rng,
+) -> Option<Vec<usize>> {
     let place_of =
         |mark| record.iter().position(|e| matches!(e, Event::Line(line) if line == mark));
-    let running = place_of(BEGUN)?..place_of(ENDED)?;
+    let first = match first {
+        FirstCut::AtMount => place_of(BEGUN),
+        FirstCut::AtFirstAck => record.iter().position(is_ack),
+    };
+    let running = first?..place_of(ENDED)?;
     let places =
         |is_it: &dyn Fn(usize) -> bool| Vec::from_iter(running.clone().filter(|at| is_it(*at)));
     // Just after a promise it has had least time to come true, and before a flush most is at risk.

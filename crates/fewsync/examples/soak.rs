@@ -9,11 +9,12 @@
 use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use fewsync::{
-    Backups, ColumnType, Database, Index, Migration, Options, Scan, Schema, Set, Timestamp,
+    Backups, Change, ColumnType, Database, Feed, Index, Migration, Options, Scan, Schema, Set,
+    Timestamp,
 };
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -86,6 +87,13 @@ fn audit(db: &Database) -> Result {
     }
 }
 
+/// Reads one commit, or a part of one, and gives the number of transfers in it.
+fn next_transfers(feed: &mut Feed) -> Result<Option<usize>> {
+    let is_event = |change: &&Change| matches!(change, Change::Insert { .. });
+    let commit = feed.next_within(Duration::from_millis(100))?;
+    Ok(commit.map(|commit| commit.changes.iter().filter(is_event).count()))
+}
+
 /// The rarer jobs, once each.
 fn chores(db: &Database, dir: &Path) -> Result {
     let mut txn = db.begin()?;
@@ -109,7 +117,8 @@ fn chores(db: &Database, dir: &Path) -> Result {
 fn read(dir: &Path) -> Result {
     let db = Options::new().memory_bytes(MEMORY_BYTES).read_only(true).open(dir.join("db"))?;
     let backups = Backups::directory(dir.join("backups"));
-    db.backup(&backups).and_then(|_| backups.keep_newest(1))?;
+    backups.verify(db.backup(&backups)?.number)?;
+    backups.keep_newest(1)?;
     db.catch_up()?;
     audit(&db)
 }
@@ -164,19 +173,21 @@ fn judge(windows: &[[f64; 5]]) -> Result {
 fn soak(dir: &Path, time: Duration) -> Result {
     let db = &create(&dir.join("db"))?;
     let (micros, is_over) = (&Mutex::new(Vec::new()), &AtomicBool::new(false));
+    let (committed, followed) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let write = || {
         let began = Instant::now();
         transfer(db)?;
+        committed.fetch_add(1, Relaxed);
         micros.lock().expect("no job panics").push(began.elapsed().as_micros() as u32);
         Ok(())
     };
     let feed = Mutex::new(db.changes_after(&db.snapshot())?.in_parts());
     let follow = || {
-        feed.lock().expect("no job panics").next_within(Duration::from_millis(100))?;
-        Ok(())
+        let transfers = next_transfers(&mut feed.lock().expect("no job panics"))?;
+        Result::Ok(transfers.map(|count| followed.fetch_add(count, Relaxed)).is_some())
     };
     let jobs: [&(dyn Fn() -> Result + Sync); 6] =
-        [&write, &write, &write, &write, &follow, &|| chores(db, dir)];
+        [&write, &write, &write, &write, &|| follow().map(drop), &|| chores(db, dir)];
     let windows = std::thread::scope(|scope| {
         let repeat = |job: &dyn Fn() -> Result| {
             while !is_over.load(Relaxed) {
@@ -189,6 +200,12 @@ fn soak(dir: &Path, time: Duration) -> Result {
         is_over.store(true, Relaxed);
         threads.into_iter().try_for_each(|job| job.join().expect("no job panics")).and(windows)
     })?;
+    while follow()? {}
+    let (committed, followed) = (committed.load(Relaxed), followed.load(Relaxed));
+    if followed != committed {
+        return Err(format!("the feed has {followed} of {committed} transfers").into());
+    }
+    println!("The feed has all {committed} transfers.");
     audit(db)?;
     db.check()?;
     judge(&windows)

@@ -1,7 +1,7 @@
-//! Two writers at all three levels, through checkpoints, index builds, compactions and backups.
+//! Two writers at all three levels, through checkpoints, schema changes, compactions and backups.
 
 use fewsync::{
-    Backups, ColumnType, Compression, Database, Durability, Index, Options, Scan, Schema,
+    Backups, ColumnType, Compression, Database, Durability, Index, Migration, Options, Scan, Schema,
 };
 
 use super::{Setting, ensure, payload};
@@ -63,8 +63,9 @@ fn commit(db: &Database) -> Result<u64> {
 }
 
 fn keep_house(db: &Database, backups: &Backups, chore: usize, last: u64) -> Result {
-    match chore % 3 {
-        0 if db.snapshot().table("rows")?.schema().indexes.len() == 1 => {
+    let schema = db.snapshot().table("rows")?.schema().clone();
+    match chore % 4 {
+        0 if schema.indexes.len() == 1 => {
             db.create_indexes("rows", [Index::unique("late", ["commit", "id"])])?;
         }
         0 => {
@@ -74,6 +75,11 @@ fn keep_house(db: &Database, backups: &Backups, chore: usize, last: u64) -> Resu
             txn.commit()?;
         }
         1 => db.compact()?,
+        2 => {
+            let is_signed = schema.columns[1].column_type == ColumnType::Integer;
+            let other = if is_signed { ColumnType::Unsigned } else { ColumnType::Integer };
+            db.alter(&Migration::new().retype_column("rows", "commit", other))?;
+        }
         _ => {
             db.backup(backups)?;
             println!("backup {last}");
@@ -85,6 +91,11 @@ fn keep_house(db: &Database, backups: &Backups, chore: usize, last: u64) -> Resu
 
 pub(super) fn run(setting: &Setting) -> Result {
     let options = Options::new().memory_bytes(1 << 20).flush(setting.method);
+    // A reader must find every commit too, before any writer has recovered the files.
+    if setting.acknowledged("commit") > 0 {
+        let reader = options.clone().read_only(true).open(setting.dir.join("db"))?;
+        setting.require("commit", verify(&reader)?)?;
+    }
     let db = options.clone().open(setting.dir.join("db"))?;
     setting.require("commit", verify(&db)?)?;
     let backups = Backups::directory(setting.dir.join("backups"));
@@ -99,8 +110,8 @@ pub(super) fn run(setting: &Setting) -> Result {
         let other = scope.spawn(|| (0..COMMITS_PER_WRITER).try_for_each(|_| commit(&db).map(drop)));
         for count in 1..=COMMITS_PER_WRITER {
             let last = commit(&db)?;
-            if count % 45 == 0 {
-                keep_house(&db, &backups, count / 45, last)?;
+            if count % 35 == 0 {
+                keep_house(&db, &backups, count / 35, last)?;
             }
         }
         other.join().map_err(|_| "a writer panicked")?

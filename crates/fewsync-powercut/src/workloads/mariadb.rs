@@ -104,6 +104,7 @@ fn serve_and_work(setting: &Setting, log: &Path) -> Result {
         check(&mut conn, setting)?;
     } else {
         CREATE.split(';').try_for_each(|statement| conn.query_drop(statement))?;
+        // Cuts begin here. Until now the server was making its own files, and promised nothing.
         println!("created 1");
         std::thread::scope(|scope| {
             let writers = (0..WRITERS).map(|writer| scope.spawn(move || write(dir, writer)));
@@ -116,10 +117,6 @@ fn serve_and_work(setting: &Setting, log: &Path) -> Result {
 
 pub(super) fn run(setting: &Setting) -> Result {
     std::env::var_os("FEWSYNC_PLUGIN").ok_or("run this by scripts/mariadb powercut")?;
-    // Before that the server is making its own files, and has promised nothing.
-    if setting.only_checks && setting.acknowledged("created") == 0 {
-        return Ok(());
-    }
     let log = tempfile::NamedTempFile::new()?;
     serve_and_work(setting, log.path()).map_err(|error| {
         let said = std::fs::read(log.path()).unwrap_or_default();
