@@ -88,6 +88,7 @@ impl ListBackups {
         };
         if self.verify {
             spin("verifying", || backups.verify(newest))?;
+            crate::output::tell(format_args!("backup {newest} is verified"));
         }
         // A damaged one hides no other.
         let (sound, unreadable): (Vec<_>, Vec<_>) =

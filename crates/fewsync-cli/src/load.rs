@@ -51,7 +51,7 @@ pub struct Load {
     /// Compress the table's rows [default: none, or as the table has it]
     #[arg(long, value_name = "CODEC", ignore_case = true, value_parser = compression_parser())]
     compression: Option<Compression>,
-    /// Commit every ROWS rows [default: as many as fit in memory]
+    /// Commit every ROWS rows [default: an eighth of the memory budget, up to 64 MiB]
     #[arg(long, value_name = "ROWS")]
     batch: Option<NonZeroU64>,
     /// What to do with a row whose key or unique values are taken

@@ -44,9 +44,14 @@ struct Selection {
     to: Option<String>,
 }
 
+/// Also gives a text column that the condition orders against a bare number.
+fn parse(expression: &str, schema: &Schema) -> Result<(Condition, Option<String>)> {
+    parse_condition(expression, schema)
+        .map_err(|error| Failure::Usage(printable(&error.to_string())))
+}
+
 fn condition(expression: &str, schema: &Schema) -> Result<Condition> {
-    let (condition, numbered_text) = parse_condition(expression, schema)
-        .map_err(|error| Failure::Usage(printable(&error.to_string())))?;
+    let (condition, numbered_text) = parse(expression, schema)?;
     if let Some(name) = numbered_text {
         output::tell(format_args!(
             "note: column {name:?} is text, so it is compared in the order of text, where 10 comes before 2; to compare numbers, load into a new table with --types"
@@ -245,7 +250,8 @@ impl ScanRows {
 #[derive(Args)]
 #[command(group(ArgGroup::new("which").required(true).multiple(true).args(["keys", "condition", "from", "to"])))]
 #[command(
-    after_help = "Example:\n  fewsync delete places.db zipcodes --where \"state IN ('MA', 'NY')\""
+    override_usage = "fewsync delete [OPTIONS] <DB> <TABLE> <KEY...|--where <EXPR>|--from <VALUES>|--to <VALUES>>",
+    after_help = "Examples:\n  fewsync delete places.db zipcodes 00501\n  fewsync delete places.db zipcodes --where \"state IN ('MA', 'NY')\""
 )]
 pub struct Delete {
     #[command(flatten)]
@@ -289,6 +295,14 @@ impl Delete {
 
     fn delete_selection(&self, db: &Database) -> Result<u64> {
         let before = db.snapshot().table(&self.target.table)?;
+        // A scan only warns of this, but after a delete a warning comes too late.
+        if let Some(text) = &self.selection.condition
+            && let (_, Some(name)) = parse(text, before.schema())?
+        {
+            return Err(Failure::Usage(format!(
+                "column {name:?} is text, in whose order 10 comes before 2, so nothing was deleted; quote the number to compare it as text, or load into a new table with --types"
+            )));
+        }
         let scan = self.selection.in_any_order(&before)?;
         if self.selection.condition.is_none() {
             // A snapshot would keep the space of the deleted rows until the end.

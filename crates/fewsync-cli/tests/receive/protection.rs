@@ -84,7 +84,7 @@ fn a_role_that_may_only_replicate_is_enough() {
     assert_exit(
         &mut site.fewsync("wal check -D wal -U wal"),
         0,
-        "other standbys were not looked at",
+        "skipped: whether a role or a database turns synchronous_commit off",
     );
     receiver.await_route("/protected", 200, "ok");
     for names in ["", "*", "other, fewsync"] {

@@ -109,7 +109,7 @@ impl PrimaryView {
             }
             Ok(_) => {}
             Err(error) => found.notes.push(format!(
-                "the other standbys were not looked at, since that takes an ordinary connection to a database: {error}"
+                "two checks were skipped: whether a role or a database turns synchronous_commit off, and whether the other standbys are connected; they need a connection to a database, which failed: {error}"
             )),
         }
         if self.exceptions > 0 {
