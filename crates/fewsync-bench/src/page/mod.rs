@@ -83,7 +83,9 @@ fn glossary(runs: &[Labelled]) -> String {
     if entries.is_empty() {
         return String::new();
     }
-    let mut html = String::from("<h2>What each step does</h2><dl class=\"steps\">");
+    let about = steps::introduce(&runs[0].report.benchmark).map(|text| format!("<p>{text}</p>"));
+    let mut html =
+        format!("<h2>What each step does</h2>{}<dl class=\"steps\">", about.unwrap_or_default());
     for (names, text) in entries {
         html += &format!("<dt>{names}</dt><dd>{}</dd>\n", escape(&text));
     }
@@ -110,16 +112,18 @@ fn charts(runs: &[Labelled]) -> String {
 
 fn details(runs: &[Labelled]) -> String {
     let run = |(number, run): (usize, &Labelled)| {
-        let members = [&run.report.settings, &run.report.machine]
-            .into_iter()
-            .filter_map(Value::as_object)
-            .flatten();
         let item = |(key, value): (&String, &Value)| {
             let text = value.as_str().map_or_else(|| value.to_string(), String::from);
             format!("<dt>{}</dt><dd>{}</dd>", escape(key), escape(&text))
         };
-        let items: String = members.filter(|(_, value)| !value.is_null()).map(item).collect();
-        format!("<details><summary>{}</summary><dl>{items}</dl></details>\n", name(runs, number))
+        let [settings, machine] = [&run.report.settings, &run.report.machine].map(|part| {
+            let members = part.as_object().into_iter().flatten();
+            members.filter(|(_, value)| !value.is_null()).map(item).collect::<String>()
+        });
+        format!(
+            "<details><summary>{}</summary><h3>Settings</h3><dl>{settings}</dl><h3>Machine</h3><dl>{machine}</dl></details>\n",
+            name(runs, number)
+        )
     };
     format!(
         "<h2>Settings and machines</h2>{}",
@@ -139,18 +143,19 @@ fn scores(runs: &[Labelled]) -> String {
         }
         cell
     };
-    let note = match runs.iter().any(|run| !run.rounds.is_empty()) {
-        true => {
-            "Higher is better. Under each median is the range of the rounds. Ratios are to the first run."
-        }
-        false => "Higher is better. Ratios are to the first run.",
-    };
+    let mut note = String::from("Higher is better.");
+    if runs.iter().any(|run| !run.rounds.is_empty()) {
+        note += " Under each median is the range of the rounds.";
+    }
+    if runs.len() > 1 {
+        note += " Ratios are to the first run.";
+    }
     let plot = if runs.len() > 1 {
         format!("<div class=\"plot\">{}</div>", plot(runs))
     } else {
         String::new()
     };
-    table(runs, "Operations per second", note, rate) + &plot
+    table(runs, "Operations per second", &note, rate) + &plot
 }
 
 fn sections(runs: &[Labelled]) -> String {
@@ -190,7 +195,7 @@ fn sections(runs: &[Labelled]) -> String {
         table(
             runs,
             "Device flushes",
-            "Requests to flush the cache of the disk, per 1,000 operations.",
+            "Requests to flush the cache of the disk, per 1,000 operations. This and the next two tables use the kernel's counters for the whole disk, so they include other programs.",
             |_, step| per_op(step, step.device.flushes, 1000.0),
         ),
         table(
@@ -207,7 +212,7 @@ fn sections(runs: &[Labelled]) -> String {
         table(
             runs,
             "Resources",
-            "CPU microseconds per operation / peak MiB resident / MiB on disk.",
+            "The whole machine's CPU microseconds per operation / peak MiB resident / MiB on disk.",
             resources,
         ),
         details(runs),

@@ -17,13 +17,14 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
     ),
     (
         "l.i1",
-        "Inserts new rows and deletes as many of the oldest, 50 in each transaction, while three \
-         secondary indexes are maintained. One operation is one inserted row.",
+        "Inserts new rows and deletes as many of the oldest, while three secondary indexes are \
+         maintained. A transaction inserts 50 rows or deletes 50. One operation is one inserted \
+         row.",
     ),
     (
         "l.i2",
-        "Inserts new rows and deletes as many of the oldest, 5 in each transaction, while three \
-         secondary indexes are maintained. One operation is one inserted row.",
+        "Inserts new rows and deletes as many of the oldest, while three secondary indexes are \
+         maintained. A transaction inserts 5 rows or deletes 5. One operation is one inserted row.",
     ),
     (
         "qr*",
@@ -206,6 +207,16 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
          stay connected. One operation is one record.",
     ),
 ];
+
+/// What a benchmark is, where its steps' names do not say.
+pub(super) fn introduce(benchmark: &str) -> Option<&'static str> {
+    (benchmark == "insert").then_some(
+        "The Insert Benchmark uses a table with three secondary indexes as a queue: new rows enter \
+         at one end of the primary key, and old rows leave at the other. In a step's name, l means \
+         a load, i inserts, x an index build, qr range queries and qp point queries. Unless the \
+         settings below say otherwise, only the commits of l.sync wait for a sync.",
+    )
+}
 
 /// `None` for a step that this version does not know, as in a report from a later one.
 pub(super) fn describe(step: &str) -> Option<String> {

@@ -99,6 +99,10 @@ fn print_one(runs: &[Labelled; 1]) -> Result {
     if let Some(peak) = results.iter().filter_map(|result| result.peak_resident_bytes).max() {
         writeln!(out, "\npeak resident memory: {}", units::size(peak))?;
     }
+    writeln!(
+        out,
+        "KiB are the engine's own count where it has one. --html FILE explains each step, and has the device's counts."
+    )?;
     print_caveats(out, runs)
 }
 
