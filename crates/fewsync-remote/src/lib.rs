@@ -164,22 +164,26 @@ impl Bucket {
             runtime: Blocking(PerProcess::new(Arc::new(runtime))),
         })
     }
+
+    /// Makes a local directory's names durable. An uploader may have died before it did so, and
+    /// whoever finds its file may then remove another copy.
+    fn sync_names_beside(&self, found: &Path) -> io::Result<()> {
+        use io::ErrorKind::{InvalidInput, ReadOnlyFilesystem};
+        if !self.is_local {
+            return Ok(());
+        }
+        let dir = LocalFileSystem::new().path_to_filesystem(found)?.with_file_name(".");
+        match std::fs::File::open(dir)?.sync_all() {
+            // No upload can have been made there.
+            Err(cause) if matches!(cause.kind(), InvalidInput | ReadOnlyFilesystem) => Ok(()),
+            synced => synced,
+        }
+    }
 }
 
 fn next_part(content: &mut dyn Read) -> io::Result<Vec<u8>> {
     let mut part = Vec::with_capacity(PART_BYTES as usize);
     content.take(PART_BYTES).read_to_end(&mut part).map(|_| part)
-}
-
-/// Makes the names beside `file` durable. Its uploader may have died before it did, and whoever
-/// finds a file in a listing may then remove another copy.
-fn sync_listed(file: &std::path::Path) -> io::Result<()> {
-    use io::ErrorKind::{InvalidInput, ReadOnlyFilesystem};
-    match std::fs::File::open(file.with_file_name("."))?.sync_all() {
-        // No upload can have been made there.
-        Err(cause) if matches!(cause.kind(), InvalidInput | ReadOnlyFilesystem) => Ok(()),
-        synced => synced,
-    }
 }
 
 impl Archive for Bucket {
@@ -209,11 +213,11 @@ impl Archive for Bucket {
     fn get(&self, name: &str) -> io::Result<Option<Box<dyn Read + Send>>> {
         let (path, runtime) = (self.prefix.clone().join(name), self.runtime.clone());
         match self.runtime.run_promptly(async { self.store.get(&path).await })? {
-            Ok(found) => Ok(Some(Box::new(Download {
-                pieces: PerProcess::new(found.into_stream()),
-                piece: Bytes::new(),
-                runtime,
-            }))),
+            Ok(found) => {
+                self.sync_names_beside(&path)?;
+                let pieces = PerProcess::new(found.into_stream());
+                Ok(Some(Box::new(Download { pieces, piece: Bytes::new(), runtime })))
+            }
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             Err(error) => Err(error.into()),
         }
@@ -222,9 +226,7 @@ impl Archive for Bucket {
     fn list(&self) -> io::Result<Vec<ArchivedFile>> {
         let list = async { self.store.list_with_delimiter(Some(&self.prefix)).await };
         let listed = self.runtime.run(list)??;
-        if self.is_local && !listed.objects.is_empty() {
-            sync_listed(&LocalFileSystem::new().path_to_filesystem(&listed.objects[0].location)?)?;
-        }
+        listed.objects.first().map(|one| self.sync_names_beside(&one.location)).transpose()?;
         let objects = listed.objects.iter();
         Ok(objects
             .filter_map(|one| Some(ArchivedFile::new(one.location.filename()?, one.size)))

@@ -224,11 +224,11 @@ fn a_delete_does_not_guess_that_a_bare_number_means_the_order_of_text() {
     folder.write("in", "price\n5.00\n20.50\n100.00\n");
     folder.ok("load db t in");
     for condition in ["price>30", "NOT(price<=30)", "price BETWEEN 30 AND 90"] {
-        let (code, _, said) = folder.run(&format!("delete db t --where '{condition}'"));
+        let (code, _, said) = folder.run(&format!("delete db t --where {condition}"));
         assert!(code == 2 && said.contains("quote the number"), "{said}");
     }
     assert_eq!(folder.ok("scan db t --count"), "3\n");
-    assert_eq!(folder.ok(r#"delete db t --where "price > '30'""#), "deleted 1 row\n");
+    assert_eq!(folder.ok("delete db t --where price > '30'"), "deleted 1 row\n");
 }
 
 #[test]

@@ -85,7 +85,9 @@ fn a_file_store_syncs_each_upload_before_its_rename_and_the_directory_after_it()
     assert!(uploaded.contains(&&*segment) && uploaded.contains(&"store/wal/fewsync.catalog"));
 
     // The next process cannot know that the last one got as far as its sync.
-    output_of(&mut traced(&site, "write|fsync", "", &receive));
-    let first = self::calls(&site).into_iter().find(|(_, paths)| paths[0].starts_with("store"));
-    assert_eq!(first, Some(("fsync".into(), vec!["store/wal".into()])));
+    for reader in [receive, format!("wal backups --from file://{}", store.display())] {
+        output_of(&mut traced(&site, "write|fsync", "", &reader));
+        let first = self::calls(&site).into_iter().find(|(_, paths)| paths[0].starts_with("store"));
+        assert_eq!(first, Some(("fsync".into(), vec!["store/wal".into()])), "{reader}");
+    }
 }
