@@ -156,6 +156,22 @@ fn a_schedule_takes_them_and_retention_keeps_just_their_wal_here_and_in_the_arch
 }
 
 #[test]
+fn one_expires_while_the_receiver_looks_for_wal_to_remove() {
+    let site = Site::new();
+    let receiver = site.receive("");
+    let [_, newest] = [1, 2].map(|n| {
+        insert(&site.primary, n, 2500);
+        site.take_backup("")
+    });
+    receiver.stop();
+    // Both tasks try the lock of the backups in their last round, and the delay makes them overlap.
+    let end = position(&site.primary);
+    let receive = format!("wal receive -D wal -S wal -E {end} --keep-backups 1");
+    output_of(&mut syncs::traced(&site, "flock", "-e inject=flock:delay_exit=300ms", &receive));
+    assert_eq!(listed(&site, "-D wal"), [newest]);
+}
+
+#[test]
 fn one_that_cannot_finish_leaves_nothing() {
     let (site, other) = (Site::new(), Site::new());
     let _receiver = site.receive("");

@@ -3,7 +3,7 @@
 use crate::*;
 
 /// Runs `fewsync` under `strace`, which lists each successful call that matches `calls`.
-fn traced(site: &Site, calls: &str, flags: &str, arguments: &str) -> Command {
+pub fn traced(site: &Site, calls: &str, flags: &str, arguments: &str) -> Command {
     let mut strace = site.home.command("strace");
     strace.args(["-f", "-y", "-z", "-s", "0", "-o", "trace", "-e", &format!("trace=/^({calls})")]);
     strace.args(flags.split_whitespace()).arg(site.path("fewsync"));

@@ -48,7 +48,10 @@ impl BackupTask {
             Some((.., pause)) => SLOWEST_RETRY.min(2 * *pause),
             None => FIRST_RETRY,
         };
-        let is_busy = BackupStore::of(&files).oldest_needed()? == Some(Lsn::ZERO);
+        let is_busy = {
+            let _turn = context.backups_turn.lock();
+            BackupStore::of(&files).oldest_needed()? == Some(Lsn::ZERO)
+        };
         if context.ending.is_stopped() || !context.metrics.has_caught_up() || is_busy {
             return Ok(());
         }
@@ -75,6 +78,7 @@ impl BackupTask {
 
     fn expire(&self, context: &Context, files: &WalFiles) -> Result<()> {
         let retention = context.options.backup_retention;
+        let _turn = context.backups_turn.lock();
         if retention.has_rule() && !context.abandoned.is_stopped() {
             for name in retention.apply(files)? {
                 context.options.events.tell(format_args!("backup {name} has expired"));

@@ -5,6 +5,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use fewsync_disk::ErrorKind;
+use fewsync_disk::sync::Mutex;
 
 use super::RepeatedWarning;
 use super::backups::BackupTask;
@@ -26,6 +27,9 @@ pub(super) struct Context {
     pub(super) shared: Arc<SharedDir>,
     pub(super) metrics: Arc<Metrics>,
     pub(super) uploader: Option<Uploader>,
+    /// A task holds this while it tries the lock of the backups. It would otherwise mistake another
+    /// task's brief hold on that lock for a backup being taken, and skip its work.
+    pub(super) backups_turn: Mutex<()>,
     /// After the first, each makes one last round. The second cuts that short.
     pub(super) ending: Stopper,
     pub(super) abandoned: Stopper,
@@ -52,6 +56,7 @@ impl Tasks {
             shared: Arc::clone(wal_dir.shared()),
             metrics: Arc::clone(metrics),
             uploader: options.archive.clone().map(Uploader::new),
+            backups_turn: Mutex::default(),
             ending: Stopper::default(),
             abandoned: Stopper::default(),
         });
@@ -159,7 +164,10 @@ impl Context {
     }
 
     fn tidy(&self) -> Result<()> {
-        let removed = self.shared.remove_uploaded(&self.options.retention, self.uploader.as_ref());
+        let removed = {
+            let _turn = self.backups_turn.lock();
+            self.shared.remove_uploaded(&self.options.retention, self.uploader.as_ref())
+        };
         if let Ok(Some(start)) = removed {
             self.options.details.tell(format_args!("removed the WAL before {start}"));
         }
