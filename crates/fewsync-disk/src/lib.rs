@@ -82,7 +82,7 @@ pub use sim::{Fault, SimDisk, seeds};
 #[doc(hidden)]
 pub use slot_file::{SlotFile, SlotFormat};
 #[doc(hidden)]
-pub use volume::Volume;
+pub use volume::{Volume, is_unsyncable};
 #[doc(hidden)]
 pub use worker::{Answer, Worker};
 

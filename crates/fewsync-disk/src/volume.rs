@@ -211,9 +211,9 @@ impl Volume {
     }
 
     /// Makes the names of `dir` and of each directory above it durable, since a process that died
-    /// may have made any of them. One that cannot be read or synced at all holds no name that fewsync made.
+    /// may have made any of them.
     pub fn sync_ancestors(&self, dir: &Path, site: SyncSite) -> Result<()> {
-        use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+        use io::ErrorKind::PermissionDenied;
         // The way up is by `..`, since the names above may have changed or be symbolic links.
         let (mut located, mut name) = (self.locate(dir)?.to_owned(), dir.to_owned());
         let mut below = self.identify(dir)?;
@@ -235,7 +235,7 @@ impl Volume {
             self.counters.count_sync();
             let _span = site.enter(&name);
             if let Err(cause) = parent.sync_dir(site)
-                && !matches!(cause.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput)
+                && !is_unsyncable(&cause)
             {
                 return Err(Error::sync_failed(&name, cause));
             }
@@ -262,6 +262,12 @@ impl Volume {
             _ => Error::io("lock the directory", dir, cause),
         })
     }
+}
+
+/// Whether a directory cannot be read or synced at all. Such a one holds no name that fewsync made.
+pub fn is_unsyncable(cause: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+    matches!(cause.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput)
 }
 
 pub(crate) fn parent_of(path: &Path) -> Option<&Path> {

@@ -168,14 +168,12 @@ impl Bucket {
     /// Makes a local directory's names durable. An uploader may have died before it did so, and
     /// whoever finds its file may then remove another copy.
     fn sync_names_beside(&self, found: &Path) -> io::Result<()> {
-        use io::ErrorKind::{InvalidInput, ReadOnlyFilesystem};
         if !self.is_local {
             return Ok(());
         }
         let dir = LocalFileSystem::new().path_to_filesystem(found)?.with_file_name(".");
-        match std::fs::File::open(dir)?.sync_all() {
-            // No upload can have been made there.
-            Err(cause) if matches!(cause.kind(), InvalidInput | ReadOnlyFilesystem) => Ok(()),
+        match std::fs::File::open(dir).and_then(|dir| dir.sync_all()) {
+            Err(cause) if fewsync_disk::is_unsyncable(&cause) => Ok(()),
             synced => synced,
         }
     }
