@@ -44,38 +44,45 @@ struct Selection {
     to: Option<String>,
 }
 
-/// Also gives a text column that the condition orders against a bare number.
-fn parse(expression: &str, schema: &Schema) -> Result<(Condition, Option<String>)> {
-    parse_condition(expression, schema)
-        .map_err(|error| Failure::Usage(printable(&error.to_string())))
-}
-
-fn condition(expression: &str, schema: &Schema) -> Result<Condition> {
-    let (condition, numbered_text) = parse(expression, schema)?;
-    if let Some(name) = numbered_text {
-        output::tell(format_args!(
-            "note: column {name:?} is text, so it is compared in the order of text, where 10 comes before 2; to compare numbers, load into a new table with --types"
-        ));
-    }
-    Ok(condition)
+/// What the rows are selected for.
+#[derive(Clone, Copy)]
+enum Purpose {
+    Read,
+    Delete,
 }
 
 impl Selection {
+    fn condition(&self, schema: &Schema, purpose: Purpose) -> Result<Option<Condition>> {
+        let Some(expression) = &self.condition else { return Ok(None) };
+        let (condition, numbered_text) = parse_condition(expression, schema)
+            .map_err(|error| Failure::Usage(printable(&error.to_string())))?;
+        match (numbered_text, purpose) {
+            (None, _) => {}
+            (Some(name), Purpose::Read) => output::tell(format_args!(
+                "note: column {name:?} is text, so it is compared in the order of text, where 10 comes before 2; to compare numbers, load into a new table with --types"
+            )),
+            // After a delete, a note would come too late.
+            (Some(name), Purpose::Delete) => {
+                return Err(Failure::Usage(format!(
+                    "column {name:?} is text, in whose order 10 comes before 2, so nothing was deleted; quote the number to compare it as text, or load into a new table with --types"
+                )));
+            }
+        }
+        Ok(Some(condition))
+    }
+
     /// Narrows `scan`, which is ordered by `columns`.
     fn narrow<'a>(&self, scan: Scan<'a>, table: &Table, columns: &[String]) -> Result<Scan<'a>> {
-        let scan = match &self.condition {
-            Some(text) => scan.filter(condition(text, table.schema())?),
+        let scan = match self.condition(table.schema(), Purpose::Read)? {
+            Some(condition) => scan.filter(condition),
             None => scan,
         };
         self.bound(scan, table, columns)
     }
 
     /// The rows, in the order of whichever index finds them most quickly.
-    fn in_any_order(&self, table: &Table) -> Result<Scan<'static>> {
-        let scan = match &self.condition {
-            Some(text) => Scan::matching(condition(text, table.schema())?),
-            None => Scan::all(),
-        };
+    fn in_any_order(&self, table: &Table, purpose: Purpose) -> Result<Scan<'static>> {
+        let scan = self.condition(table.schema(), purpose)?.map_or_else(Scan::all, Scan::matching);
         self.bound(scan, table, &table.schema().key)
     }
 
@@ -207,7 +214,7 @@ impl ScanRows {
                 Some(index) => {
                     self.selection.narrow(Scan::index(&index.name), &table, &index.columns)?
                 }
-                None if self.count => self.selection.in_any_order(&table)?,
+                None if self.count => self.selection.in_any_order(&table, Purpose::Read)?,
                 None => self.selection.narrow(Scan::all(), &table, &schema.key)?,
             };
         if self.reverse {
@@ -295,15 +302,7 @@ impl Delete {
 
     fn delete_selection(&self, db: &Database) -> Result<u64> {
         let before = db.snapshot().table(&self.target.table)?;
-        // A scan only warns of this, but after a delete a warning comes too late.
-        if let Some(text) = &self.selection.condition
-            && let (_, Some(name)) = parse(text, before.schema())?
-        {
-            return Err(Failure::Usage(format!(
-                "column {name:?} is text, in whose order 10 comes before 2, so nothing was deleted; quote the number to compare it as text, or load into a new table with --types"
-            )));
-        }
-        let scan = self.selection.in_any_order(&before)?;
+        let scan = self.selection.in_any_order(&before, Purpose::Delete)?;
         if self.selection.condition.is_none() {
             // A snapshot would keep the space of the deleted rows until the end.
             drop(before);
