@@ -9,7 +9,8 @@ use fastrand::Rng;
 use crate::cuts::{self, FirstCut, Replay, Tearing};
 use crate::image::Image;
 use crate::machine::Machine;
-use crate::{Result, Volume, workloads};
+use crate::workloads::{self, Commands};
+use crate::{Result, Volume};
 
 const CUTS_PER_ROUND: usize = 25;
 const MOST_SAVED: usize = 5;
@@ -63,8 +64,8 @@ struct Round {
 fn round(
     machine: &Machine,
     start: &Crashed,
-    [run, check]: &[String; 2],
-    (cuts, first): (usize, FirstCut),
+    Commands { run, check, first_cut }: &Commands,
+    cuts: usize,
     tearing: &Tearing,
     rng: &mut Rng,
 ) -> Result<Round> {
@@ -72,8 +73,8 @@ fn round(
     if !ran.passed {
         return Err(format!("the workload failed: {}", ran.said).into());
     }
-    let places =
-        cuts::choose(&ran.record, first, cuts, rng).ok_or("the workload acknowledged nothing")?;
+    let places = cuts::choose(&ran.record, *first_cut, cuts, rng)
+        .ok_or("the workload acknowledged nothing")?;
     let mut replay = Replay::new(&ran.record, start.image.clone(), start.acks.clone());
     let (mut round, chosen) = (Round::default(), rng.usize(cuts / 2..cuts));
     for (number, place) in places.into_iter().enumerate() {
@@ -100,16 +101,8 @@ impl Cut {
         let name = self.volume.fs.name();
         let unit = if self.whole_pages { 4096 } else { 512 };
         let tearing = &Tearing { unit, superblock: self.volume.fs.superblock() };
-        let caught = round(
-            &machine,
-            &fresh,
-            &workloads::unsynced(),
-            (6, FirstCut::AtMount),
-            tearing,
-            &mut rng,
-        )?
-        .failed
-        .len();
+        let caught =
+            round(&machine, &fresh, &workloads::unsynced(), 6, tearing, &mut rng)?.failed.len();
         if caught == 0 {
             return Err(
                 "a program that never syncs lost nothing, so this rig proves nothing here".into()
@@ -117,10 +110,10 @@ impl Cut {
         }
         println!("{name}: a program that never syncs failed {caught} of 6 cuts, as it should");
 
-        let own = self.run.clone().zip(self.check.clone()).map(<[String; 2]>::from);
+        let own = self.run.clone().zip(self.check.clone());
+        let own = own.map(|(run, check)| Commands { run, check, first_cut: FirstCut::AtMount });
         let own =
             own.or(self.files.then(workloads::files)).or(self.mariadb.then(workloads::mariadb));
-        let first = if self.mariadb { FirstCut::AtFirstAck } else { FirstCut::AtMount };
         let (mut start, mut failures, total) = (fresh.clone(), 0, self.cuts as usize);
         for (number, done) in (0..total).step_by(CUTS_PER_ROUND).enumerate() {
             let (commands, cuts) = (
@@ -128,7 +121,7 @@ impl Cut {
                 CUTS_PER_ROUND.min(total - done),
             );
             let Round { failed, survivor } =
-                round(&machine, &start, &commands, (cuts, first), tearing, &mut rng)?;
+                round(&machine, &start, &commands, cuts, tearing, &mut rng)?;
             for (crashed, said) in failed {
                 println!("{name}: round {number} failed a cut: {said}");
                 if failures < MOST_SAVED {

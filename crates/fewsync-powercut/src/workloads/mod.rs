@@ -17,6 +17,7 @@ use clap::{Args, ValueEnum};
 use fewsync::FlushMethod;
 
 use crate::Result;
+use crate::cuts::FirstCut;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Kind {
@@ -40,29 +41,41 @@ pub struct Workload {
     check: bool,
 }
 
+/// The shell commands that run a workload and check what a cut has left of it.
+#[derive(Clone)]
+pub struct Commands {
+    pub run: String,
+    pub check: String,
+    pub first_cut: FirstCut,
+}
+
 /// The shell command for a workload.
 pub fn command(arguments: &str) -> String {
     format!(r#"exec "$POWERCUT" workload {arguments}"#)
 }
 
-fn run_and_check(kind: &str, method: FlushMethod) -> [String; 2] {
-    [format!("{kind} --method {method}"), format!("{kind} --check")].map(|words| command(&words))
+fn run_and_check(kind: &str, method: FlushMethod) -> Commands {
+    Commands {
+        run: command(&format!("{kind} --method {method}")),
+        check: command(&format!("{kind} --check")),
+        first_cut: FirstCut::AtMount,
+    }
 }
 
-pub fn of_round(number: usize) -> [String; 2] {
+pub fn of_round(number: usize) -> Commands {
     let method = [FlushMethod::Auto, FlushMethod::Fsync, FlushMethod::ODsync][number / 5 % 3];
     run_and_check(["engine", "transactions", "log", "wal", "receiver"][number % 5], method)
 }
 
-pub fn files() -> [String; 2] {
+pub fn files() -> Commands {
     run_and_check("files", FlushMethod::Auto)
 }
 
-pub fn mariadb() -> [String; 2] {
-    run_and_check("mariadb", FlushMethod::Auto)
+pub fn mariadb() -> Commands {
+    Commands { first_cut: FirstCut::AtFirstAck, ..run_and_check("mariadb", FlushMethod::Auto) }
 }
 
-pub fn unsynced() -> [String; 2] {
+pub fn unsynced() -> Commands {
     run_and_check("engine", FlushMethod::Nosync)
 }
 
