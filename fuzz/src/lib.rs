@@ -7,6 +7,7 @@ pub mod base_backup;
 mod edits;
 pub mod engine;
 pub mod http;
+pub mod replication;
 mod samples;
 pub mod text;
 pub mod wal;

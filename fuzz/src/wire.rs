@@ -33,7 +33,7 @@ fn saying(bytes: Vec<u8>) -> Box<dyn Transport> {
     Box::new(Monologue(Cursor::new(bytes)))
 }
 
-fn frame(tag: &[u8], body: &[u8]) -> Vec<u8> {
+pub(crate) fn frame(tag: &[u8], body: &[u8]) -> Vec<u8> {
     [tag, &(body.len() as u32 + 4).to_be_bytes(), body].concat()
 }
 

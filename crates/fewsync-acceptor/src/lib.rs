@@ -76,6 +76,7 @@ pub mod rig {
     };
     pub use crate::receiver::protection::{StreamFile, StreamInfo};
     pub use crate::receiver::restore::install_on;
+    pub use crate::receiver::serve::serve_directory;
     pub use crate::wal::{Boundary, Flaw, Layout, Lineage, Parser, Records, Tli};
 }
 

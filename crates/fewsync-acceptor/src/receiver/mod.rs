@@ -8,4 +8,4 @@ pub(crate) mod protection;
 pub(crate) mod receive;
 pub(crate) mod recover;
 pub(crate) mod restore;
-mod serve;
+pub(crate) mod serve;

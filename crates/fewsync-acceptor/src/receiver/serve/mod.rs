@@ -7,7 +7,7 @@ use std::io::Read;
 
 use crate::error::{quoted, unwrap_io};
 use crate::events::Events;
-use crate::net::{COPY_DATA, StreamEnd, Wire};
+use crate::net::{COPY_DATA, Gate, StreamEnd, Transport, Wire};
 use crate::receiver::backup::BackupStore;
 use crate::receiver::directory::encode_catalog;
 use crate::receiver::directory::{Availability, Catalog, SharedDir};
@@ -45,6 +45,11 @@ struct Connection<'a> {
 /// An error with the code that PostgreSQL's clients expect for it.
 fn coded(code: &str, message: String) -> Error {
     Error::Remote { code: code.into(), message }
+}
+
+/// Serves one connection on this thread, with no password.
+pub fn serve_directory(shared: &SharedDir, transport: Box<dyn Transport>) {
+    Gate::trust(transport, |wire, _| converse(wire, shared, &Events::default()));
 }
 
 pub(crate) fn converse(wire: &mut Wire, shared: &SharedDir, events: &Events) -> Result<()> {
