@@ -11,8 +11,8 @@ use std::process::{Command, Stdio};
 use clap::Args;
 use rustix::mount::{MountFlags, mount};
 
-use crate::Result;
 use crate::file_system::FileSystem;
+use crate::{Result, handover};
 
 /// Lines that tell the host how far the guest is. No command prints them.
 pub const ATTACHED: &str = "\0attached";
@@ -63,7 +63,8 @@ fn require_write_cache(mounted_on: &Path) -> Result {
 impl Guest {
     pub fn run(self) -> Result<bool> {
         let (disk, mnt) = (self.scratch.join("disk"), self.scratch.join("mnt"));
-        // Standard input is the host's /dev/fuse. Were it kept, the host's death would not end it.
+        // The host's /dev/fuse is standard input only for the mount, so that it ends with the host.
+        rustix::stdio::dup2_stdin(handover::receive(std::io::stdin())?)?;
         let options = c"fd=0,rootmode=100000,user_id=0,group_id=0";
         mount("fewsync-powercut", &disk, "fuse", MountFlags::empty(), options)?;
         rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;

@@ -9,11 +9,11 @@ use std::time::Duration;
 use fuser::{Config, Session, SessionACL};
 use parking_lot::Mutex;
 
-use crate::Result;
 use crate::device::{Device, Event, Medium};
 use crate::file_system::FileSystem;
 use crate::guest::ATTACHED;
 use crate::image::Image;
+use crate::{Result, handover};
 
 /// A workload or a check that takes longer has hung.
 const PATIENCE: &str = "300";
@@ -72,7 +72,7 @@ impl Machine {
 
         // The disk is served from outside the namespaces, so it can answer their last unmount.
         let program = std::env::current_exe()?;
-        // These programs hold /dev/fuse open, so they must end if this one dies: the alarm times them out.
+        // If this program dies, the alarm times the guest out.
         let mut guest = Command::new("setpriv");
         guest.args(["--pdeathsig", "ALRM", "timeout"]);
         guest.args([
@@ -85,7 +85,7 @@ impl Machine {
         guest.args((mode == Mode::Format).then_some("--format"));
         guest.args((mode == Mode::Aloud).then_some("--aloud")).args(["--", command]);
         guest.env("ACKS", scratch.path().join("acks")).env("POWERCUT", program);
-        guest.stdin(fuse.try_clone()?).stdout(writer);
+        guest.stdin(handover::socket_with(&fuse)?).stdout(writer);
         guest.stderr(if mode == Mode::Aloud {
             Stdio::inherit()
         } else {

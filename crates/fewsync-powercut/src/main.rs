@@ -10,6 +10,7 @@ mod cuts;
 mod device;
 mod file_system;
 mod guest;
+mod handover;
 mod image;
 mod machine;
 mod workloads;
