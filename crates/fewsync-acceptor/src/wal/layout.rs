@@ -1,5 +1,7 @@
 //! The sizes of pages and segments, and what follows from them.
 
+use std::ops::Range;
+
 use super::{Lsn, RECORD_ALIGNMENT, Tli};
 use crate::Result;
 use crate::error::require;
@@ -97,6 +99,27 @@ impl Layout {
             .take_while(move |segment| from < to && *segment < to)
     }
 
+    /// The runs of the segments of `wal` that are not in `present`, which is sorted. The time
+    /// depends on `present` alone, since a malformed file may claim any amount of WAL.
+    pub(crate) fn absent_runs(
+        self,
+        wal: &Range<Lsn>,
+        present: impl IntoIterator<Item = Lsn>,
+    ) -> Vec<Range<Lsn>> {
+        if wal.is_empty() {
+            return Vec::new();
+        }
+        let whole = self.segment_of(wal.start)..self.segment_end(wal.end.back(1));
+        let (mut runs, mut next) = (Vec::new(), whole.start);
+        for segment in present.into_iter().filter(|segment| whole.contains(segment)) {
+            runs.push(next..segment);
+            next = self.segment_end(segment);
+        }
+        runs.push(next..whole.end);
+        runs.retain(|run| !run.is_empty());
+        runs
+    }
+
     /// The size of the header of the page that holds `at`.
     pub(super) fn header_bytes(self, at: Lsn) -> usize {
         if at.offset_in(self.segment_bytes) < self.page_bytes {
@@ -172,6 +195,17 @@ impl Layout {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn absent_segments_are_found_in_any_amount_of_wal() {
+        let layout = Layout::of_version(170_005, 1 << 20).unwrap();
+        let at = |segment: u64| Lsn::new(segment << 20);
+        let absent = |wal: Range<Lsn>| layout.absent_runs(&wal, [1, 3, 4, 9].map(at));
+        assert_eq!(absent(at(2) + 40..at(6) + 1), [at(2)..at(3), at(5)..at(7)]);
+        assert_eq!(absent(at(3)..at(5)), []);
+        assert_eq!(absent(at(2) + 40..at(2) + 40), []);
+        assert_eq!(absent(at(4)..Lsn::MAX), [at(5)..at(9), at(10)..Lsn::MAX]);
+    }
 
     #[test]
     fn names_follow_the_segment_size() {

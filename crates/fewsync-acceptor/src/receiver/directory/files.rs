@@ -180,14 +180,13 @@ impl WalFiles {
         }
         let mut missing: Vec<Stretch> = Vec::new();
         for held in &self.catalog.stretches {
-            let is_missing = |segment: &Lsn| !present.contains(&(held.tli(), *segment));
-            for segment in layout.segments(held.wal.start, held.wal.end).filter(is_missing) {
-                let end = layout.segment_end(segment);
+            let of_timeline = present.range((held.tli(), Lsn::ZERO)..=(held.tli(), Lsn::MAX));
+            for run in layout.absent_runs(&held.wal, of_timeline.map(|(_, segment)| *segment)) {
                 match missing.last_mut() {
-                    Some(last) if (last.tli(), last.wal.end) == (held.tli(), segment) => {
-                        last.wal.end = end
+                    Some(last) if (last.tli(), last.wal.end) == (held.tli(), run.start) => {
+                        last.wal.end = run.end
                     }
-                    _ => missing.push(Stretch::new(held.tli(), segment..end)),
+                    _ => missing.push(Stretch::new(held.tli(), run)),
                 }
             }
         }
