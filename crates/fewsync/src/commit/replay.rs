@@ -36,6 +36,14 @@ pub(crate) fn replay(pipeline: &Arc<Pipeline>, dir: &Path) -> Result<Replayed> {
             parts.failures.report(pipeline.checkpoint_holding(writer));
         }
     })?;
+    // Records without operations leave the number as it was, and such a version would not be
+    // published. A feed would then wait for ever to see them.
+    let rooted = parts.versions.newest();
+    if writer.version.seq == rooted.seq && writer.version.log_end > rooted.log_end {
+        writer.version.seq.advance();
+        pipeline.keep_changes(&mut writer);
+    }
+    drop(rooted);
     parts.versions.publish(PinnedVersion::new(&parts.resources, writer.version.clone()));
     Ok(replayed)
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use fewsync::{
     Change, Column, ColumnType, Database, Durability, ErrorKind, Feed, FeedPosition, Index, Schema,
 };
-use fewsync_disk::SimDisk;
+use fewsync_disk::{SimDisk, Volume};
+use fewsync_log::{Host, LogOptions, Position};
 
 use crate::{assert_fails, open, options, put};
 
@@ -186,4 +187,25 @@ fn turning_the_feed_on_survives_a_power_cut() {
     };
     assert!(!(0..20).any(|seed| is_lost(seed, "")));
     assert!((0..20).any(|seed| is_lost(seed, "open.feed")));
+}
+
+/// fewsync writes no such record, but the log can hold one.
+#[test]
+fn it_passes_a_replayed_record_that_changed_nothing() {
+    let disk = SimDisk::new(1);
+    let db = open_with_feed(&disk, 1 << 20);
+    put(&db, "a", "1").and_then(|()| db.checkpoint()).and_then(|()| db.close()).unwrap();
+    let (_, data) =
+        disk.files().into_iter().find(|(path, _)| path.ends_with("fewsync.data")).unwrap();
+    let id = u64::from_le_bytes(data[12..20].try_into().unwrap());
+    let host = Host { id, start: Position::START, durable: Position::START };
+    let log = LogOptions::new().volume(Volume::new(disk.clone())).hosted(host).open("/db").unwrap();
+    log.append(b"").and_then(|_| log.close()).unwrap();
+
+    let db = open_with_feed(&disk, 1 << 20);
+    let mut feed = db.changes_from(FeedPosition::START).unwrap();
+    assert_eq!(drain(&mut feed).len(), 1);
+    drop(db.write().unwrap());
+    put(&db, "b", "2").unwrap();
+    assert_eq!((drain(&mut feed).len(), crate::get(&db, "b")), (1, Some(b"2".into())));
 }
