@@ -26,6 +26,9 @@ const EVENT_SECONDS: i64 = 10;
 /// The run is judged by its last third against the one before. The first third warms it up.
 const WINDOWS: usize = 12;
 
+/// Latencies are counted for each microsecond up to this. A list of them would itself use much memory.
+const MAX_MICROS: usize = 200_000;
+
 /// Each measure, and the factor by which it may grow.
 const MEASURES: [(&str, f64); 5] = [
     ("MiB resident", 1.15),
@@ -138,7 +141,7 @@ fn usage(db: &Database) -> Result<[f64; 3]> {
 }
 
 /// Prints a line for each window, with its highest usage, and gives the lines' figures.
-fn watch(db: &Database, window: Duration, micros: &Mutex<Vec<u32>>) -> Result<Vec<[f64; 5]>> {
+fn watch(db: &Database, window: Duration, by_micros: &[AtomicUsize]) -> Result<Vec<[f64; 5]>> {
     println!("| Transfers a second | {} |", MEASURES.map(|(name, _)| name).join(" | "));
     let measure = |_| {
         let (began, mut figures) = (Instant::now(), [0.0_f64; 5]);
@@ -146,12 +149,16 @@ fn watch(db: &Database, window: Duration, micros: &Mutex<Vec<u32>>) -> Result<Ve
             std::thread::sleep(Duration::from_millis(200));
             figures.iter_mut().zip(usage(db)?).for_each(|(most, now)| *most = most.max(now));
         }
-        let mut micros = std::mem::take(&mut *micros.lock().expect("no job panics"));
-        micros.sort_unstable();
+        let mut count = 0;
+        let up_to = Vec::from_iter(by_micros.iter().map(|transfers| {
+            count += transfers.swap(0, Relaxed);
+            count
+        }));
         for (figure, percent) in figures[3..].iter_mut().zip([50, 99]) {
-            *figure = (*micros.get(micros.len() * percent / 100).ok_or("nothing commits")?).into();
+            let micros = up_to.iter().position(|so_far| *so_far > count * percent / 100);
+            *figure = micros.ok_or("nothing commits")? as f64;
         }
-        let rate = micros.len() as f64 / window.as_secs_f64();
+        let rate = count as f64 / window.as_secs_f64();
         println!("| {rate:.0} | {} |", figures.map(|figure| format!("{figure:.0}")).join(" | "));
         Ok(figures)
     };
@@ -172,13 +179,14 @@ fn judge(windows: &[[f64; 5]]) -> Result {
 
 fn soak(dir: &Path, time: Duration) -> Result {
     let db = &create(&dir.join("db"))?;
-    let (micros, is_over) = (&Mutex::new(Vec::new()), &AtomicBool::new(false));
+    let by_micros = &Vec::from_iter((0..=MAX_MICROS).map(|_| AtomicUsize::new(0)));
+    let is_over = &AtomicBool::new(false);
     let (committed, followed) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let write = || {
         let began = Instant::now();
         transfer(db)?;
         committed.fetch_add(1, Relaxed);
-        micros.lock().expect("no job panics").push(began.elapsed().as_micros() as u32);
+        by_micros[MAX_MICROS.min(began.elapsed().as_micros() as usize)].fetch_add(1, Relaxed);
         Ok(())
     };
     let feed = Mutex::new(db.changes_after(&db.snapshot())?.in_parts());
@@ -196,7 +204,7 @@ fn soak(dir: &Path, time: Duration) -> Result {
             Result::Ok(())
         };
         let threads = jobs.map(|job| scope.spawn(move || repeat(job)));
-        let windows = watch(db, time / WINDOWS as u32, micros);
+        let windows = watch(db, time / WINDOWS as u32, by_micros);
         is_over.store(true, Relaxed);
         threads.into_iter().try_for_each(|job| job.join().expect("no job panics")).and(windows)
     })?;
