@@ -27,7 +27,9 @@ pub struct File {
     counters: Arc<Counters>,
     size: AtomicU64,
     grew: AtomicBool,
-    /// Held across a sync, because the kernel reports a failure to only one of two at once.
+    /// Held across a sync, because the kernel reports a failure to only one of two at once. A
+    /// write-through write counts as one: if two direct ones overlap in time, btrfs may store one
+    /// without its checksums, and it cannot be read after a power cut.
     sync_turn: Mutex<()>,
     failure: std::sync::OnceLock<Error>,
 }
@@ -140,9 +142,12 @@ impl File {
 
     /// Writes all of `bufs`, end to end, at `offset`. A direct write has them all in flight at once.
     pub fn write_gathered(&self, mut bufs: &mut [IoSlice<'_>], mut offset: u64) -> Result<()> {
+        let (through, mut retries) = (self.raw.writes_through(), 0);
+        // In a forked child the lock may be held for ever.
+        self.process.check(&self.path)?;
+        let _turn = through.then(|| self.sync_turn.lock());
         self.check_usable()?;
         self.counters.count_write(bufs.iter().map(|buf| buf.len()).sum());
-        let (through, mut retries) = (self.raw.writes_through(), 0);
         IoSlice::advance_slices(&mut bufs, 0);
         while !bufs.is_empty() {
             let _span = through.then(|| {
@@ -259,5 +264,65 @@ impl File {
 
     fn fail(&self, cause: io::Error) -> Error {
         self.failure.get_or_init(|| Error::sync_failed(&self.path, cause)).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A write-through file that fails a write or a sync which begins during another.
+    #[derive(Debug, Default)]
+    struct OneAtATime(AtomicBool);
+
+    impl DiskFile for OneAtATime {
+        fn write_at(&self, buf: &[u8], _: u64) -> io::Result<usize> {
+            self.sync(SyncSite("write-through")).map(|()| buf.len())
+        }
+
+        fn sync(&self, _: SyncSite) -> io::Result<()> {
+            if self.0.swap(true, SeqCst) {
+                return Err(io::Error::other("two at once"));
+            }
+            std::thread::sleep(Duration::from_millis(10));
+            self.0.store(false, SeqCst);
+            Ok(())
+        }
+
+        fn read_at(&self, _: &mut [u8], _: u64) -> io::Result<usize> {
+            Ok(0)
+        }
+
+        fn size(&self) -> io::Result<u64> {
+            Ok(0)
+        }
+
+        fn resize(&self, _: u64) -> io::Result<()> {
+            Ok(())
+        }
+
+        fn reserve(&self, _: u64, _: u64) -> io::Result<()> {
+            Ok(())
+        }
+
+        fn alignment(&self) -> usize {
+            1
+        }
+
+        fn writes_through(&self) -> bool {
+            true
+        }
+    }
+
+    #[test]
+    fn write_through_writes_take_turns_with_each_other_and_with_syncs() {
+        let raw = Box::new(OneAtATime::default());
+        let file = &File::new(raw, Path::new("f"), SyncPolicy::Always, Arc::default()).unwrap();
+        std::thread::scope(|scope| {
+            for offset in 0..4 {
+                scope.spawn(move || file.write(b"x", offset).unwrap());
+            }
+            file.sync_all(SyncSite("write-through")).unwrap();
+        });
     }
 }
