@@ -11,6 +11,7 @@ use fewsync_bench::LocalMariaDb;
 use fewsync_test_postgres::{PASSWORD, Postgres, Release, USER, free_port, output_of, program};
 
 const SMALL_RUN: &str = "--rows 20k --write-seconds 0.3 --query-seconds 0.3 --settle 0";
+const RIG_EXAMPLES: usize = 3;
 
 fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
@@ -90,6 +91,8 @@ fn every_page_with_examples_has_a_test() {
         "postgres",
     ];
     assert_eq!(pages, tried.map(|page| format!("{page}.md")));
+    // The rig's own test needs root, and this one tells any user that it is outdated.
+    exactly::<RIG_EXAMPLES>("docs/evidence.md");
 }
 
 #[test]
@@ -190,10 +193,11 @@ fn the_acceptor() {
 #[test]
 #[ignore = "needs root; scripts/test-extra runs it"]
 fn the_power_cut_rig() {
-    let [usual, own_program] = exactly("docs/evidence.md");
+    let [usual, on_btrfs, own_program] = exactly::<RIG_EXAMPLES>("docs/evidence.md");
     let usual = replace(&replace(&usual, "--cuts 200", "--cuts 4"), "--files", "--files --cuts 4");
-    // Without a journal, the example is there because it may fail.
+    // These two examples are there because they may fail, on btrfs and without a journal.
+    let on_btrfs = replace(&on_btrfs, "btrfs --cuts 200", "ext4 --cuts 4");
     let own_program = replace(&own_program, "ext4-nojournal", "ext4 --cuts 4");
-    let printed = Shell::new().run_in_repository(&(usual + &own_program));
-    assert_eq!(printed.matches("as it should").count(), 3, "{printed}");
+    let printed = Shell::new().run_in_repository(&(usual + &on_btrfs + &own_program));
+    assert_eq!(printed.matches("as it should").count(), 4, "{printed}");
 }
