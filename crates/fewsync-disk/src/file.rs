@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::counters::Counters;
 use crate::error::is_shortage;
-use crate::sync::Mutex;
+use crate::sync::{Mutex, MutexGuard};
 use crate::{DiskFile, Error, PAGE_BYTES, Process, ReadRequest, Result, SyncPolicy, SyncSite};
 
 /// A write for which the kernel has no memory is tried again for ten seconds. Its caller may have
@@ -143,10 +143,10 @@ impl File {
     /// Writes all of `bufs`, end to end, at `offset`. A direct write has them all in flight at once.
     pub fn write_gathered(&self, mut bufs: &mut [IoSlice<'_>], mut offset: u64) -> Result<()> {
         let (through, mut retries) = (self.raw.writes_through(), 0);
-        // In a forked child the lock may be held for ever.
-        self.process.check(&self.path)?;
-        let _turn = through.then(|| self.sync_turn.lock());
-        self.check_usable()?;
+        let _turn = match through {
+            true => Some(self.take_turn()?),
+            false => self.check_usable().map(|()| None)?,
+        };
         self.counters.count_write(bufs.iter().map(|buf| buf.len()).sum());
         IoSlice::advance_slices(&mut bufs, 0);
         while !bufs.is_empty() {
@@ -186,8 +186,7 @@ impl File {
     /// Makes the file durable, as far as its policy allows. After one failure, every write and
     /// sync fails: the kernel has by then dropped the pages that it could not write.
     pub fn sync(&self, site: SyncSite) -> Result<()> {
-        let _turn = self.sync_turn.lock();
-        self.check_usable()?;
+        let _turn = self.take_turn()?;
         let grew = self.grew.swap(false, SeqCst);
         let needed = match self.policy {
             SyncPolicy::Never => false,
@@ -204,8 +203,7 @@ impl File {
 
     /// Makes the file and all its metadata durable, whatever its policy, as `fsync` does.
     pub fn sync_all(&self, site: SyncSite) -> Result<()> {
-        let _turn = self.sync_turn.lock();
-        self.check_usable()?;
+        let _turn = self.take_turn()?;
         self.counters.count_sync();
         let _span = site.enter(&self.path);
         self.raw.sync_all(site).map_err(|cause| self.fail(cause))
@@ -259,6 +257,18 @@ impl File {
     /// Fails once a sync has, or a write that stood for one, and in a forked child.
     pub fn check_usable(&self) -> Result<()> {
         self.process.check(&self.path)?;
+        self.check_unfailed()
+    }
+
+    /// Waits until no other sync runs, and fails if the file is not usable by then.
+    fn take_turn(&self) -> Result<MutexGuard<'_, ()>> {
+        // This comes first, because in a forked child the lock may be held for ever.
+        self.process.check(&self.path)?;
+        let turn = self.sync_turn.lock();
+        self.check_unfailed().map(|()| turn)
+    }
+
+    fn check_unfailed(&self) -> Result<()> {
         self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
     }
 
