@@ -6,6 +6,7 @@
 //!
 //! It works in a new folder under DIR, for an hour by default. It needs Linux, for `/proc`.
 
+use std::mem::replace;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
@@ -16,6 +17,7 @@ use fewsync::{
     Backups, Change, ColumnType, Database, Feed, Index, Migration, Options, Scan, Schema, Set,
     Timestamp,
 };
+use hdrhistogram::Histogram;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -25,9 +27,6 @@ const EVENT_SECONDS: i64 = 10;
 
 /// The run is judged by its last third against the one before. The first third warms it up.
 const WINDOWS: usize = 12;
-
-/// Latencies are counted for each microsecond up to this. A list of them would itself use much memory.
-const MAX_MICROS: usize = 200_000;
 
 /// Each measure, and the factor by which it may grow.
 const MEASURES: [(&str, f64); 5] = [
@@ -141,7 +140,7 @@ fn usage(db: &Database) -> Result<[f64; 3]> {
 }
 
 /// Prints a line for each window, with its highest usage, and gives the lines' figures.
-fn watch(db: &Database, window: Duration, by_micros: &[AtomicUsize]) -> Result<Vec<[f64; 5]>> {
+fn watch(db: &Database, window: Duration, micros: &Mutex<Histogram<u64>>) -> Result<Vec<[f64; 5]>> {
     println!("| Transfers a second | {} |", MEASURES.map(|(name, _)| name).join(" | "));
     let measure = |_| {
         let (began, mut figures) = (Instant::now(), [0.0_f64; 5]);
@@ -149,16 +148,12 @@ fn watch(db: &Database, window: Duration, by_micros: &[AtomicUsize]) -> Result<V
             std::thread::sleep(Duration::from_millis(200));
             figures.iter_mut().zip(usage(db)?).for_each(|(most, now)| *most = most.max(now));
         }
-        let mut count = 0;
-        let up_to = Vec::from_iter(by_micros.iter().map(|transfers| {
-            count += transfers.swap(0, Relaxed);
-            count
-        }));
-        for (figure, percent) in figures[3..].iter_mut().zip([50, 99]) {
-            let micros = up_to.iter().position(|so_far| *so_far > count * percent / 100);
-            *figure = micros.ok_or("nothing commits")? as f64;
+        let micros = replace(&mut *micros.lock().expect("no job panics"), Histogram::new(3)?);
+        if micros.is_empty() {
+            return Err("nothing commits".into());
         }
-        let rate = count as f64 / window.as_secs_f64();
+        figures[3..].copy_from_slice(&[0.5, 0.99].map(|at| micros.value_at_quantile(at) as f64));
+        let rate = micros.len() as f64 / window.as_secs_f64();
         println!("| {rate:.0} | {} |", figures.map(|figure| format!("{figure:.0}")).join(" | "));
         Ok(figures)
     };
@@ -179,15 +174,15 @@ fn judge(windows: &[[f64; 5]]) -> Result {
 
 fn soak(dir: &Path, time: Duration) -> Result {
     let db = &create(&dir.join("db"))?;
-    let by_micros = &Vec::from_iter((0..=MAX_MICROS).map(|_| AtomicUsize::new(0)));
+    let micros = &Mutex::new(Histogram::new(3)?);
     let is_over = &AtomicBool::new(false);
     let (committed, followed) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let write = || {
         let began = Instant::now();
         transfer(db)?;
         committed.fetch_add(1, Relaxed);
-        by_micros[MAX_MICROS.min(began.elapsed().as_micros() as usize)].fetch_add(1, Relaxed);
-        Ok(())
+        let took = began.elapsed().as_micros() as u64;
+        Ok(micros.lock().expect("no job panics").record(took)?)
     };
     let feed = Mutex::new(db.changes_after(&db.snapshot())?.in_parts());
     let follow = || {
@@ -204,7 +199,7 @@ fn soak(dir: &Path, time: Duration) -> Result {
             Result::Ok(())
         };
         let threads = jobs.map(|job| scope.spawn(move || repeat(job)));
-        let windows = watch(db, time / WINDOWS as u32, by_micros);
+        let windows = watch(db, time / WINDOWS as u32, micros);
         is_over.store(true, Relaxed);
         threads.into_iter().try_for_each(|job| job.join().expect("no job panics")).and(windows)
     })?;
