@@ -8,6 +8,7 @@ use fewsync::{
     Archive, Backups, ColumnType, Database, ErrorKind, FeedPosition, Options, Scan, Schema,
 };
 use fewsync_acceptor::{ConnectOptions, ReceiverOptions, ServerOptions};
+use fewsync_disk::{Access, FilePolicy, OsDisk, SyncSite, Volume};
 use pollster::block_on;
 
 use crate::*;
@@ -139,6 +140,26 @@ fn a_child_never_waits_for_the_parents_threads() {
                 child.join();
             }
             is_done.store(true, Relaxed);
+        });
+    });
+}
+
+/// A file's syncs take turns, and the parent's other thread has the turn at most of these forks.
+#[test]
+fn a_child_never_waits_for_the_parents_sync() {
+    alone(|| {
+        let volume = Volume::new(OsDisk::new());
+        let file = &volume.open("file".as_ref(), Access::Create, FilePolicy::BUFFERED).unwrap();
+        let site = SyncSite("test");
+        std::thread::scope(|scope| {
+            let forks = scope.spawn(|| {
+                for _ in 0..50 {
+                    fork(file, |file| assert_refused(file.sync(site))).1.join();
+                }
+            });
+            while !forks.is_finished() {
+                file.sync(site).unwrap();
+            }
         });
     });
 }
