@@ -55,6 +55,28 @@ fn unsynced_names_survive_in_every_combination() {
 }
 
 #[test]
+fn a_thread_that_outlives_its_process_changes_nothing() {
+    for end in [SimDisk::cut_power, SimDisk::kill_process] {
+        let (disk, file) = disk_with_file(1);
+        let [root, old, new] = ["/", "/f", "/g"].map(Path::new);
+        let held = Volume::new(disk.clone()).hold(root).unwrap();
+        end(&disk);
+        let before = disk.files();
+        let outcomes = [
+            file.write(&[2], 0),
+            held.open(new, Access::Create, FilePolicy::BUFFERED).map(drop),
+            held.rename(old, new),
+            held.remove(old),
+            held.sync_dir(root, SITE),
+        ];
+        for outcome in outcomes {
+            assert!(outcome.unwrap_err().to_string().contains("process has ended"));
+        }
+        assert_eq!(disk.files(), before);
+    }
+}
+
+#[test]
 fn a_failed_sync_is_final_and_a_new_handle_cannot_mend_it() {
     let mut outcomes = BTreeSet::new();
     for seed in 0..40 {

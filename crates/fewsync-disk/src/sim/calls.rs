@@ -4,11 +4,15 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::locks::Held;
 use super::{Content, Fault, Node, SimDisk, State};
 use crate::sync::MutexGuard;
 use crate::{Access, DirId, DirLock, Disk, DiskFile, DiskRangeLocks, OpenMode, SyncSite};
+
+/// How soon a sync that has begun notices a new delay.
+const SYNC_DELAY_STEP: Duration = Duration::from_millis(20);
 
 impl State {
     /// Counts a call, and fails it if that was planned.
@@ -100,10 +104,18 @@ impl SimDisk {
             (hook.0)();
         }
         let state = self.state.lock();
-        if state.ended.contains(&self.process) {
+        // The threads of an ended process still run, and must not touch what the next one makes.
+        if state.ended.contains(&self.process)
+            || self.opened_after.is_some_and(|restarts| restarts != state.restarts)
+        {
             return Err(io::Error::other("the simulated process has ended"));
         }
         Ok(state)
+    }
+
+    /// A handle that works until the next restart.
+    fn opened(&self, state: &State) -> Self {
+        Self { opened_after: Some(state.restarts), ..self.clone() }
     }
 
     /// The absolute form of `path`, without `.` and `..`.
@@ -126,7 +138,7 @@ impl Disk for SimDisk {
         state.call()?;
         state.check_descriptors()?;
         match state.names.get(&dir)? {
-            Node::Dir => Ok(Arc::new(Self { dir, ..self.clone() })),
+            Node::Dir => Ok(Arc::new(Self { dir, ..self.opened(&state) })),
             Node::File(_) => Err(ErrorKind::NotADirectory.into()),
         }
     }
@@ -160,7 +172,7 @@ impl Disk for SimDisk {
             Arc::make_mut(content).resize(0);
         }
         let alignment = if mode.direct { state.direct_alignment } else { 1 };
-        Ok(Box::new(SimFile { disk: self.clone(), id, restarts: state.restarts, mode, alignment }))
+        Ok(Box::new(SimFile { disk: self.opened(state), id, mode, alignment }))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
@@ -239,7 +251,6 @@ impl Disk for SimDisk {
 struct SimFile {
     disk: SimDisk,
     id: usize,
-    restarts: u64,
     mode: OpenMode,
     alignment: usize,
 }
@@ -251,19 +262,11 @@ impl std::fmt::Debug for SimFile {
 }
 
 impl SimFile {
-    fn state(&self) -> io::Result<MutexGuard<'_, State>> {
-        let state = self.disk.enter()?;
-        if state.restarts != self.restarts {
-            return Err(io::Error::other("the simulated process has ended"));
-        }
-        Ok(state)
-    }
-
     fn writable_state(&self) -> io::Result<MutexGuard<'_, State>> {
         if self.mode.access == Access::Read {
             return Err(ErrorKind::PermissionDenied.into());
         }
-        self.state()
+        self.disk.enter()
     }
 
     fn content<'a>(
@@ -291,7 +294,7 @@ impl SimFile {
 impl DiskFile for SimFile {
     fn read_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize> {
         self.check_aligned(buf, offset)?;
-        let state = &mut *self.state()?;
+        let state = &mut *self.disk.enter()?;
         state.call()?;
         let len = state.shorten(buf.len(), self.alignment)?;
         let rest = state.files[&self.id].visible.get(offset as usize..).unwrap_or_default();
@@ -334,8 +337,8 @@ impl DiskFile for SimFile {
     }
 
     fn sync(&self, site: SyncSite) -> io::Result<()> {
-        let delay = {
-            let state = &mut *self.state()?;
+        let mut delay = {
+            let state = &mut *self.disk.enter()?;
             if let Err(cause) = state.changing_call() {
                 self.fail_sync(state);
                 return Err(cause);
@@ -345,12 +348,17 @@ impl DiskFile for SimFile {
             }
             state.sync_delay
         };
-        std::thread::sleep(delay);
+        let mut slept = Duration::ZERO;
+        while slept < delay {
+            let step = (delay - slept).min(SYNC_DELAY_STEP);
+            std::thread::sleep(step);
+            (slept, delay) = (slept + step, self.disk.state.lock().sync_delay);
+        }
         Ok(())
     }
 
     fn size(&self) -> io::Result<u64> {
-        let mut state = self.state()?;
+        let mut state = self.disk.enter()?;
         state.call()?;
         Ok(state.files[&self.id].visible.len() as u64)
     }
@@ -364,7 +372,7 @@ impl DiskFile for SimFile {
     }
 
     fn reserve(&self, offset: u64, len: u64) -> io::Result<()> {
-        let size = self.state()?.files[&self.id].visible.len() as u64;
+        let size = self.disk.enter()?.files[&self.id].visible.len() as u64;
         self.resize(size.max(offset + len))
     }
 

@@ -48,6 +48,8 @@ pub struct SimDisk {
     dir: PathBuf,
     /// Whose calls these are. Only [`new_process`](Self::new_process) gives another than zero.
     process: u64,
+    /// For an open directory or file, the restarts before its opening. The next one ends it.
+    opened_after: Option<u64>,
     before_each_call: Option<Hook>,
 }
 
@@ -67,7 +69,6 @@ struct State {
     /// Forks share a file until one of them changes it.
     files: BTreeMap<usize, Arc<Content>>,
     next_file: usize,
-    /// Files that were opened before the last restart no longer work.
     restarts: u64,
     last_process: u64,
     /// The processes that were ended one by one.
@@ -135,6 +136,7 @@ impl SimDisk {
             state: Arc::new(Mutex::new(state)),
             dir: "/".into(),
             process: 0,
+            opened_after: None,
             before_each_call: None,
         }
     }
@@ -241,7 +243,8 @@ impl SimDisk {
         self.state.lock().read_only = on;
     }
 
-    /// Makes each sync of a file take this long.
+    /// Makes each sync of a file take this long, even one that has begun. So a test can hold syncs
+    /// up with a long delay, and end them with zero.
     pub fn set_sync_delay(&self, delay: Duration) {
         self.state.lock().sync_delay = delay;
     }
