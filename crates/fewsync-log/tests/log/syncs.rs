@@ -1,5 +1,6 @@
 //! Exactly which syncs each operation costs.
 
+use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
 use fewsync_disk::{ErrorKind, Fault, SimDisk};
@@ -39,9 +40,13 @@ fn threads_share_slow_syncs() {
     commit(&log, b"first");
     disk.take_syncs();
     disk.set_sync_delay(Duration::from_millis(20));
+    let start = Barrier::new(16);
     std::thread::scope(|scope| {
         for _ in 0..16 {
-            scope.spawn(|| (0..10).for_each(|n| _ = commit(&log, &[n])));
+            scope.spawn(|| {
+                start.wait();
+                (0..10).for_each(|n| _ = commit(&log, &[n]));
+            });
         }
     });
     assert!(disk.take_syncs().len() <= 40);

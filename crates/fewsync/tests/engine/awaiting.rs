@@ -10,7 +10,7 @@ use fewsync::{Database, Durability, ErrorKind, FeedPosition, Result};
 use fewsync_disk::{Fault, SimDisk};
 use pollster::block_on;
 
-use crate::{assert_fails, get, open, options};
+use crate::{HELD, assert_fails, get, open, options};
 
 fn open_with_threads(disk: &SimDisk) -> Database {
     options(disk).background_threads(true).feed_bytes(1 << 20).open("/db").unwrap()
@@ -71,18 +71,18 @@ fn a_dropped_commit_still_happens_and_is_seen() {
     // The first finds no room in the log, the second finds some, and the third is too large.
     let disk = SimDisk::new(1);
     let db = open_with_threads(&disk);
-    disk.set_sync_delay(Duration::from_millis(50));
     for (key, len) in [("first", 1), ("second", 1), ("third", 1_100_000)] {
         let mut txn = db.write().unwrap();
         txn.tree("t").unwrap().put(key, vec![1; len]).unwrap();
+        disk.set_sync_delay(HELD);
         let mut commit = Box::pin(txn.commit_async());
         assert!(poll_once(commit.as_mut()).0.is_pending());
         drop(commit);
+        disk.set_sync_delay(Duration::ZERO);
         while !db.snapshot().tree("t").is_ok_and(|tree| tree.get(key).unwrap().is_some()) {
             std::thread::sleep(Duration::from_millis(1));
         }
     }
-    disk.set_sync_delay(Duration::ZERO);
     let mut txn = db.write().unwrap();
     txn.tree("t").unwrap().put("last", "").unwrap();
     drop((db, txn.commit_async()));

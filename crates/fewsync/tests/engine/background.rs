@@ -10,7 +10,7 @@ use fewsync::{Database, Durability, ErrorKind};
 use fewsync_disk::{Fault, PAGE_BYTES, SimDisk};
 use pollster::block_on;
 
-use crate::{assert_fails, get, open, options, put, settle};
+use crate::{HELD, assert_fails, get, open, options, put, settle};
 
 fn open_with_threads(disk: &SimDisk) -> Database {
     options(disk).background_threads(true).open("/db").unwrap()
@@ -96,7 +96,7 @@ fn a_waker_that_panics_stops_no_other_future() {
         let mut feed = db.changes_after(&db.snapshot()).unwrap();
         let mut change = pin!(feed.next_async());
         assert!(change.as_mut().poll(context).is_pending());
-        disk.set_sync_delay(Duration::from_millis(300));
+        disk.set_sync_delay(HELD);
         let mut commit = pin!(begin_commit("badly awaited"));
         assert!(commit.as_mut().poll(context).is_pending());
         let (txn, mut turn) = (db.write().unwrap(), pin!(db.write_async()));

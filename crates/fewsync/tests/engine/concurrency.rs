@@ -1,12 +1,13 @@
 //! Real threads, with the background threads running.
 
+use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use fewsync::{ColumnType, Database, Durability, ErrorKind, Index, Scan, Schema};
 use fewsync_disk::SimDisk;
 
-use crate::{options, put};
+use crate::{HELD, options, put};
 
 const ACCOUNTS: i64 = 2000;
 
@@ -76,18 +77,18 @@ fn transfers_keep_the_total_in_every_snapshot_and_after_a_power_cut_at_any_momen
 #[test]
 fn writers_go_on_while_a_caller_waits_for_a_checkpoint_behind_another() {
     let disk = SimDisk::new(1);
-    let options = crate::options(&disk).background_threads(true).memory_bytes(64 << 20);
-    let db = options.durability(fewsync::Durability::Buffered).open("/db").unwrap();
-    crate::put(&db, "first", "").unwrap();
-    disk.set_sync_delay(std::time::Duration::from_millis(400));
+    let options = options(&disk).background_threads(true).memory_bytes(64 << 20);
+    let db = options.durability(Durability::Buffered).open("/db").unwrap();
+    put(&db, "first", "").unwrap();
+    disk.set_sync_delay(HELD);
     std::thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| db.checkpoint().unwrap());
-            std::thread::sleep(std::time::Duration::from_millis(20));
-            crate::put(&db, "later", "").unwrap();
+            std::thread::sleep(Duration::from_millis(20));
+            put(&db, "later", "").unwrap();
         }
         assert_eq!(db.stats().checkpoints, 0);
-        disk.set_sync_delay(std::time::Duration::ZERO);
+        disk.set_sync_delay(Duration::ZERO);
     });
 }
 
@@ -98,9 +99,13 @@ fn writers_share_syncs() {
     put(&db, "first", "").unwrap();
     disk.take_syncs();
     disk.set_sync_delay(Duration::from_millis(20));
+    let start = Barrier::new(16);
     std::thread::scope(|scope| {
         for _ in 0..16 {
-            scope.spawn(|| (0..10).for_each(|n| put(&db, [n], "").unwrap()));
+            scope.spawn(|| {
+                start.wait();
+                (0..10).for_each(|n| put(&db, [n], "").unwrap());
+            });
         }
     });
     assert!(disk.take_syncs().len() <= 40);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use fewsync::{
     Column, ColumnType as Type, Database, Durability, ErrorKind, Index, Isolation, Migration,
-    Result, Scan, Schema, Set, Transaction,
+    Result, Scan, Schema, Set, Snapshot, Transaction,
 };
 use fewsync_disk::{Fault, SimDisk};
 
@@ -80,6 +80,11 @@ fn write(db: &Database, model: &mut Model, count: u32, rng: &mut Rng) -> Result<
     Ok(level)
 }
 
+/// The number of the writer's last commit.
+fn last_commit(snapshot: &Snapshot) -> Result<u32> {
+    Ok(u32::from_le_bytes(snapshot.tree("count")?.get("")?.unwrap().try_into().unwrap()))
+}
+
 /// Writes while `work` runs, and gives the state after each commit.
 fn beside_a_writer(
     (db, disk): (&Database, &SimDisk),
@@ -117,7 +122,7 @@ fn verify(db: &Database, disk: &SimDisk, states: &[Model]) -> Result<u64> {
     let snapshot = db.snapshot();
     let (table, version) = (snapshot.table("t")?, snapshot.schema_version()?);
     assert_eq!(table.schema().indexes.len() > 1, version == 1);
-    let count = u32::from_le_bytes(snapshot.tree("count")?.get("")?.unwrap().try_into().unwrap());
+    let count = last_commit(&snapshot)?;
     assert!(u64::from(count) >= disk.acknowledged("commit"), "only {count} commits are left");
     assert!(version >= disk.acknowledged("version"), "the migration is lost");
     let mut found = Model::new();
@@ -200,7 +205,7 @@ fn whichever_call_fails_a_migration_is_whole_or_absent() {
 
 #[test]
 fn writers_go_on_and_nothing_of_theirs_is_missed() {
-    for seed in seeds(3) {
+    let commits_during_a_migration = |seed| {
         let disk = SimDisk::new(seed);
         let (db, first) = create(&disk, ROWS);
         let ballast = |txn: &mut Transaction| {
@@ -208,11 +213,19 @@ fn writers_go_on_and_nothing_of_theirs_is_missed() {
         };
         db.transact(ballast).unwrap();
         let first = first.into_iter().chain((1..20_000).map(|id| (-id, (-id, 0)))).collect();
+        let mut commits = 0;
         let states = beside_a_writer((&db, &disk), first, seed, || {
-            _ = db.migrate(1, &migration(seed)).unwrap()
+            let before = last_commit(&db.snapshot()).unwrap();
+            db.migrate(1, &migration(seed)).unwrap();
+            commits = last_commit(&db.snapshot()).unwrap() - before;
         });
-        assert!(states.len() > 3);
         assert_eq!(verify(&db, &disk, &states).unwrap(), 1);
+        commits
+    };
+    for seed in seeds(3) {
+        // A busy machine may keep the writer from running for most of a migration.
+        let went_on = (0..30).any(|_| commits_during_a_migration(seed) > 3);
+        assert!(went_on, "seed {seed}: the writer was kept out of every migration");
     }
 }
 

@@ -33,8 +33,13 @@ mod tables;
 mod trees;
 mod updates;
 
+use std::time::Duration;
+
 use fewsync::{Compression, Database, ErrorKind, Options, Result};
 use fewsync_disk::{SimDisk, Volume, seeds};
+
+/// A delay that holds syncs up until the test sets another, however busy the machine is.
+const HELD: Duration = Duration::from_secs(60);
 
 /// The smallest budget, so that little data makes many checkpoints and leaves.
 fn options(disk: &SimDisk) -> Options {
