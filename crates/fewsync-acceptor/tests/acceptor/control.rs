@@ -1,5 +1,6 @@
 //! Operating a quorum over HTTP, and pulls and deletions with a power cut at each call.
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Mutex;
@@ -69,32 +70,35 @@ fn pull(peers: &[Running], mconf: Value) -> Value {
     json!({ "tenant_id": TENANT, "timeline_id": TIMELINE, "http_hosts": hosts, "mconf": mconf })
 }
 
-/// Where a proposer finds its acceptors. One that is down has no address.
-type Addresses = Arc<Mutex<Vec<Option<SocketAddr>>>>;
+/// The acceptors that the proposer is told of, by their ids. One that is down has no address.
+type Addresses = Arc<Mutex<BTreeMap<u64, Option<SocketAddr>>>>;
 
-fn addresses_of(nodes: &[Running]) -> Vec<Option<SocketAddr>> {
-    nodes.iter().map(|node| Some(node.server.address())).collect()
+fn addresses_of(nodes: &[Running]) -> BTreeMap<u64, Option<SocketAddr>> {
+    (1..).zip(nodes).map(|(id, node)| (id, Some(node.server.address()))).collect()
 }
 
 /// Commits until it is told to stop, and gives what was committed. As Neon's proposer does, it
-/// campaigns again when it is deposed.
+/// campaigns again when it is deposed, or is told of other acceptors.
 fn load(addresses: &Addresses, is_done: &AtomicBool) -> Wal {
     let mut wal = Wal::new(ORIGIN);
+    let told = || Vec::from_iter(addresses.lock().unwrap().keys().copied());
     while !is_done.load(Relaxed) {
-        let (own, count) = (Arc::clone(addresses), addresses.lock().unwrap().len());
+        let ids = told();
+        let (own, own_ids) = (Arc::clone(addresses), ids.clone());
         let connect = move |node: usize| {
-            let address = own.lock().unwrap()[node].ok_or(fewsync_acceptor::Error::Disconnected)?;
+            let address = own.lock().unwrap().get(&own_ids[node]).copied().flatten();
+            let address = address.ok_or(fewsync_acceptor::Error::Disconnected)?;
             Client::connect(address, id(), Some(PASSWORD))
         };
         let Ok(mut quorum) =
-            Quorum::elect(Proposer::new(greeting(), ORIGIN, count), Version::Three, connect)
+            Quorum::elect(Proposer::new(greeting(), ORIGIN, ids.len()), Version::Three, connect)
         else {
             continue;
         };
         let committed = wal.ends.keys().rev().nth(1).copied().unwrap_or(ORIGIN);
         assert!(quorum.proposer().end() >= committed, "committed WAL is lost");
         wal = wal.up_to(quorum.proposer().end()).unwrap();
-        loop {
+        while told() == ids {
             let (before, end) = (wal.end(), wal.message(1, 20_000));
             if quorum.commit(wal.between(before, end), end).is_err() {
                 break;
@@ -154,6 +158,7 @@ fn all_three_members_are_replaced_under_load_as_the_controller_does_it() {
                 mconf(2 * old + 1, &after, None),
                 node(old + 3),
             );
+            addresses.lock().unwrap().insert(old + 3, Some(new.server.address()));
             for node in &nodes {
                 assert_eq!(
                     call(node, "PUT /T/membership", joint.clone(), 200)["current_conf"],
@@ -164,13 +169,14 @@ fn all_three_members_are_replaced_under_load_as_the_controller_does_it() {
                 call(&new, "POST /v1/pull_timeline", pull(&nodes, joint), 200)["safekeeper_host"]
                     .is_string()
             );
-            addresses.lock().unwrap()[old as usize - 1] = Some(new.server.address());
-            let left = nodes.remove(0);
             nodes.push(new);
+            await_removal(&nodes);
+            let left = nodes.remove(0);
             for node in &nodes {
                 call(node, "PUT /T/membership", last.clone(), 200);
             }
             assert_eq!(call(&left, "PUT /T/exclude", last, 200)["dir_existed"], true);
+            addresses.lock().unwrap().remove(&old);
         }
         await_removal(&nodes);
         nodes
@@ -183,10 +189,10 @@ fn without_generations_a_pull_replaces_what_the_proposer_made_on_an_empty_disk()
     let addresses = Addresses::new(Mutex::new(addresses_of(&nodes)));
     under_load(&addresses, || {
         await_removal(&nodes);
-        addresses.lock().unwrap()[2] = None;
+        addresses.lock().unwrap().insert(3, None);
         nodes.pop();
         let new = node(3);
-        addresses.lock().unwrap()[2] = Some(new.server.address());
+        addresses.lock().unwrap().insert(3, Some(new.server.address()));
         wait_until("it is greeted", || {
             call(&new, "GET /v1/utilization", Value::Null, 200)["timeline_count"] == 1
         });
