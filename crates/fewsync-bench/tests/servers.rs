@@ -109,7 +109,12 @@ fn exercise<S: Server>(engine: &str, durability_setting: &str, refusal: &str) {
 
     let mut server = Some(server);
     let mut lose_the_server = |progress: Progress<'_>| {
-        server.take_if(|_| matches!(progress, Progress::Running { step: "l.i2", .. }));
+        server.take_if(|_| match progress {
+            Progress::Running { step, .. } => step == "l.i2",
+            // On a busy machine so short a step may end before its first report.
+            Progress::Finished(result) => result.name == "l.i2",
+            _ => false,
+        });
         true
     };
     let (report, outcome) =

@@ -4,10 +4,13 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
+use std::net::TcpListener;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// The superuser.
@@ -63,9 +66,15 @@ pub fn wait_until(what: &str, mut is_true: impl FnMut() -> bool) {
     }
 }
 
-/// A port on loopback that was free a moment ago.
+/// A port on loopback that is free, and that no other test of this program is given.
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    // Linux picks those above for connections and for port 0, so it could pick ours meanwhile.
+    const PORTS: Range<u32> = 20_000..32_768;
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    // Each process begins at another place.
+    let numbers = PORTS.map(|_| std::process::id() * 100 + TRIED.fetch_add(1, Relaxed));
+    let mut ports = numbers.map(|number| (PORTS.start + number % PORTS.len() as u32) as u16);
+    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("no port is free")
 }
 
 /// A scratch folder of a user whom PostgreSQL will run as, which root is not.

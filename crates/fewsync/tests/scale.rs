@@ -24,6 +24,10 @@ fn load(db: &Database, megabytes: u64) {
 /// What an opening reads of the files as they are, which is as a kill would leave them.
 fn bytes_to_recover(db: &Database, dir: &std::path::Path) -> u64 {
     while db.maintain().unwrap() {}
+    // The last commit may have brought about a checkpoint.
+    if db.stats().replay_bytes == 0 {
+        db.transact(|txn| txn.tree("t")?.put("last", "")).unwrap();
+    }
     let killed = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     for file in std::fs::read_dir(dir).unwrap().map(Result::unwrap) {
         match std::fs::hard_link(file.path(), killed.path().join(file.file_name())) {

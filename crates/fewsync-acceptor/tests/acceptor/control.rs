@@ -80,7 +80,7 @@ fn addresses_of(nodes: &[Running]) -> BTreeMap<u64, Option<SocketAddr>> {
 /// Commits until it is told to stop, and gives what was committed. As Neon's proposer does, it
 /// campaigns again when it is deposed, or is told of other acceptors.
 fn load(addresses: &Addresses, is_done: &AtomicBool) -> Wal {
-    let mut wal = Wal::new(ORIGIN);
+    let (mut wal, mut committed) = (Wal::new(ORIGIN), ORIGIN);
     let told = || Vec::from_iter(addresses.lock().unwrap().keys().copied());
     while !is_done.load(Relaxed) {
         let ids = told();
@@ -95,7 +95,6 @@ fn load(addresses: &Addresses, is_done: &AtomicBool) -> Wal {
         else {
             continue;
         };
-        let committed = wal.ends.keys().rev().nth(1).copied().unwrap_or(ORIGIN);
         assert!(quorum.proposer().end() >= committed, "committed WAL is lost");
         wal = wal.up_to(quorum.proposer().end()).unwrap();
         while told() == ids {
@@ -105,6 +104,7 @@ fn load(addresses: &Addresses, is_done: &AtomicBool) -> Wal {
             } else if is_done.load(Relaxed) {
                 return wal;
             }
+            committed = end;
             std::thread::sleep(std::time::Duration::from_millis(5));
         }
     }
@@ -165,10 +165,12 @@ fn all_three_members_are_replaced_under_load_as_the_controller_does_it() {
                     joint
                 );
             }
-            assert!(
-                call(&new, "POST /v1/pull_timeline", pull(&nodes, joint), 200)["safekeeper_host"]
-                    .is_string()
-            );
+            // The election that the change brings about may cut the WAL under a pull.
+            wait_until("a pull succeeds", || {
+                let (http, body) =
+                    (new.server.http_address().unwrap(), pull(&nodes, joint.clone()));
+                send(http, "POST /v1/pull_timeline", PASSWORD, &body).0 == 200
+            });
             nodes.push(new);
             await_removal(&nodes);
             let left = nodes.remove(0);

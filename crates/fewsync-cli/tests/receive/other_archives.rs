@@ -123,6 +123,7 @@ fn a_gap_is_filled_from_the_other_archive() {
     site.take_backup("");
     let standby = standby_of(&site.primary);
     insert(&site.primary, 1, 1);
+    await_rows(&standby, "1");
     site.primary.control(&["stop"]);
     receiver.stop();
     standby.control(&["promote"]);

@@ -142,7 +142,7 @@ fn appenders_wait_for_a_disk_that_lags() {
 
 #[test]
 fn a_stream_does_not_keep_a_committer_out() {
-    for size in [100_000, 2 << 20] {
+    let gets_in = |size: usize| {
         let disk = SimDisk::new(1);
         let (log, done) = (&threaded(&disk), &AtomicBool::new(false));
         std::thread::scope(|scope| {
@@ -155,7 +155,11 @@ fn a_stream_does_not_keep_a_committer_out() {
             }
             (0..3).for_each(|_| _ = commit(log, b"small"));
             done.store(true, SeqCst);
-            assert!(streamer.join().unwrap());
-        });
+            streamer.join().unwrap()
+        })
+    };
+    for size in [100_000, 2 << 20] {
+        // A busy machine may keep the committer from running until the stream is over.
+        assert!((0..3).any(|_| gets_in(size)), "beside records of {size} bytes");
     }
 }

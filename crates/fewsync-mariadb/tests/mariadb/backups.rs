@@ -1,9 +1,10 @@
 //! Online backups, and servers and replicas that are restored from them.
 
 use std::fs;
-use std::net::TcpListener;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use fewsync_test_postgres::free_port;
 
 use crate::server::{Client, Server, wait_until};
 
@@ -19,7 +20,7 @@ fn restore_from(backups: &Path) -> String {
 #[test]
 #[ignore = "needs the plugin: run scripts/mariadb test"]
 fn a_backup_beside_writers_seeds_a_replica_at_its_position() {
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = free_port();
     let listen = ["--skip-networking=0", "--bind-address=127.0.0.1", &format!("--port={port}")];
     let primary =
         Server::start(&[&["--log-bin=binlog", "--fewsync-memory=1M"], &listen[..]].concat());

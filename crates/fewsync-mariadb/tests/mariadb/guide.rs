@@ -1,8 +1,9 @@
 //! The examples of `docs/mariadb.md`, read from that page and run in a scratch folder.
 
 use std::fs;
-use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
+
+use fewsync_test_postgres::free_port;
 
 use crate::server::{script, wait_until};
 
@@ -64,7 +65,7 @@ fn the_guide_converts_backs_up_dumps_and_replicates_a_table() {
     let [start, _install, back_up, dump, replicate, _test] = blocks("sh")[..] else {
         panic!("a new example")
     };
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = free_port();
     let mut terminals = Terminals { servers: Vec::new(), port, dir: tempfile::tempdir().unwrap() };
     fs::write(terminals.dir.path().join("example.sql"), blocks("sql").concat()).unwrap();
 

@@ -1,8 +1,7 @@
 //! A primary and a replica, with GTIDs and parallel apply, and a crash of each.
 
-use std::net::TcpListener;
-
 use fastrand::Rng;
+use fewsync_test_postgres::free_port;
 
 use crate::server::{Client, Server, effort};
 
@@ -29,7 +28,7 @@ fn write(mut client: Client, seed: u64) {
 }
 
 fn replicate(primary_engine: &str, replica_engine: &str, format: &str) {
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = free_port();
     let mut primary = Server::start(&[
         "--log-bin=binlog",
         "--sync-binlog=1",

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use fewsync::{Database, Durability, ErrorKind};
@@ -11,6 +12,8 @@ use fewsync_disk::{Fault, PAGE_BYTES, SimDisk};
 use pollster::block_on;
 
 use crate::{HELD, assert_fails, get, open, options, put, settle};
+
+const MOMENT: Duration = Duration::from_millis(1);
 
 fn open_with_threads(disk: &SimDisk) -> Database {
     options(disk).background_threads(true).open("/db").unwrap()
@@ -27,7 +30,7 @@ fn await_failure(db: &Database, mut provoke: impl FnMut()) -> String {
         }
         assert!(began.elapsed() < Duration::from_secs(60), "no failure shows");
         provoke();
-        std::thread::sleep(Duration::from_millis(1));
+        sleep(MOMENT);
     }
 }
 
@@ -52,7 +55,9 @@ fn a_panic_of_any_thread_shows_in_the_statistics_in_writes_and_at_the_close() {
         let message = await_failure(&db, || _ = rounds.next().map(|_| write()));
 
         assert!(message.contains("panicked: simulated panic"), "{thread}: {message}");
-        assert_fails(write(), ErrorKind::Panicked, "simulated panic");
+        // The thread counts its panic just before it stops the writers.
+        let refused = (0..10_000).try_for_each(|_| write().map(|()| sleep(MOMENT)));
+        assert_fails(refused, ErrorKind::Panicked, "simulated panic");
         assert_fails(db.close(), ErrorKind::Panicked, "simulated panic");
         assert_eq!(get(&open(&disk), "durable").unwrap(), b"value");
     }
