@@ -82,6 +82,11 @@ fn a_standby_and_pg_receivewal_follow_it_across_a_failover(release: Release) {
     next.control(&["promote"]);
     insert(&next, 2, 2500);
     wait_until("the standby follows", || rows(&standby) == "1 2");
+    // Its restore_command may have brought it that far, before it began to stream again.
+    let end = position(&next);
+    let streamed =
+        format!("select received_tli from pg_stat_wal_receiver where flushed_lsn >= '{end}'");
+    wait_until("the standby streams the new timeline", || standby.sql(&streamed) == "2");
     wait_until("pg_receivewal follows", || {
         // An idle server still writes a record now and then.
         let end = position(&next);
@@ -89,7 +94,7 @@ fn a_standby_and_pg_receivewal_follow_it_across_a_failover(release: Release) {
             .1
             .contains(&format!("timeline 2, durable up to {end}"))
     });
-    assert!(copy.child.try_wait().unwrap().is_none() && standby.log().contains("on timeline 2"));
+    assert_eq!(copy.child.try_wait().unwrap(), None);
     output_of(&mut site.bare("wal verify -D copy"));
 }
 
