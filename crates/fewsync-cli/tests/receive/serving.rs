@@ -71,22 +71,22 @@ fn a_standby_and_pg_receivewal_follow_it_across_a_failover(release: Release) {
     output_of(pg_receivewal().arg("--create-slot"));
     assert_exit(pg_receivewal().arg("--create-slot"), 1, "already exists");
     let mut copy = site.spawn(&mut pg_receivewal());
-    wait_until("pg_receivewal streams", || !segments(&site.path("copy")).is_empty());
     wait_until("the standby streams", || {
         standby.sql("select status from pg_stat_wal_receiver") == "streaming"
     });
 
     insert(&site.primary, 1, 2500);
+    wait_until("pg_receivewal streams", || !segments(&site.path("copy")).is_empty());
     wait_until("the standbys have the row", || rows(&standby) == "1" && rows(&next) == "1");
     site.primary.control(&["stop"]);
     next.control(&["promote"]);
     insert(&next, 2, 2500);
     wait_until("the standby follows", || rows(&standby) == "1 2");
-    // Its restore_command may have brought it that far, before it began to stream again.
-    let end = position(&next);
-    let streamed =
-        format!("select received_tli from pg_stat_wal_receiver where flushed_lsn >= '{end}'");
-    wait_until("the standby streams the new timeline", || standby.sql(&streamed) == "2");
+    // Its restore_command may have brought it that far, so only later WAL is sure to be streamed.
+    wait_until("the standby streams again", || standby.log().contains("on timeline 2"));
+    insert(&next, 3, 1);
+    let streamed = format!("select flushed_lsn >= '{}' from pg_stat_wal_receiver", position(&next));
+    wait_until("the standby is sent the next row", || standby.sql(&streamed) == "t");
     wait_until("pg_receivewal follows", || {
         // An idle server still writes a record now and then.
         let end = position(&next);
@@ -127,6 +127,22 @@ fn a_standby_goes_on_after_a_padded_segment() {
     standby.control(&["restart"]);
     insert(&site.primary, 3, 1);
     wait_until("the standby has all rows", || rows(&standby) == "1 2 3");
+}
+
+#[test]
+fn each_standby_gets_a_temporary_slot_of_its_own() {
+    let site = Site::new();
+    let receiver = site.receive("--listen 127.0.0.1:0");
+    let source = format!("primary_conninfo='host=127.0.0.1 port={}'", receiver.port());
+    let standbys = [(); 2].map(|()| {
+        let standby = site.primary.back_up(&[]);
+        standby.configure(&[&source, "wal_receiver_create_temp_slot=on"]);
+        standby.home.write("data/standby.signal", "");
+        standby.control(&["start"]);
+        standby
+    });
+    insert(&site.primary, 1, 1);
+    standbys.iter().for_each(|standby| await_rows(standby, "1"));
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod feed;
 mod slots;
 
 use std::io::Read;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::error::{quoted, unwrap_io};
 use crate::events::Events;
@@ -47,6 +48,12 @@ fn coded(code: &str, message: String) -> Error {
     Error::Remote { code: code.into(), message }
 }
 
+/// A standby names its temporary slot after this number, so each connection needs a positive one of its own.
+fn next_backend_pid() -> u32 {
+    static CONNECTIONS: AtomicU32 = AtomicU32::new(0);
+    CONNECTIONS.fetch_add(1, Relaxed) % i32::MAX as u32 + 1
+}
+
 /// Serves one connection on this thread, with no password.
 pub fn serve_directory(shared: &SharedDir, transport: Box<dyn Transport>) {
     Gate::trust(transport, |wire, _| converse(wire, shared, &Events::default()));
@@ -60,7 +67,8 @@ pub(crate) fn converse(wire: &mut Wire, shared: &SharedDir, events: &Events) -> 
         &if version.is_empty() { format!("{}.0", major.unwrap_or(15)) } else { version },
     );
     PARAMETERS.iter().for_each(|(name, value)| wire.put_parameter(name, value));
-    wire.put(b'K', |out| out.extend([0; 8]));
+    // The second half is the key to cancel a query, which nothing here needs.
+    wire.put(b'K', |out| out.extend([next_backend_pid().to_be_bytes(), [0; 4]].as_flattened()));
     let mut connection = Connection { wire, shared, slots: Slots::new(shared) };
     loop {
         let text = connection.wire.next_command()?.to_ascii_uppercase();
