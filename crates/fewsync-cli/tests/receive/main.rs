@@ -88,6 +88,8 @@ fn rows(server: &Postgres) -> String {
 fn await_sync(server: &Postgres, count: usize) {
     let query = "select count(*) from pg_stat_replication where sync_state in ('sync', 'quorum') and state = 'streaming'";
     wait_until("commits wait for the receiver", || server.sql(query) == count.to_string());
+    // No commit waits until the checkpointer has reloaded the setting too, and no view shows that.
+    server.sql("checkpoint");
 }
 
 fn await_archiver(server: &Postgres) {
@@ -100,8 +102,9 @@ fn wait_for_standbys(server: &Postgres, names: &str) {
     server.control(&["reload"]);
 }
 
+/// It has a slot, since a checkpoint could otherwise remove WAL that it has yet to fetch.
 fn standby_of(server: &Postgres) -> Postgres {
-    let standby = server.back_up(&["-R"]);
+    let standby = server.back_up(&["-R", "--create-slot", "--slot=standby"]);
     standby.configure(&["synchronous_standby_names=''"]);
     standby.control(&["start"]);
     standby

@@ -47,10 +47,8 @@ fn a_recovery_fetches_over_the_network_after_the_primary_is_gone() {
 
 fn a_standby_and_pg_receivewal_follow_it_across_a_failover(release: Release) {
     let site = secured(release);
-    let next = site.primary.back_up(&["-R"]);
-    next.control(&["start"]);
-    let hosts =
-        format!("-h {},{} -p 5432", site.primary.home.path().display(), next.home.path().display());
+    let next = standby_of(&site.primary);
+    let hosts = hosts(&[&site.primary, &next]);
     let (receiver, standby) = (site.receive(&format!("{LISTEN} {hosts} -Z lz4")), site.back_up());
     let url = url(&site, &receiver);
     // It has first been given the unfinished segments from the directory, as a standby with an archive is.
