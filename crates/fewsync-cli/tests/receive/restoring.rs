@@ -86,8 +86,8 @@ fn what_pg_wal_has_counts_only_if_it_serves(site: &Site, names: &[String], last:
     assert_exit(&mut restore("-D wal", last), 1, "");
 
     // An older segment may be in pg_wal, beside the target, but it must be whole.
-    let receiver = site.receive("--keep-size 1MiB");
     let mut first = fs::read(site.primary.data().join("pg_wal").join(&names[0])).unwrap();
+    let receiver = site.receive("--keep-size 1MiB");
     wait_until("old WAL is removed", || !site.path("wal").join(&names[0]).exists());
     receiver.stop();
     site.home.write(&names[0], &first);

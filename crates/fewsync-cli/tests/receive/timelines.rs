@@ -71,14 +71,16 @@ fn a_fork_below_our_end_is_followed_and_the_old_tail_kept() {
 
 fn a_gap_is_named_and_recorded_only_when_accepted(release: Release) {
     let site = Site::of(release, 1);
-    site.primary.configure(&["max_slot_wal_keep_size=1MB"]);
     let (receiver, backups) = (site.receive(""), [(); 2].map(|()| site.primary.back_up(&[])));
     backups.iter().for_each(|backup| backup.configure(&["synchronous_standby_names=''"]));
     insert(&site.primary, 1, 10);
     receiver.stop();
+    // The limit holds only now, since it could also cut off a receiver that is merely slow.
+    site.primary.configure(&["max_slot_wal_keep_size=1MB"]);
     wait_for_standbys(&site.primary, "");
     insert(&site.primary, 2, 5000);
     site.primary.sql("checkpoint; checkpoint");
+    site.primary.configure(&["max_slot_wal_keep_size=-1"]);
 
     let end = site.status("wal")["flush_lsn"].as_str().unwrap().to_owned();
     for flags in ["", "--accept-gap 0/1"] {
