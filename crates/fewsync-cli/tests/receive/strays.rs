@@ -11,9 +11,7 @@ fn a_standby_is_only_a_stopgap_and_keeps_no_slot() {
     receiver.await_route("/protected", 503, "which is a standby");
     site.primary.control(&["start"]);
     insert(&site.primary, 1, 1);
-    wait_until("the standby has no slot", || {
-        standby.sql("select count(*) from pg_replication_slots") == "0"
-    });
+    assert_eq!(standby.sql("select count(*) from pg_replication_slots"), "0");
 }
 
 #[test]
