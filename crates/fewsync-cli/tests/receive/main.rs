@@ -110,6 +110,13 @@ fn standby_of(server: &Postgres) -> Postgres {
     standby
 }
 
+/// Starts a base backup as a standby, with these settings.
+fn start_standby(backup: &Postgres, settings: &[&str]) {
+    backup.configure(settings);
+    backup.home.write("data/standby.signal", "");
+    backup.control(&["start"]);
+}
+
 fn await_rows(server: &Postgres, wanted: &str) {
     wait_until("the standby has the rows", || rows(server) == wanted);
 }

@@ -67,9 +67,7 @@ impl Mix {
         );
         let command =
             if has_archive { self.site.restore_command("-D ~/wal") } else { String::new() };
-        self.spare.configure(&[&format!("restore_command='{command}'")]);
-        self.spare.home.write("data/standby.signal", "");
-        self.spare.control(&["start"]);
+        start_standby(&self.spare, &[&format!("restore_command='{command}'")]);
         self.commit();
         let timeline = self.site.status("wal")["timeline"].clone();
         self.site.destroy_primary();

@@ -156,12 +156,10 @@ fn a_standby_outlives_the_receiver_and_is_promoted_with_every_commit() {
     // Neither has a stream from the primary.
     let standbys = ["", "--finished-only"].map(|flag| {
         let standby = site.back_up();
-        standby.configure(&[&format!(
-            "restore_command='{}'",
-            site.restore_command(&format!("{source} {flag}"))
-        )]);
-        standby.home.write("data/standby.signal", "");
-        standby.control(&["start"]);
+        start_standby(
+            &standby,
+            &[&format!("restore_command='{}'", site.restore_command(&format!("{source} {flag}")))],
+        );
         standby
     });
     receiver.stop();

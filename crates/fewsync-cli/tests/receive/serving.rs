@@ -53,13 +53,10 @@ fn a_standby_and_pg_receivewal_follow_it_across_a_failover(release: Release) {
     let url = url(&site, &receiver);
     // It has first been given the unfinished segments from the directory, as a standby with an archive is.
     let restore = format!("restore_command='{}'", site.restore_command("-D ~/wal --finished-only"));
-    standby.configure(&[
-        &format!("primary_conninfo='{url}'"),
-        "wal_receiver_create_temp_slot=on",
-        &restore,
-    ]);
-    standby.home.write("data/standby.signal", "");
-    standby.control(&["start"]);
+    start_standby(
+        &standby,
+        &[&format!("primary_conninfo='{url}'"), "wal_receiver_create_temp_slot=on", &restore],
+    );
     output_of(site.home.command("mkdir").arg("copy"));
     let pg_receivewal = || {
         let mut command = site.home.command(site.primary.bin().join("pg_receivewal"));
@@ -113,10 +110,10 @@ fn a_standby_goes_on_after_a_padded_segment() {
     let (receiver, standby) = (site.receive("--listen 127.0.0.1:0"), site.back_up());
     insert(&site.primary, 1, 1);
     let source = format!("primary_conninfo='host=127.0.0.1 port={}'", receiver.port());
-    standby
-        .configure(&[&source, &format!("restore_command='{}'", site.restore_command("-D ~/wal"))]);
-    standby.home.write("data/standby.signal", "");
-    standby.control(&["start"]);
+    start_standby(
+        &standby,
+        &[&source, &format!("restore_command='{}'", site.restore_command("-D ~/wal"))],
+    );
     wait_until("the standby streams", || {
         standby.sql("select status from pg_stat_wal_receiver") == "streaming"
     });
@@ -134,9 +131,7 @@ fn each_standby_gets_a_temporary_slot_of_its_own() {
     let source = format!("primary_conninfo='host=127.0.0.1 port={}'", receiver.port());
     let standbys = [(); 2].map(|()| {
         let standby = site.primary.back_up(&[]);
-        standby.configure(&[&source, "wal_receiver_create_temp_slot=on"]);
-        standby.home.write("data/standby.signal", "");
-        standby.control(&["start"]);
+        start_standby(&standby, &[&source, "wal_receiver_create_temp_slot=on"]);
         standby
     });
     insert(&site.primary, 1, 1);

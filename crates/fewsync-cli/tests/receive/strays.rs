@@ -61,9 +61,7 @@ fn a_stray_promotion_is_reported_and_then_left_again() {
 
     // A standby neither follows the stray's timeline, nor takes its number.
     let standby = &backups[2];
-    standby.configure(&[&format!("restore_command='{}'", site.restore_command("-D ~/wal"))]);
-    standby.home.write("data/standby.signal", "");
-    standby.control(&["start"]);
+    start_standby(standby, &[&format!("restore_command='{}'", site.restore_command("-D ~/wal"))]);
     wait_until("it has looked for a new timeline", || standby.log().contains("is not a child"));
     standby.control(&["restart"]);
     standby.control(&["promote"]);
